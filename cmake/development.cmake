@@ -1,0 +1,19 @@
+# Settings for mxq's own programs. None of them reaches a project that uses the library.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Plain -O2 is what the headers promise to be fast under, so it is what gets tested and measured.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options(-O2)
+endif()
+
+set(MXQ_WARNINGS -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
+if(MXQ_WERROR)
+  list(APPEND MXQ_WARNINGS -Werror)
+endif()
+
+add_library(mxq_development INTERFACE)
+target_link_libraries(mxq_development INTERFACE mxq::mxq)
+target_compile_options(mxq_development INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:${MXQ_WARNINGS}>")

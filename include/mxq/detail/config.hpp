@@ -1,0 +1,147 @@
+// Everything that depends on the compiler. A compiler that is not recognized gets the portable kernels;
+// defining MXQ_GENERIC_COMPILER makes any compiler count as such.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(MXQ_GENERIC_COMPILER)
+#define MXQ_GNU 1
+#else
+#define MXQ_GNU 0
+#include <bit>
+#endif
+
+#if MXQ_GNU && defined(__x86_64__)
+#define MXQ_X86 1
+#else
+#define MXQ_X86 0
+#endif
+
+#if MXQ_GNU && defined(__aarch64__) && defined(__AARCH64EL__)
+#define MXQ_ARM 1
+#else
+#define MXQ_ARM 0
+#endif
+
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+#define MXQ_EXCEPTIONS 1
+#else
+#define MXQ_EXCEPTIONS 0
+#endif
+
+// MXQ_ABI names an inline namespace after the flags that change generated code, one digit per flag. The linker keeps
+// a single copy of each inline function; without this, an object built with -march=native could lend its copy to one
+// that has to run on an older CPU.
+#if MXQ_GNU
+#define MXQ_COMMA_IF_1 0,
+#define MXQ_SECOND(first, second, ...) second
+#define MXQ_FLAG_PICK(probe) MXQ_SECOND(probe 1, 0, 0)
+#define MXQ_FLAG_PROBE(value) MXQ_FLAG_PICK(MXQ_COMMA_IF_##value)
+#define MXQ_FLAG(macro) MXQ_FLAG_PROBE(macro)  // 1 if `macro` is defined as 1, else 0.
+#define MXQ_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
+#define MXQ_JOIN(a, b, c, d, e, f) MXQ_PASTE(a, b, c, d, e, f)
+#define MXQ_FLAGS(a, b, c, d, e, f) \
+  MXQ_JOIN(MXQ_FLAG(a), MXQ_FLAG(b), MXQ_FLAG(c), MXQ_FLAG(d), MXQ_FLAG(e), MXQ_FLAG(f))
+#if MXQ_X86
+#define MXQ_ISA_FLAGS                                                                                               \
+  MXQ_JOIN(MXQ_FLAGS(__SSE3__, __SSSE3__, __SSE4_1__, __SSE4_2__, __SSE4A__, __POPCNT__),                           \
+           MXQ_FLAGS(__AVX__, __AVX2__, __FMA__, __F16C__, __FMA4__, __XOP__),                                      \
+           MXQ_FLAGS(__BMI__, __BMI2__, __LZCNT__, __MOVBE__, __TBM__, __APX_F__),                                  \
+           MXQ_FLAGS(__AVX512F__, __AVX512VL__, __AVX512BW__, __AVX512DQ__, __AVX512CD__, __AVX512VBMI__),          \
+           MXQ_FLAGS(__AVX512VBMI2__, __AVX512VNNI__, __AVX512BF16__, __AVX512FP16__, __AVX512IFMA__, __AVX10_2__), \
+           MXQ_FLAGS(__AVX512BITALG__, __AVX512VPOPCNTDQ__, __AVXVNNI__, __AVXVNNIINT8__, __AVXIFMA__, __GFNI__))
+#else
+#define MXQ_ISA_FLAGS                                                                                 \
+  MXQ_JOIN(MXQ_FLAGS(__ARM_FEATURE_SVE, __ARM_FEATURE_SVE2, __ARM_FEATURE_SME, __ARM_FEATURE_SHA3,    \
+                     __ARM_FEATURE_DOTPROD, __ARM_FEATURE_MATMUL_INT8),                               \
+           MXQ_FLAGS(__ARM_FEATURE_ATOMICS, __ARM_FEATURE_FP16_VECTOR_ARITHMETIC, __ARM_FEATURE_BF16, \
+                     __ARM_FEATURE_QRDMX, __ARM_FEATURE_MOPS, __ARM_FEATURE_CSSC),                    \
+           , , , )
+#endif
+#define MXQ_ABI MXQ_JOIN(abi, MXQ_EXCEPTIONS, MXQ_FLAG(__FAST_MATH__), MXQ_FLAG(__FINITE_MATH_ONLY__), _, MXQ_ISA_FLAGS)
+#elif MXQ_EXCEPTIONS
+#define MXQ_ABI abi1_generic
+#else
+#define MXQ_ABI abi0_generic
+#endif
+
+#define MXQ_QUOTE(text) #text
+#define MXQ_STRING(text) MXQ_QUOTE(text)
+#define MXQ_PRAGMA(text) _Pragma(#text)
+
+/// Marks a function that CUDA device code may call too.
+#ifdef __CUDACC__
+#define MXQ_DEVICE __host__ __device__
+#else
+#define MXQ_DEVICE
+#endif
+
+// Types that cross translation units stay outside the MXQ_ABI namespace, so their member functions carry it as a tag.
+#if MXQ_GNU
+#define MXQ_HOST_MEMBER __attribute__((abi_tag(MXQ_STRING(MXQ_ABI))))
+#define MXQ_INLINE __attribute__((always_inline)) inline
+#define MXQ_NOINLINE __attribute__((noinline))
+#else
+#define MXQ_HOST_MEMBER
+#define MXQ_INLINE inline
+#define MXQ_NOINLINE
+#endif
+#define MXQ_MEMBER MXQ_HOST_MEMBER MXQ_DEVICE
+#ifdef __NVCC__
+#pragma nv_diag_suppress 2648  // nvcc takes the tag of a member template for a repeated one.
+#endif
+
+/// Unrolls a loop of constant length completely, which keeps arrays of vectors in registers at -O2.
+#if MXQ_GNU && defined(__clang__)
+#define MXQ_UNROLL MXQ_PRAGMA(clang loop unroll(full))
+#elif MXQ_GNU
+#define MXQ_UNROLL MXQ_PRAGMA(GCC unroll 32)
+#else
+#define MXQ_UNROLL
+#endif
+
+// Functions between these two are compiled for the named instruction sets, whatever the command line says.
+#if MXQ_GNU && defined(__clang__)
+#define MXQ_BEGIN_TARGET(features) \
+  MXQ_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define MXQ_END_TARGET MXQ_PRAGMA(clang attribute pop)
+#elif MXQ_GNU
+#define MXQ_BEGIN_TARGET(features) MXQ_PRAGMA(GCC push_options) MXQ_PRAGMA(GCC target(features))
+#define MXQ_END_TARGET MXQ_PRAGMA(GCC pop_options)
+#endif
+
+/// Hides the value of a float, double or vector variable from the optimizer, so that no flag can fuse, reorder or
+/// rewrite the arithmetic on either side of it.
+#if MXQ_X86
+#define MXQ_OPAQUE(variable) __asm__("" : "+v"(variable))
+#elif MXQ_ARM
+#define MXQ_OPAQUE(variable) __asm__("" : "+w"(variable))
+#else
+#define MXQ_OPAQUE(variable)                     \
+  do {                                           \
+    const volatile auto mxq_hidden = (variable); \
+    (variable) = mxq_hidden;                     \
+  } while (false)
+#endif
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// std::bit_cast, usable in device code.
+template <class To, class From>
+MXQ_DEVICE constexpr To bit_cast(const From& from) noexcept {
+#if MXQ_GNU
+  return __builtin_bit_cast(To, from);
+#else
+  return std::bit_cast<To>(from);
+#endif
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) noexcept {
+#if MXQ_GNU
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+#endif
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI

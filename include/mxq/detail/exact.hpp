@@ -1,0 +1,80 @@
+// Single floating-point operations that no compiler flag can fuse or rewrite, and the environment they need.
+#pragma once
+
+#include <cstdint>
+
+#include "config.hpp"
+
+#if !MXQ_X86 && !MXQ_ARM
+#include <cfenv>
+#endif
+
+namespace mxq::detail::inline MXQ_ABI {
+
+template <class T>
+MXQ_INLINE T opaque(T value) noexcept {
+  MXQ_OPAQUE(value);
+  return value;
+}
+
+MXQ_DEVICE inline float exact_multiply(float a, float b) noexcept {
+#ifdef __CUDA_ARCH__
+  // In PTX, because --use_fast_math makes even __fmul_rn and __fdiv_rn flush subnormals.
+  float product;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
+  return product;
+#else
+  return opaque(opaque(a) * opaque(b));
+#endif
+}
+
+MXQ_DEVICE inline float exact_divide(float a, float b) noexcept {
+#ifdef __CUDA_ARCH__
+  float quotient;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
+  return quotient;
+#else
+  // Fast-math may estimate a float quotient but not a double one, and rounding that to float is the exact result.
+  return opaque(static_cast<float>(opaque(opaque(static_cast<double>(a)) / opaque(static_cast<double>(b)))));
+#endif
+}
+
+/// While it lives, this thread rounds to nearest, keeps subnormals and traps on nothing.
+class ExactEnvironment {
+ public:
+  ExactEnvironment(const ExactEnvironment&) = delete;
+  ExactEnvironment& operator=(const ExactEnvironment&) = delete;
+
+#if MXQ_X86
+  ExactEnvironment() noexcept {
+    __asm__ volatile("stmxcsr %0" : "=m"(saved_));
+    set(0x1F80);
+  }
+  ~ExactEnvironment() { set(saved_); }
+
+ private:
+  static void set(std::uint32_t control) noexcept { __asm__ volatile("ldmxcsr %0" : : "m"(control) : "memory"); }
+  std::uint32_t saved_ = 0;
+#elif MXQ_ARM
+  ExactEnvironment() noexcept {
+    __asm__ volatile("mrs %0, fpcr" : "=r"(saved_));
+    set(0);
+  }
+  ~ExactEnvironment() { set(saved_); }
+
+ private:
+  static void set(std::uint64_t control) noexcept { __asm__ volatile("msr fpcr, %0" : : "r"(control) : "memory"); }
+  std::uint64_t saved_ = 0;
+#else
+  ExactEnvironment() noexcept {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~ExactEnvironment() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+#endif
+};
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,91 @@
+// Float16 and BFloat16: storage types for 16-bit floats.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "detail/config.hpp"
+#include "detail/float_bits.hpp"
+
+namespace mxq {
+
+/// An IEEE-style float of 16 bits. It converts to float implicitly and exactly, and from float or double explicitly:
+/// one rounding, ties to even, overflow to infinity, and any NaN to the positive quiet NaN.
+template <int MantissaBits>
+struct BasicHalf {
+  static constexpr int mantissa_bits = MantissaBits;
+  static constexpr int bias = (1 << (14 - MantissaBits)) - 1;
+  static constexpr std::uint16_t infinity_bits = 0x7FFF >> MantissaBits << MantissaBits;
+  static constexpr std::uint16_t quiet_nan_bits = infinity_bits | 1 << (MantissaBits - 1);
+
+  std::uint16_t bits;
+
+  BasicHalf() = default;
+
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  MXQ_MEMBER constexpr explicit BasicHalf(Number number) noexcept : bits(quiet_nan_bits) {
+    float value = 0;
+    if constexpr (std::is_same_v<Number, float>) {
+      value = number;
+    } else {
+      value = detail::narrow_to_odd(static_cast<double>(number));
+    }
+    if (detail::is_nan(value)) return;
+    const std::uint32_t rounded = detail::round_magnitude(detail::magnitude_bits(value), MantissaBits, bias);
+    bits = static_cast<std::uint16_t>(detail::bits_of(value) >> 31 << 15 |
+                                      detail::smaller<std::uint32_t>(rounded, infinity_bits));
+  }
+
+  [[nodiscard]] MXQ_MEMBER static constexpr BasicHalf from_bits(std::uint16_t pattern) noexcept {
+    BasicHalf result{};
+    result.bits = pattern;
+    return result;
+  }
+
+  MXQ_MEMBER constexpr operator float() const noexcept {
+    const std::uint32_t wide = std::uint32_t{bits} << 16;
+    if constexpr (bias == 127) {
+      return detail::float_of(wide);
+    } else {
+      const std::uint32_t magnitude = bits & 0x7FFFU;
+      return detail::float_of((wide & detail::sign_bit) |
+                              (magnitude >= infinity_bits ? detail::infinity_bits | magnitude << (23 - MantissaBits)
+                                                          : detail::widen_magnitude(magnitude, MantissaBits, bias)));
+    }
+  }
+};
+
+using Float16 = BasicHalf<10>;
+using BFloat16 = BasicHalf<7>;
+
+/// The types that are quantized from and dequantized to, const or not.
+template <class T>
+concept Value = std::is_same_v<const T, const float> || std::is_same_v<const T, const double> ||
+    std::is_same_v<const T, const Float16> || std::is_same_v<const T, const BFloat16>;
+
+namespace detail::inline MXQ_ABI {
+
+/// The float that stands for a value when it is quantized.
+template <Value T>
+MXQ_DEVICE constexpr float to_float(T value) noexcept {
+  if constexpr (std::is_same_v<T, double>) {
+    return narrow_to_odd(value);
+  } else {
+    return value;
+  }
+}
+
+/// Rounds a result once to the output type; any NaN becomes the positive quiet one.
+template <Value T>
+MXQ_DEVICE constexpr T to_output(double value) noexcept {
+  if constexpr (std::is_same_v<T, double>) {
+    return is_nan(value) ? detail::bit_cast<double>(std::uint64_t{0x7FF8} << 48) : value;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return is_nan(value) ? float_of(quiet_nan_bits) : static_cast<float>(value);
+  } else {
+    return T(value);
+  }
+}
+
+}  // namespace detail::inline MXQ_ABI
+}  // namespace mxq

@@ -1,0 +1,176 @@
+// Non-owning views of quantized matrices.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "detail/check.hpp"
+#include "detail/config.hpp"
+#include "format.hpp"
+#include "view.hpp"
+
+namespace mxq {
+
+enum class ScaleLayout { plain, swizzled };
+
+/// What a slice has in common with the rest of its matrix, which limits how it may be written.
+enum class Sharing {
+  nothing,
+  scale,  ///< A float scale also serves values outside the view, so a write must supply it.
+  block,  ///< The view ends inside a block or a byte, so it cannot be written.
+};
+
+/// The packed elements and the scales of a [rows, cols] matrix in format F, in someone else's memory. Blocks run
+/// along the rows. With `const F` the view is read-only. Use it through QuantizedView and SwizzledView.
+template <Format F, ScaleLayout Layout, class Memory = Host>
+class BasicQuantizedView {
+  template <class T>
+  using Item = std::conditional_t<std::is_const_v<F>, const T, T>;
+  static constexpr bool has_global_scale = F::scale_kind == ScaleKind::e4m3;
+  static_assert(Layout == ScaleLayout::plain || F::scale_kind != ScaleKind::float32,
+                "mxq: only byte scales (MX formats and NVFP4) can be swizzled");
+
+ public:
+  using format_type = std::remove_const_t<F>;
+  using memory_type = Memory;
+  using Elements = MatrixView<Item<std::uint8_t>, Memory>;
+  using Scales = std::conditional_t<Layout == ScaleLayout::plain, MatrixView<Item<typename F::scale_type>, Memory>,
+                                    SwizzledScales<Item<std::uint8_t>, Memory>>;
+  static constexpr ScaleLayout scale_layout = Layout;
+  static constexpr bool is_writable = !std::is_const_v<F>;
+
+  /// Throws std::invalid_argument unless `elements` is [rows, row_bytes<F>(cols)] and `scales` is
+  /// [scale_rows<F>(rows), scale_cols<F>(cols)].
+  MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols)
+      : BasicQuantizedView(elements, scales, cols, nullptr, 1.0F, Sharing::nothing) {
+    static_assert(!has_global_scale, "mxq: a view of NVFP4 takes the global scale as its fourth argument");
+  }
+
+  /// NVFP4 whose global scale is at `global_scale`, where quantize_into stores it.
+  MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols, Item<float>* global_scale)
+      : BasicQuantizedView(elements, scales, cols, global_scale, 1.0F, Sharing::nothing) {
+    static_assert(has_global_scale, "mxq: only NVFP4 has a global scale");
+    detail::require(global_scale != nullptr, "QuantizedView: global_scale is null, expected the address of a float");
+  }
+
+  /// NVFP4 with a fixed global scale, which quantize_into must then be given.
+  MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols, float global_scale)
+      : BasicQuantizedView(elements, scales, cols, nullptr, global_scale, Sharing::scale) {
+    static_assert(has_global_scale, "mxq: only NVFP4 has a global scale");
+  }
+
+  template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, F>>>
+  MXQ_MEMBER constexpr BasicQuantizedView(const BasicQuantizedView<Mutable, Layout, Memory>& other)
+      : BasicQuantizedView(other.elements_, other.scales_, other.cols_, other.global_scale_at_,
+                           other.fixed_global_scale_, other.sharing_) {}
+
+  [[nodiscard]] MXQ_MEMBER constexpr std::size_t rows() const noexcept { return elements_.rows(); }
+  /// The true width, without padding.
+  [[nodiscard]] MXQ_MEMBER constexpr std::size_t cols() const noexcept { return cols_; }
+  [[nodiscard]] MXQ_MEMBER constexpr Elements elements() const noexcept { return elements_; }
+  [[nodiscard]] MXQ_MEMBER constexpr Scales scales() const noexcept { return scales_; }
+  [[nodiscard]] MXQ_MEMBER constexpr Sharing sharing() const noexcept { return sharing_; }
+  [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView view() const noexcept { return *this; }
+
+  /// NVFP4's float scale; 1 in every other format.
+  [[nodiscard]] MXQ_MEMBER constexpr float global_scale() const noexcept {
+    return global_scale_at_ != nullptr ? *global_scale_at_ : fixed_global_scale_;
+  }
+
+  /// Where global_scale() is stored, or null if it is fixed.
+  [[nodiscard]] MXQ_MEMBER constexpr Item<float>* global_scale_data() const noexcept { return global_scale_at_; }
+
+  /// The unpacked code at (row, col), unchecked.
+  [[nodiscard]] MXQ_MEMBER constexpr std::uint8_t code(std::size_t row, std::size_t col) const noexcept {
+    return detail::read_code(&elements_(row, 0), elements_.col_stride(), col, storage_bits<typename F::element_type>);
+  }
+
+  /// Rows [first, first + count). Throws std::invalid_argument unless they exist and `first` starts a tile.
+  [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView slice_rows(std::size_t first, std::size_t count) const {
+    static_assert(Layout == ScaleLayout::plain, "mxq: swizzled scales cannot be sliced");
+    const Elements elements = elements_.slice_rows(first, count);
+    require_boundary("slice_rows", first, rows(), F::block_rows == whole_axis ? 1 : F::block_rows);
+    return {elements,
+            scales_.slice_rows(first_block(first, F::block_rows), mxq::scale_rows<F>(count)),
+            cols_,
+            global_scale_at_,
+            fixed_global_scale_,
+            sharing_of(first, count, rows(), F::block_rows)};
+  }
+
+  /// Columns [first, first + count). Throws std::invalid_argument unless they exist and `first` starts a block.
+  [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView slice_cols(std::size_t first, std::size_t count) const {
+    static_assert(Layout == ScaleLayout::plain, "mxq: swizzled scales cannot be sliced");
+    detail::require_range("slice_cols", first, count, cols_);
+    require_boundary("slice_cols", first, cols_, F::block_cols == whole_axis ? F::padded_to : F::block_cols);
+    const bool cuts_block = count % F::padded_to != 0 && first + count != cols_;
+    return {elements_.slice_cols(mxq::row_bytes<F>(first), mxq::row_bytes<F>(count)),
+            scales_.slice_cols(first_block(first, F::block_cols), mxq::scale_cols<F>(count)),
+            count,
+            global_scale_at_,
+            fixed_global_scale_,
+            cuts_block ? Sharing::block : sharing_of(first, count, cols_, F::block_cols)};
+  }
+
+ private:
+  template <Format, ScaleLayout, class>
+  friend class BasicQuantizedView;
+
+  MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols,
+                                          Item<float>* global_scale_at, float fixed_global_scale, Sharing sharing)
+      : elements_(elements),
+        scales_(scales),
+        cols_(cols),
+        global_scale_at_(global_scale_at),
+        fixed_global_scale_(fixed_global_scale),
+        sharing_(sharing) {
+    detail::checked_area("QuantizedView", rows(), cols);
+    detail::require_shape("QuantizedView", "elements", {rows(), elements.cols()}, {rows(), mxq::row_bytes<F>(cols)});
+    detail::require_shape("QuantizedView", "scales", {scales.rows(), scales.cols()},
+                          {mxq::scale_rows<F>(rows()), mxq::scale_cols<F>(cols)});
+  }
+
+  MXQ_MEMBER static constexpr void require_boundary(const char* call, std::size_t first, std::size_t extent,
+                                                    std::size_t multiple) {
+    detail::require(first % multiple == 0 || first == extent, call, ": first is ", first, ", expected a multiple of ",
+                    multiple);
+  }
+
+  MXQ_MEMBER static constexpr std::size_t first_block(std::size_t first, std::size_t block) noexcept {
+    return block == whole_axis ? 0 : detail::ceil_div(first, block);
+  }
+
+  [[nodiscard]] MXQ_MEMBER constexpr Sharing sharing_of(std::size_t first, std::size_t count, std::size_t extent,
+                                                        std::size_t block) const noexcept {
+    if (sharing_ == Sharing::block || count == extent) return sharing_;
+    const bool ends_inside_block = count % block != 0 && first + count != extent;
+    return has_global_scale || block == whole_axis || ends_inside_block ? Sharing::scale : sharing_;
+  }
+
+  Elements elements_;
+  Scales scales_;
+  std::size_t cols_;
+  Item<float>* global_scale_at_;
+  float fixed_global_scale_;
+  Sharing sharing_;
+};
+
+/// A quantized matrix whose scales are a plain strided matrix.
+template <class F, class Memory = Host>
+using QuantizedView = BasicQuantizedView<F, ScaleLayout::plain, Memory>;
+
+/// A quantized matrix whose scales are in the 128x4 layout.
+template <class F, class Memory = Host>
+using SwizzledView = BasicQuantizedView<F, ScaleLayout::swizzled, Memory>;
+
+/// A view or an owner of a quantized matrix. Both give their view by view().
+template <class Q>
+concept Quantized = Format<typename std::remove_cvref_t<Q>::format_type> && requires(Q& matrix) {
+  matrix.view();
+};
+
+template <Quantized Q>
+using format_of = typename std::remove_cvref_t<Q>::format_type;
+
+}  // namespace mxq

@@ -1,0 +1,5 @@
+// The golden models that every fast path is tested against. They use no kernel and no thread.
+#pragma once
+
+#include "reference/gemm.hpp"
+#include "reference/quantize.hpp"

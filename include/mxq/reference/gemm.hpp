@@ -1,0 +1,90 @@
+// The golden model of products: decode to double, sum in double from left to right, round once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../detail/buffer.hpp"
+#include "../detail/exact.hpp"
+#include "../detail/validate.hpp"
+#include "../options.hpp"
+#include "quantize.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::golden {
+
+template <class T>
+double value_at(MatrixView<T> matrix, std::size_t row, std::size_t col) {
+  return static_cast<double>(matrix(row, col));
+}
+
+enum class Terms { signed_values, magnitudes };
+
+inline double term(double value, Terms terms) {
+  return terms == Terms::magnitudes ? detail::bit_cast<double>(detail::bit_cast<std::uint64_t>(value) << 1 >> 1)
+                                    : value;
+}
+
+template <class A, class B, class T>
+void multiply(const char* call, Product product, Terms terms, const A& a, const B& b, MatrixView<T> output,
+              const GemmOptions& options) {
+  detail::check_product(call, product, a, b, output, options);
+  const ExactEnvironment environment;
+  const std::size_t depth = a.cols();
+
+  // Each operand is decoded once: all of a, and b one output column at a time.
+  const Buffer decoded(checked_area(call, a.rows() + 1, depth * sizeof(double)));
+  const MatrixView<double> left(decoded.data<double>(), a.rows(), depth, as_signed(depth));
+  double* const right = left.data() + left.size();
+  for (std::size_t m = 0; m < a.rows(); ++m) {
+    for (std::size_t k = 0; k < depth; ++k) left(m, k) = term(golden::value_at(a, m, k), terms);
+  }
+
+  for (std::size_t n = 0; n < output.cols(); ++n) {
+    for (std::size_t k = 0; k < depth; ++k) {
+      right[k] = term(product == Product::nt ? golden::value_at(b, n, k) : golden::value_at(b, k, n), terms);
+    }
+    for (std::size_t m = 0; m < output.rows(); ++m) {
+      double sum = 0;
+      for (std::size_t k = 0; k < depth; ++k) sum = opaque(sum + opaque(left(m, k) * right[k]));
+      if (!options.bias.empty()) sum = opaque(sum + term(options.bias[n], terms));
+      if (options.output == Output::accumulate) sum = opaque(sum + term(golden::value_at(output, m, n), terms));
+      output(m, n) = detail::to_output<T>(sum);
+    }
+  }
+}
+
+}  // namespace detail::inline MXQ_ABI::golden
+
+// Either operand may be a MatrixView or quantized in any format, and the output may be of any value type.
+namespace reference::inline MXQ_ABI {
+
+/// output[M, N] = a[M, K] * transpose(b[N, K]).
+template <class A, class B, class T>
+void gemm_nt(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options = {}) {
+  detail::golden::multiply("reference::gemm_nt", detail::Product::nt, detail::golden::Terms::signed_values,
+                           detail::operand_view(a), detail::operand_view(b), output, options);
+}
+
+/// output[M, N] = a[M, K] * b[K, N].
+template <class A, class B, class T>
+void gemm_nn(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options = {}) {
+  detail::golden::multiply("reference::gemm_nn", detail::Product::nn, detail::golden::Terms::signed_values,
+                           detail::operand_view(a), detail::operand_view(b), output, options);
+}
+
+/// gemm_nt on the magnitudes of all terms: the sum of |a * b|, to which error bounds are proportional.
+template <class A, class B, class T>
+void abs_gemm_nt(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options = {}) {
+  detail::golden::multiply("reference::abs_gemm_nt", detail::Product::nt, detail::golden::Terms::magnitudes,
+                           detail::operand_view(a), detail::operand_view(b), output, options);
+}
+
+template <class A, class B, class T>
+void abs_gemm_nn(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options = {}) {
+  detail::golden::multiply("reference::abs_gemm_nn", detail::Product::nn, detail::golden::Terms::magnitudes,
+                           detail::operand_view(a), detail::operand_view(b), output, options);
+}
+
+}  // namespace reference::inline MXQ_ABI
+}  // namespace mxq
