@@ -1,0 +1,56 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy in parallel on every C++ file that a build compiles, and so on the headers that they include."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def first_commands(build: Path) -> dict[Path, dict[str, str]]:
+    """One command per file: clang-tidy would check a file again for each time that it is compiled."""
+    commands: dict[Path, dict[str, str]] = {}
+    for command in json.loads((build / "compile_commands.json").read_text()):
+        file = Path(command["file"]).resolve()
+        # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
+        if file.suffix == ".cpp" and not file.is_relative_to(build):
+            commands.setdefault(file, command)
+    return commands
+
+
+def check(file: Path, database: str) -> bool:
+    started = time.monotonic()
+    command = ["clang-tidy-14", "--quiet", "-p", database, "--extra-arg=-Wno-unknown-warning-option", str(file)]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    findings = "" if result.returncode == 0 else "\n" + result.stdout
+    print(f"{time.monotonic() - started:5.1f} s  {os.path.relpath(file, ROOT)}{findings}", flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a configured build folder")
+    parser.add_argument("paths", type=Path, nargs="*", default=[ROOT], help="check only the files under these")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+
+    commands = first_commands(arguments.build.resolve())
+    files = [file for file in commands if any(file.is_relative_to(path.resolve()) for path in arguments.paths)]
+    if not files:
+        parser.error("the build compiles no such file")
+    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
+        Path(database, "compile_commands.json").write_text(json.dumps(list(commands.values())))
+        failures = list(pool.map(lambda file: check(file, database), files)).count(False)
+    print(f"clang-tidy: findings in {failures} of {len(files)} files")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
