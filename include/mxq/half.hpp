@@ -11,8 +11,9 @@ namespace mxq {
 
 /// An IEEE-style float of 16 bits. It converts to float implicitly and exactly, and from float or double explicitly:
 /// one rounding, ties to even, overflow to infinity, and any NaN to the positive quiet NaN.
+/// It may be used to access another library's 16-bit floats in place.
 template <int MantissaBits>
-struct BasicHalf {
+struct MXQ_MAY_ALIAS BasicHalf {
   static constexpr int mantissa_bits = MantissaBits;
   static constexpr int bias = (1 << (14 - MantissaBits)) - 1;
   static constexpr std::uint16_t infinity_bits = 0x7FFF >> MantissaBits << MantissaBits;

@@ -82,10 +82,12 @@
 #define MXQ_HOST_MEMBER __attribute__((abi_tag(MXQ_STRING(MXQ_ABI))))
 #define MXQ_INLINE __attribute__((always_inline)) inline
 #define MXQ_NOINLINE __attribute__((noinline))
+#define MXQ_MAY_ALIAS __attribute__((may_alias))
 #else
 #define MXQ_HOST_MEMBER
 #define MXQ_INLINE inline
 #define MXQ_NOINLINE
+#define MXQ_MAY_ALIAS
 #endif
 #define MXQ_MEMBER MXQ_HOST_MEMBER MXQ_DEVICE
 #ifdef __NVCC__
