@@ -20,6 +20,7 @@ include(cmake/io.cmake)
 
 if(MXQ_BUILD_TOOLS OR MXQ_BUILD_TESTS OR MXQ_BUILD_BENCHMARKS)
   include(cmake/development.cmake)
+  add_subdirectory(tools/table)
 endif()
 if(MXQ_BUILD_TESTS)
   enable_testing()

@@ -1,15 +1,22 @@
 // All of mxq that needs only the standard library.
 #pragma once
 
+#include "cast.hpp"
 #include "context.hpp"
+#include "dequantize.hpp"
 #include "element.hpp"
 #include "format.hpp"
 #include "half.hpp"
 #include "layout.hpp"
 #include "options.hpp"
+#include "pack.hpp"
+#include "quantize.hpp"
+#include "quantize_both.hpp"
 #include "quantized_matrix.hpp"
 #include "quantized_view.hpp"
 #include "reference.hpp"
 #include "scale.hpp"
+#include "stats.hpp"
+#include "swizzle.hpp"
 #include "view.hpp"
 #include "visit.hpp"

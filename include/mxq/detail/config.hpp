@@ -18,10 +18,14 @@
 #define MXQ_X86 0
 #endif
 
-#if MXQ_GNU && defined(__aarch64__) && defined(__AARCH64EL__)
+#if MXQ_GNU && defined(__aarch64__)
 #define MXQ_ARM 1
 #else
 #define MXQ_ARM 0
+#endif
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "mxq needs a little-endian machine"
 #endif
 
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)
@@ -109,8 +113,12 @@
   MXQ_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define MXQ_END_TARGET MXQ_PRAGMA(clang attribute pop)
 #elif MXQ_GNU
-#define MXQ_BEGIN_TARGET(features) MXQ_PRAGMA(GCC push_options) MXQ_PRAGMA(GCC target(features))
-#define MXQ_END_TARGET MXQ_PRAGMA(GCC pop_options)
+// g++ 12 warns that its own AVX-512 intrinsics read an uninitialized vector (GCC bug 105593).
+#define MXQ_BEGIN_TARGET(features)                                 \
+  MXQ_PRAGMA(GCC push_options)                                     \
+  MXQ_PRAGMA(GCC target(features)) MXQ_PRAGMA(GCC diagnostic push) \
+      MXQ_PRAGMA(GCC diagnostic ignored "-Wuninitialized") MXQ_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
+#define MXQ_END_TARGET MXQ_PRAGMA(GCC diagnostic pop) MXQ_PRAGMA(GCC pop_options)
 #endif
 
 /// Hides the value of a float, double or vector variable from the optimizer, so that no flag can fuse, reorder or

@@ -1,0 +1,25 @@
+// From quantized matrices to values.
+#pragma once
+
+#include "context.hpp"
+#include "detail/engine/decode_job.hpp"
+#include "detail/validate.hpp"
+#include "options.hpp"
+#include "quantized_view.hpp"
+
+namespace mxq::inline MXQ_ABI {
+
+/// Decodes an owner or a view into `destination`, of the same shape. Each value is rounded once, to nearest, and may
+/// overflow to infinity; every NaN is the positive quiet one. It allocates nothing. Throws std::invalid_argument,
+/// before it writes anything, on a wrong shape or on overlapping arguments.
+template <Quantized Q, class T>
+void dequantize(const Q& source, MatrixView<T> destination, NoOptions /*options*/ = {}, const Context& context = {}) {
+  const auto in = detail::host_view(source);
+  detail::check_dequantize("dequantize", in, destination);
+  detail::check_context("dequantize", context);
+  detail::run_decode(detail::packed_of(in, context.isa),
+                     detail::decoder_of<format_of<Q>>(in.global_scale(), context.isa),
+                     detail::output_values(destination, context.isa), context);
+}
+
+}  // namespace mxq::inline MXQ_ABI

@@ -1,0 +1,87 @@
+// Swizzles scale matrices panel by panel.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "../../context.hpp"
+#include "../../layout.hpp"
+#include "operands.hpp"
+#include "parallel.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// A plain scale matrix and its swizzled bytes.
+struct SwizzlePair {
+  Grid plain;
+  std::uint8_t* tiled;
+};
+
+template <Direction D>
+class SwizzleJob {
+ public:
+  SwizzleJob(Swizzle layout, Isa isa) noexcept
+      : layout_(layout),
+        band_rows_(layout == Swizzle::tile_128x4 ? panel_rows : 32),
+        kernel_(layout == Swizzle::tile_128x4 ? MXQ_KERNEL(isa, swizzle_128x4<D>) : MXQ_KERNEL(isa, swizzle_cdna4<D>)),
+        copy_bytes_(byte_copier(isa)) {}
+
+  /// Works through pair_at(0) to pair_at(count - 1). Each thread gets an equal share of the swizzled bytes.
+  template <class PairAt>
+  void run(std::size_t count, const PairAt& pair_at, const Context& context) const {
+    std::size_t total = 0;
+    for (std::size_t i = 0; i < count; ++i) total += size_of(pair_at(i).plain);
+    run_shares(context, task_count(context, total, total / 4), total, [&](Share share) {
+      std::size_t start = 0;
+      for (std::size_t i = 0; i < count && start < share.last; ++i) {
+        const SwizzlePair pair = pair_at(i);
+        run_range(pair, larger(share.first, start) - start, smaller(share.last - start, size_of(pair.plain)));
+        start += size_of(pair.plain);
+      }
+    });
+  }
+
+ private:
+  [[nodiscard]] std::size_t size_of(const Grid& plain) const noexcept {
+    return mxq::swizzled_size(plain.rows, plain.cols, layout_);
+  }
+
+  /// Does the panels whose swizzled bytes start in [first, last).
+  MXQ_NOINLINE void run_range(const SwizzlePair& pair, std::size_t first, std::size_t last) const noexcept {
+    if (first >= last) return;
+    const std::size_t padded_cols = round_up(pair.plain.cols, layout_ == Swizzle::tile_128x4 ? 4 : 8);
+    for (std::size_t row = first / padded_cols / band_rows_ * band_rows_; row * padded_cols < last; row += band_rows_) {
+      for (std::size_t col = 0; col < padded_cols; col += panel_cols) {
+        const std::size_t offset = row * padded_cols + col * band_rows_;
+        if (offset < first || offset >= last) continue;
+        run_panel(pair.plain, row, col, smaller(panel_cols, padded_cols - col), pair.tiled + offset);
+      }
+    }
+  }
+
+  /// A full panel of contiguous rows is used in place. Any other goes through a copy, whose zeros are the padding.
+  void run_panel(const Grid& plain, std::size_t row, std::size_t col, std::size_t cols,
+                 std::uint8_t* tiles) const noexcept {
+    const std::size_t rows = row < plain.rows ? smaller(band_rows_, plain.rows - row) : 0;
+    const Grid part = plain.part({rows == 0 ? 0 : row, col, rows, smaller(panel_cols, plain.cols - col)});
+    if (part.rows == band_rows_ && part.cols == panel_cols && part.has_runs()) {
+      return kernel_(part.data, part.row_stride, cols, tiles);
+    }
+    alignas(cache_line) std::uint8_t panel[panel_rows * panel_cols];
+    const Grid staged = detail::grid_of(panel, part.rows, part.cols, panel_cols);
+    if constexpr (D == Direction::store) {
+      if (part.rows * part.cols != sizeof(panel)) std::memset(panel, 0, band_rows_ * panel_cols);
+      copy_bytes_(part, staged);
+    }
+    kernel_(panel, panel_cols, cols, tiles);
+    if constexpr (D == Direction::load) copy_bytes_(staged, part);
+  }
+
+  Swizzle layout_;
+  std::size_t band_rows_;
+  void (*kernel_)(std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint8_t*) noexcept;
+  ConvertKernel copy_bytes_;
+};
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,14 @@
+// The kernels, written once. Each instruction set includes this file in its own namespace, after its operations.
+// Kernels trust their arguments.
+
+#include "lanes.inl"
+
+#include "convert.inl"
+#include "pack.inl"
+
+#include "decode.inl"
+#include "encode.inl"
+
+#include "scales.inl"
+#include "stats.inl"
+#include "swizzle.inl"

@@ -1,0 +1,87 @@
+// What kernels and their callers exchange. Only pointers, scalars and these plain structs cross that edge.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "../../element.hpp"
+#include "../../format.hpp"
+#include "../../half.hpp"
+#include "../../layout.hpp"
+#include "../../scale.hpp"
+#include "../buffer.hpp"
+#include "../config.hpp"
+#include "../exact.hpp"
+#include "../grid.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// Kernels take counts of values that are a multiple of this: four of the widest vectors.
+inline constexpr std::size_t kernel_step = 64;
+
+/// The block length that kernels handle themselves, with a factor per block; 0 if a call gets a single factor.
+template <class F>
+inline constexpr std::size_t kernel_block =
+    F::block_cols == 16 || F::block_cols == 32 || F::block_cols == 64 || F::block_cols == 128 ? F::block_cols : 0;
+
+/// Memory that a later tile will read, fetched piecemeal while a kernel computes: runs of bytes, `stride` apart.
+struct Lookahead {
+  std::uintptr_t run;
+  std::size_t run_bytes;
+  std::ptrdiff_t stride;
+  std::size_t spacing;  ///< The bytes that 16 values take there.
+  std::size_t offset;
+
+  /// Fetches the memory of the next `Values` values.
+  template <std::size_t Values>
+  MXQ_INLINE void fetch() noexcept {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < Values / 16; ++i) prefetch(run + offset + i * spacing);
+    advance(Values / 16 * spacing);
+  }
+
+  /// The same where those values take no more than a cache line.
+  template <std::size_t Values>
+  MXQ_INLINE void fetch_line() noexcept {
+    prefetch(run + offset);
+    advance(Values / 16 * spacing);
+  }
+
+  MXQ_INLINE void advance(std::size_t bytes) noexcept {
+    offset += bytes;
+    if (offset >= run_bytes) {
+      offset = 0;
+      run += static_cast<std::uintptr_t>(stride);
+    }
+  }
+};
+
+/// How values meet their factor before they are encoded.
+enum class Scaling {
+  multiply_finite,  ///< Multiplied; the codes of NaN values are of no interest.
+  multiply,
+  divide,
+};
+
+/// What the choice of a scale depends on, besides amax.
+struct ScaleSettings {
+  ScaleThresholds thresholds;
+  float global_scale;
+};
+
+/// The sums behind ErrorStats.
+struct ErrorSums {
+  double squares, squared_error, max_error;
+  std::uint64_t clipped, flushed, non_finite;
+};
+
+/// Swizzle kernels work on panels of this many rows and at most this many columns.
+inline constexpr std::size_t panel_rows = 128;
+inline constexpr std::size_t panel_cols = 64;
+
+/// Whether data goes into a stored layout or comes out of it.
+enum class Direction { store, load };
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,36 @@
+// Between one code per byte and dense codes.
+
+/// The codes that fill one vector, one to a byte.
+inline constexpr std::size_t byte_lanes = 4 * lanes;
+
+template <std::size_t Bits>
+MXQ_INLINE void store_codes(std::uint8_t* packed, U32 codes) noexcept {
+  if constexpr (Bits == 8) {
+    store(packed, codes);
+  } else {
+    store_narrow_codes<Bits>(packed, codes);
+  }
+}
+
+template <std::size_t Bits>
+MXQ_INLINE U32 load_codes(const std::uint8_t* packed) noexcept {
+  if constexpr (Bits == 8) {
+    return load<U32>(packed);
+  } else {
+    constexpr std::uint32_t two_codes = (1U << 2 * Bits) - 1;
+    constexpr std::uint32_t even_codes = ((1U << Bits) - 1) * 0x00010001U;
+    const U32 groups = load_code_groups<Bits>(packed);
+    const U32 pairs = (groups & two_codes) | (groups << (16 - 2 * Bits) & two_codes << 16);
+    return (pairs & even_codes) | (pairs << (8 - Bits) & even_codes << 8);
+  }
+}
+
+/// Moves `count` codes from slots of `FromBits` to slots of `ToBits`, dropping the bits that do not fit.
+template <std::size_t FromBits, std::size_t ToBits>
+void repack(const std::uint8_t* from, std::size_t count, std::uint8_t* to) noexcept {
+  constexpr std::uint32_t kept = ((1U << smaller(FromBits, ToBits)) - 1) * 0x01010101U;
+  for (std::size_t i = 0; i < count; i += byte_lanes) {
+    prefetch(reinterpret_cast<std::uintptr_t>(from) + i * FromBits / 8 + 2048);
+    store_codes<ToBits>(to + i * ToBits / 8, load_codes<FromBits>(from + i * FromBits / 8) & kept);
+  }
+}

@@ -1,0 +1,40 @@
+// Sums the error between values and their quantized forms.
+
+/// Adds `count` values to `sums`. A value counts as clipped if its magnitude is above that of its limit times `slack`.
+inline void sum_errors(const double* exact, const double* quantized, const double* limits, double slack,
+                       std::size_t count, ErrorSums& sums) noexcept {
+  constexpr std::size_t width = sizeof(F64) / sizeof(double);
+  constexpr std::int64_t magnitude = 0x7FFFFFFFFFFFFFFF;
+  const I64 zero{};
+  const I64 one = zero + 1;
+  const I64 infinity = zero + 0x7FF0000000000000;
+  F64 squares{};
+  F64 squared_error{};
+  I64 max_error{};
+  I64 clipped{};
+  I64 flushed{};
+  I64 non_finite{};
+  for (std::size_t i = 0; i < count; i += width) {
+    I64 x = load<I64>(exact + i);
+    I64 y = load<I64>(quantized + i);
+    const I64 largest = lane_max(x & magnitude, y & magnitude);
+    non_finite += largest < infinity ? zero : one;
+    x = largest < infinity ? x : zero;
+    y = largest < infinity ? y : zero;
+    const F64 error = as<F64>(x) - as<F64>(y);
+    squares += as<F64>(x) * as<F64>(x);
+    squared_error += error * error;
+    max_error = lane_max(max_error, as<I64>(error) & magnitude);
+    clipped += (x & magnitude) > (as<I64>(load<F64>(limits + i) * slack) & magnitude) ? one : zero;
+    flushed += ((y & magnitude) == zero ? x & magnitude : zero) == zero ? zero : one;
+  }
+  for (std::size_t lane = 0; lane < width; ++lane) {
+    const auto at = [lane](const void* vector) { return static_cast<const std::uint8_t*>(vector) + lane * 8; };
+    sums.squares += load<double>(at(&squares));
+    sums.squared_error += load<double>(at(&squared_error));
+    sums.max_error = larger(sums.max_error, load<double>(at(&max_error)));
+    sums.clipped += load<std::uint64_t>(at(&clipped));
+    sums.flushed += load<std::uint64_t>(at(&flushed));
+    sums.non_finite += load<std::uint64_t>(at(&non_finite));
+  }
+}

@@ -1,0 +1,65 @@
+// Moves a panel of scales to and from the tiled layouts. Both keep four neighbouring columns of a row together or
+// nearly so, which makes them transposes of 32-bit words.
+
+/// Between [panel_rows, panel_cols] plain scales and the 128x4 tiles of their first `cols` columns, a multiple of 4.
+template <Direction D>
+void swizzle_128x4(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t cols, std::uint8_t* tiles) noexcept {
+  constexpr bool forward = D == Direction::store;
+  for (std::size_t col = 0; col < cols; col += byte_lanes) {
+    for (std::size_t word = 0; word < panel_rows; word += lanes) {
+      const auto in_row = [&](std::size_t i) {
+        return plain + as_signed((word + i) % 4 * 32 + (word + i) / 4) * row_stride + col;
+      };
+      const auto in_tile = [&](std::size_t i) { return tiles + (col / 4 + i) * 512 + word * 4; };
+      U32 square[lanes];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < lanes; ++i) {
+        square[i] = forward || col + 4 * i < cols ? load<U32>(forward ? in_row(i) : in_tile(i)) : U32{};
+      }
+      transpose(square);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < lanes; ++i) {
+        if (!forward || col + 4 * i < cols) store(forward ? in_tile(i) : in_row(i), square[i]);
+      }
+    }
+  }
+}
+
+/// Transposes the 4 x 4 bytes that four vectors hold in each lane.
+MXQ_INLINE void transpose_bytes(U32 (&quad)[4]) noexcept {
+  MXQ_UNROLL
+  for (std::size_t pair = 0; pair < 4; ++pair) {
+    const std::size_t distance = pair < 2 ? 1 : 2;
+    const std::size_t i = pair < 2 ? 2 * pair : pair - 2;
+    const U32 moved = (quad[i] >> 8 * distance ^ quad[i + distance]) & (distance == 1 ? 0x00FF00FFU : 0x0000FFFFU);
+    quad[i] ^= moved << 8 * distance;
+    quad[i + distance] ^= moved;
+  }
+}
+
+/// Between [32, panel_cols] plain scales and the CDNA4 tiles of their first `cols` columns, a multiple of 8.
+template <Direction D>
+void swizzle_cdna4(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t cols, std::uint8_t* tiles) noexcept {
+  constexpr bool forward = D == Direction::store;
+  alignas(cache_line) std::uint32_t words[panel_cols / 4][32] = {};  // Word w of row r is at [w][r].
+  const Grid rows{plain, 32, panel_cols / 4, row_stride, 4, 4};
+  const Grid columns = detail::grid_of(words[0], panel_cols / 4, 32, 32).transposed();
+  if (forward) convert_grid<float, float>(rows, columns);
+  for (std::size_t tile = 0; tile < cols / 8; ++tile) {
+    for (std::size_t row = 0; row < 16; row += lanes) {
+      U32 quad[4];
+      std::uint8_t* gathered[4];
+      std::uint8_t* tiled[4];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 4; ++i) {
+        gathered[i] = reinterpret_cast<std::uint8_t*>(&words[2 * tile + i / 2][row + i % 2 * 16]);
+        tiled[i] = tiles + tile * 256 + i * 64 + row * 4;
+        quad[i] = load<U32>(forward ? gathered[i] : tiled[i]);
+      }
+      transpose_bytes(quad);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 4; ++i) store(forward ? tiled[i] : gathered[i], quad[i]);
+    }
+  }
+  if (!forward) convert_grid<float, float>(columns, rows);
+}

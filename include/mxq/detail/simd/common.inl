@@ -1,0 +1,52 @@
+// Operations that read the same on scalars and on the compiler's vector types.
+
+struct Pair {
+  F32 low, high;
+};
+
+template <class V>
+MXQ_INLINE V load(const void* address) noexcept {
+  V value;
+  std::memcpy(&value, address, sizeof(V));
+  return value;
+}
+
+template <class V>
+MXQ_INLINE void store(void* address, V value) noexcept {
+  std::memcpy(address, &value, sizeof(V));
+}
+
+MXQ_INLINE U32 splat(std::uint32_t value) noexcept { return U32{} + value; }
+MXQ_INLINE F32 splat(float value) noexcept { return value - F32{}; }
+
+template <class V>
+MXQ_INLINE V lane_min(V a, V b) noexcept {
+  return a < b ? a : b;
+}
+
+template <class V>
+MXQ_INLINE V lane_max(V a, V b) noexcept {
+  return a > b ? a : b;
+}
+
+MXQ_INLINE F32 hidden(F32 value) noexcept {
+  MXQ_OPAQUE(value);
+  return value;
+}
+
+/// One rounded operation each, under any compiler flags.
+MXQ_INLINE F32 multiply(F32 a, F32 b) noexcept { return hidden(a * b); }
+MXQ_INLINE F32 add(F32 a, F32 b) noexcept { return hidden(a + b); }
+
+/// Magnitudes compare as integers, so a NaN wins everywhere; float instructions disagree about it.
+MXQ_INLINE U32 magnitudes(F32 values) noexcept { return as<U32>(values) & magnitude_mask; }
+
+/// Lane by lane, a > b ? yes : no, for a and b below 2^31.
+MXQ_INLINE U32 if_above(U32 a, std::uint32_t b, U32 yes, U32 no) noexcept {
+  return as<I32>(a) > as<I32>(splat(b)) ? yes : no;
+}
+
+/// Makes every NaN the positive quiet one.
+MXQ_INLINE F32 canonical(F32 values) noexcept {
+  return as<F32>(if_above(magnitudes(values), infinity_bits, splat(quiet_nan_bits), as<U32>(values)));
+}

@@ -1,0 +1,118 @@
+// The vector operations on vectors of one lane, in plain C++. This file also states what each operation means.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "../kernels/interface.hpp"
+
+namespace mxq::detail::inline MXQ_ABI::portable {
+
+inline constexpr std::size_t lanes = 1;
+inline constexpr std::size_t vector_registers = 16;
+
+using F32 = float;
+using U32 = std::uint32_t;
+using I32 = std::int32_t;
+using F64 = double;
+using I64 = std::int64_t;
+
+template <class To, class From>
+MXQ_INLINE To as(From value) noexcept {
+  return detail::bit_cast<To>(value);
+}
+
+/// Lane by lane, as static_cast.
+template <class To, class From>
+MXQ_INLINE To convert(From value) noexcept {
+  return static_cast<To>(value);
+}
+
+#include "common.inl"
+
+/// Correctly rounded under any compiler flags.
+MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
+
+/// a * b + c, fused or not.
+MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return a * b + c; }
+
+/// Swaps the odd groups of `Width` lanes in `a` with the even groups in `b`. One lane has no groups.
+template <std::size_t Width>
+void exchange(U32& a, U32& b) noexcept;
+
+/// Loads `lanes` items as floats; bytes travel as the low bits of a lane.
+template <class T>
+MXQ_INLINE F32 load_lanes(const T* items) noexcept {
+  if constexpr (sizeof(T) == 1) {
+    return as<F32>(U32{*items});
+  } else {
+    return detail::to_float(load<T>(items));
+  }
+}
+
+/// The inverse, rounding to nearest. A NaN must be the positive quiet one.
+template <class T>
+MXQ_INLINE void store_lanes(T* items, F32 values) noexcept {
+  if constexpr (sizeof(T) == 1) {
+    *items = static_cast<T>(as<U32>(values));
+  } else {
+    store(items, static_cast<T>(values));
+  }
+}
+
+/// The lowest byte of every lane of four vectors, in order.
+MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept {
+  return (quad[0] & 0xFFU) | (quad[1] & 0xFFU) << 8 | (quad[2] & 0xFFU) << 16 | quad[3] << 24;
+}
+
+/// The same with each lane's sign in the top bit of its byte; the other bits are unspecified.
+MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept {
+  return quad[0] >> 31 << 7 | quad[1] >> 31 << 15 | quad[2] >> 31 << 23 | quad[3] >> 31 << 31;
+}
+
+/// Packs 4 * lanes codes of `Bits` (4 or 6), one per byte of `codes`, into exactly the bytes that they fill.
+template <std::size_t Bits>
+MXQ_INLINE void store_narrow_codes(std::uint8_t* packed, U32 codes) noexcept {
+  const U32 group =
+      (codes & 0xFFU) | (codes >> 8 & 0xFFU) << Bits | (codes >> 16 & 0xFFU) << 2 * Bits | codes >> 24 << 3 * Bits;
+  std::memcpy(packed, &group, Bits / 2);
+}
+
+/// Loads 4 * lanes packed codes of `Bits` (4 or 6), four in the low bits of each lane; the other bits are unspecified.
+template <std::size_t Bits>
+MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
+  return packed[0] | U32{packed[1]} << 8 | (Bits == 6 ? U32{packed[2]} << 16 : 0U);
+}
+
+/// Stores to an aligned address, past the caches if possible. end_streaming() orders such stores before later ones.
+MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes); }
+MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
+MXQ_INLINE void end_streaming() noexcept {}
+
+template <class E>
+struct DecodeTable {
+  float values[1 << E::bits] = {};
+  constexpr DecodeTable() noexcept {
+    for (unsigned code = 0; code < 1U << E::bits; ++code)
+      values[code] = mxq::decode<E>(static_cast<std::uint8_t>(code));
+  }
+};
+
+template <class E>
+inline constexpr DecodeTable<E> decode_table{};
+
+/// What the results of decode_pair must still be multiplied by: a power of two.
+template <class E>
+inline constexpr float decode_gain = 1.0F;
+
+/// The values of 2 * lanes codes in slots of `Bits`, from code `first` of a packed row on. It reads no other byte.
+template <class E, std::size_t Bits>
+MXQ_INLINE Pair decode_pair(const std::uint8_t* packed, std::size_t first) noexcept {
+  return {decode_table<E>.values[read_code(packed, 1, first, Bits) % (1U << E::bits)],
+          decode_table<E>.values[read_code(packed, 1, first + 1, Bits) % (1U << E::bits)]};
+}
+
+#include "../kernels/all.inl"
+
+}  // namespace mxq::detail::inline MXQ_ABI::portable

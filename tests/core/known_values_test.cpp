@@ -1,0 +1,190 @@
+// Blocks that other libraries have got wrong, with the right bytes, on the reference and on every instruction set.
+#include <bit>
+#include <cfloat>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "support/support.hpp"
+
+namespace mxq::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+
+/// No context stands for the reference.
+class KnownValues : public testing::TestWithParam<std::optional<Context>> {
+ protected:
+  /// One row that starts with `values`, zeros up to `cols`.
+  template <class T = float>
+  static table::AnyMatrix quantized(std::string_view name, std::vector<T> values, const QuantizeOptions& options = {},
+                                    std::size_t cols = 32) {
+    const table::Entry& format = format_named(name);
+    values.resize(cols);
+    table::AnyMatrix result(format, 1, cols);
+    if (GetParam()) {
+      format.quantize_into(view(values, 1, cols), result.view(), options, *GetParam());
+    } else {
+      format.reference_quantize_into(view(values, 1, cols), result.view(), options);
+    }
+    return result;
+  }
+
+  template <class T = float>
+  static std::vector<T> decoded(const table::AnyMatrix& matrix) {
+    const table::AnyView& row = matrix.view();
+    std::vector<T> values(row.cols);
+    if (GetParam()) {
+      row.format->dequantize(row, view(values, 1, row.cols), *GetParam());
+    } else {
+      row.format->reference_dequantize(row, view(values, 1, row.cols));
+    }
+    return values;
+  }
+
+  static int scale(std::string_view name, float amax, ScaleRule rule) {
+    return quantized(name, {amax}, {rule}).view().byte_scales(0, 0);
+  }
+
+  static std::vector<std::uint8_t> elements(const table::AnyMatrix& matrix) {
+    return {matrix.view().elements.data(), matrix.view().elements.data() + matrix.view().elements.size()};
+  }
+};
+
+TEST_P(KnownValues, ExtremeScaleBytesDecode) {
+  const table::AnyMatrix block = quantized("mxfp4", {1, 6});
+  block.view().byte_scales(0, 0) = 0;
+  EXPECT_EQ(decoded(block)[0], 0x1p-127F);
+  block.view().byte_scales(0, 0) = 254;
+  EXPECT_EQ(decoded(block)[0], 0x1p127F);
+  EXPECT_EQ(decoded(block)[1], infinity);
+  EXPECT_EQ(decoded<double>(block)[1], 6 * 0x1p127);
+  block.view().byte_scales(0, 0) = 255;
+  for (const float value : decoded(block)) EXPECT_EQ(std::bit_cast<std::uint32_t>(value), 0x7FC00000U);
+}
+
+TEST_P(KnownValues, NanOrInfinityAnywhereMakesTheBlockNan) {
+  for (const char* name : {"mxfp8_e5m2", "mxfp6_e2m3", "mxfp4", "mxint8"}) {
+    for (std::size_t position = 0; position < 32; ++position) {
+      std::vector<float> values(32, 1);
+      values[position] = position % 3 == 0 ? -infinity : nan;
+      const table::AnyMatrix block = quantized(name, values);
+      EXPECT_EQ(block.view().byte_scales(0, 0), 255);
+      EXPECT_THAT(elements(block), Each(0));
+    }
+  }
+}
+
+TEST_P(KnownValues, ScaleRulesTurnAtTheirThresholds) {
+  EXPECT_EQ(scale("mxfp4", 0x1.fffffep2F, ScaleRule::floor), 127);
+  EXPECT_EQ(scale("mxfp4", 4, ScaleRule::ceil), 127);
+  EXPECT_EQ(scale("mxfp4", 0x1.000002p2F, ScaleRule::ceil), 128);
+  EXPECT_EQ(scale("mxfp4", 0x1.bffffep2F, ScaleRule::even), 127);
+  EXPECT_EQ(scale("mxfp4", 7, ScaleRule::even), 128);
+  EXPECT_EQ(scale("mxfp4", 6, ScaleRule::rceil), 127);
+  EXPECT_EQ(scale("mxfp4", 0x1.800002p2F, ScaleRule::rceil), 128);
+  EXPECT_EQ(scale("mxfp4", 0x1.800002p-125F, ScaleRule::rceil), 0);
+  EXPECT_EQ(scale("mxfp4", 0x1.800004p-125F, ScaleRule::rceil), 1);
+  EXPECT_EQ(scale("mxint8", FLT_MAX, ScaleRule::ceil), 254);
+  EXPECT_EQ(scale("mxint8", 0x1.8p-127F, ScaleRule::ceil), 0);
+}
+
+TEST_P(KnownValues, TinyBlocksRoundTripExactly) {
+  for (const auto& [name, value] :
+       {std::pair{"mxfp4", 0x1p-126F}, {"mxfp8_e4m3", 0x1p-120F}, {"mxfp8_e5m2", 0x1p-140F}}) {
+    const table::AnyMatrix block = quantized(name, {value, -0.0F});
+    EXPECT_EQ(block.view().byte_scales(0, 0), 0);
+    EXPECT_EQ(decoded(block)[0], value);
+    EXPECT_TRUE(std::signbit(decoded(block)[1]));
+  }
+}
+
+TEST_P(KnownValues, ValuesRoundOnce) {
+  const std::vector<float> ties = decoded(quantized("mxfp4", {0.25F, 0.75F, 1.25F, 1.75F, 2.5F, 3.5F, 5, 0.25000006F}));
+  EXPECT_THAT(std::vector(ties.begin(), ties.begin() + 8), ElementsAre(0, 1, 1, 2, 2, 4, 4, 0.5F));
+  EXPECT_EQ(elements(quantized<double>("mxfp8_e4m3", {431.99999999999994}))[0], 0x7D);
+  EXPECT_THAT(elements(quantized("mxfp8_e4m3", {464, 465, 0x1p-10F, 0x1p-10F + 0x1p-20F})),
+              testing::ResultOf([](const auto& codes) { return std::vector(codes.begin(), codes.begin() + 4); },
+                                ElementsAre(0x7E, 0x7E, 0, 1)));
+}
+
+TEST_P(KnownValues, CodesAreDenseAndTheFirstIsLowest) {
+  const std::vector<std::uint8_t> nibbles = elements(quantized("mxfp4", {0.5F, 1, 6}));
+  EXPECT_EQ(nibbles.size(), 16U);
+  EXPECT_EQ(nibbles[0], 0x21);
+  const std::vector<std::uint8_t> sixes = elements(quantized("mxfp6_e2m3", {0.125F, 0.25F, 0.375F, -7.5F}));
+  EXPECT_EQ(sixes.size(), 24U);
+  EXPECT_EQ(sixes[0] | sixes[1] << 8 | sixes[2] << 16, 1 | 2 << 6 | 3 << 12 | 0x3F << 18);
+}
+
+TEST_P(KnownValues, ZeroAndTinyAmaxGiveNoNan) {
+  for (const char* name : {"nvfp4", "fp8_row", "fp8_tensor", "fp8_tile", "int8_tile_1x32"}) {
+    EXPECT_THAT(decoded(quantized(name, {})), Each(0)) << name;
+    for (const float tiny : {1e-37F, 6.3e-38F, 0x1p-149F}) {
+      const std::vector<float> values = decoded(quantized(name, {tiny}));
+      EXPECT_NEAR(values[0], tiny, tiny < 1e-40F ? tiny : tiny / 8) << name;
+      EXPECT_THAT(std::vector(values.begin() + 1, values.end()), Each(0)) << name;
+    }
+  }
+  EXPECT_EQ(quantized("fp8_row", {}).view().float_scales(0, 0), 1);
+  EXPECT_EQ(*quantized("nvfp4", {}).view().global_scale, 1);
+  EXPECT_EQ(*quantized("nvfp4", {1e-37F}).view().global_scale, 0x1p-120F);
+}
+
+TEST_P(KnownValues, Nvfp4ScalesFollowTheirFormulas) {
+  const table::AnyMatrix row = quantized("nvfp4", {0.75F});
+  EXPECT_EQ(*row.view().global_scale, 1.0F / 3584);
+  EXPECT_EQ(row.view().byte_scales(0, 0), 0x7E);
+  EXPECT_EQ(row.view().byte_scales(0, 1), 0x08);
+
+  std::vector<float> values(32, 3);
+  values[20] = infinity;
+  const table::AnyMatrix supplied = quantized("nvfp4", values, {.global_scale = 1.0F});
+  EXPECT_EQ(decoded(supplied)[0], 3);
+  EXPECT_EQ(supplied.view().byte_scales(0, 1), 0x7F);
+  const table::AnyMatrix computed = quantized("nvfp4", values);
+  EXPECT_TRUE(std::isnan(*computed.view().global_scale));
+  EXPECT_EQ(computed.view().byte_scales(0, 0), 0x7F);
+  EXPECT_THAT(elements(computed), Each(0));
+}
+
+TEST_P(KnownValues, FloatScalesFollowTheirFormulas) {
+  const table::AnyMatrix bytes = quantized("int8_tile_1x32", {-254, 1, 3}, {}, 3);
+  EXPECT_EQ(bytes.view().float_scales(0, 0), 2);
+  EXPECT_THAT(elements(bytes), ElementsAre(0x81, 0, 2));
+  EXPECT_THAT(elements(quantized("fp8_row", {1, nan, -infinity}, {.scale = 1.0F}, 3)), ElementsAre(0x38, 0x7F, 0xFE));
+  const table::AnyMatrix poisoned = quantized("fp8_row", {1, infinity});
+  EXPECT_TRUE(std::isnan(poisoned.view().float_scales(0, 0)));
+  EXPECT_THAT(elements(poisoned), Each(0));
+}
+
+TEST_P(KnownValues, StatisticsCountClippedAndFlushedValues) {
+  const std::vector<float> values = {7, -6.5F, 6, 0.1F, 0, 1};
+  const Context context = GetParam().value_or(Context{});
+  const auto stats_of = [&](std::string_view name) {
+    return format_named(name).error_stats(view(values, 1, 6), quantized(name, values, {}, 6).view(), context);
+  };
+  const ErrorStats stats = stats_of("mxfp4");
+  EXPECT_EQ(stats.clipped_share(), 2.0 / 6);
+  EXPECT_EQ(stats.flushed_share(), 1.0 / 6);
+  EXPECT_EQ(stats.max_error, 1);
+  EXPECT_NEAR(stats.relative_squared_error(), 1.26 / 128.26, 1e-9);
+  EXPECT_NEAR(stats.snr_db(), 20.0772, 1e-4);
+  EXPECT_EQ(stats_of("fp8_row").clipped, 0U);
+}
+
+std::vector<std::optional<Context>> all_paths() {
+  std::vector<std::optional<Context>> paths = {std::nullopt};
+  for (const Context& context : all_contexts()) paths.emplace_back(context);
+  return paths;
+}
+
+INSTANTIATE_TEST_SUITE_P(Paths, KnownValues, testing::ValuesIn(all_paths()),
+                         [](const auto& test) { return test.param ? isa_name(test.param->isa) : "reference"; });
+
+}  // namespace
+}  // namespace mxq::test
