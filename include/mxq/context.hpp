@@ -32,7 +32,7 @@ inline namespace MXQ_ABI {
 }
 
 /// Whether this build has kernels for `isa` and this CPU runs them.
-[[nodiscard]] inline bool is_supported(Isa isa) noexcept {
+[[nodiscard]] MXQ_ANY_CPU inline bool is_supported(Isa isa) noexcept {
   switch (isa) {
     case Isa::portable: return true;
     case Isa::avx2: return detail::cpu_features().avx2;
@@ -42,7 +42,7 @@ inline namespace MXQ_ABI {
   return false;
 }
 
-[[nodiscard]] inline Isa best_isa() noexcept {
+[[nodiscard]] MXQ_ANY_CPU inline Isa best_isa() noexcept {
   Isa best = Isa::portable;
   for (const Isa isa : all_isas) best = mxq::is_supported(isa) ? isa : best;
   return best;
@@ -67,7 +67,7 @@ class Task {
 /// threads, and returns when all are done. An empty one runs them on the calling thread.
 class ParallelFor {
  public:
-  MXQ_HOST_MEMBER ParallelFor() noexcept : invoke_(nullptr), storage_{} {}
+  MXQ_HOST_MEMBER MXQ_ANY_CPU ParallelFor() noexcept : invoke_(nullptr), storage_{} {}
 
   template <class Callable, class = std::enable_if_t<!std::is_same_v<Callable, ParallelFor>>>
   MXQ_HOST_MEMBER ParallelFor(Callable callable) noexcept : invoke_(&invoke<Callable>), storage_{} {

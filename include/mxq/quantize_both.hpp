@@ -1,6 +1,8 @@
 // A matrix quantized along its rows and along its columns, as a training step needs it.
 #pragma once
 
+#include <utility>
+
 #include "context.hpp"
 #include "detail/validate.hpp"
 #include "options.hpp"
@@ -13,6 +15,20 @@ template <Format F>
 struct QuantizedPair {
   QuantizedMatrix<F> rowwise;     ///< The [M, K] source.
   QuantizedMatrix<F> columnwise;  ///< Its transpose, [K, M].
+
+  // Spelled out, because implicit and defaulted members have no tag.
+  MXQ_HOST_MEMBER QuantizedPair() {}
+  MXQ_HOST_MEMBER QuantizedPair(QuantizedMatrix<F> by_row, QuantizedMatrix<F> by_column) noexcept
+      : rowwise(std::move(by_row)), columnwise(std::move(by_column)) {}
+  MXQ_HOST_MEMBER QuantizedPair(const QuantizedPair& other) : rowwise(other.rowwise), columnwise(other.columnwise) {}
+  MXQ_HOST_MEMBER QuantizedPair(QuantizedPair&& other) noexcept
+      : rowwise(std::move(other.rowwise)), columnwise(std::move(other.columnwise)) {}
+  MXQ_HOST_MEMBER QuantizedPair& operator=(QuantizedPair other) noexcept {
+    rowwise = std::move(other.rowwise);
+    columnwise = std::move(other.columnwise);
+    return *this;
+  }
+  MXQ_HOST_MEMBER ~QuantizedPair() {}
 };
 
 enum class PairLayout {

@@ -98,6 +98,14 @@
 #pragma nv_diag_suppress 2648  // nvcc takes the tag of a member template for a repeated one.
 #endif
 
+/// Keeps a function to the first x86-64 instruction set, whatever the command line says. It marks what Context's
+/// constructor calls: the compiler writes that one, so it has no tag and objects with different flags share it.
+#if MXQ_X86
+#define MXQ_ANY_CPU __attribute__((target("no-sse3,no-bmi,no-bmi2")))
+#else
+#define MXQ_ANY_CPU
+#endif
+
 /// Unrolls a loop of constant length completely, which keeps arrays of vectors in registers at -O2.
 #if MXQ_GNU && defined(__clang__)
 #define MXQ_UNROLL MXQ_PRAGMA(clang loop unroll(full))

@@ -17,16 +17,17 @@ struct CpuidLeaf {
   std::uint32_t eax, ebx, ecx, edx;
 };
 
-inline CpuidLeaf cpuid(std::uint32_t leaf) noexcept {
+MXQ_ANY_CPU inline CpuidLeaf cpuid(std::uint32_t leaf) noexcept {
   CpuidLeaf out{};
   __asm__ volatile("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(0));
   return out;
 }
 
-inline CpuFeatures detect_cpu_features() noexcept {
-  const auto has = [](std::uint32_t word, std::uint32_t bits) { return (word & bits) == bits; };
+MXQ_ANY_CPU inline bool has_bits(std::uint32_t word, std::uint32_t bits) noexcept { return (word & bits) == bits; }
+
+MXQ_ANY_CPU inline CpuFeatures detect_cpu_features() noexcept {
   constexpr std::uint32_t fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
-  if (cpuid(0).eax < 7 || !has(cpuid(1).ecx, fma_osxsave_avx_f16c)) return {false, false};
+  if (cpuid(0).eax < 7 || !has_bits(cpuid(1).ecx, fma_osxsave_avx_f16c)) return {false, false};
 
   std::uint32_t saved_state = 0;  // Which registers the operating system preserves.
   __asm__ volatile("xgetbv" : "=a"(saved_state) : "c"(0) : "edx");
@@ -36,11 +37,12 @@ inline CpuFeatures detect_cpu_features() noexcept {
   const CpuidLeaf extended = cpuid(7);
   constexpr std::uint32_t f_dq_bw_vl = 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
   constexpr std::uint32_t vbmi_vnni = 1U << 1 | 1U << 11;
-  const bool avx2 = has(saved_state, ymm_state) && has(extended.ebx, 1U << 5);
-  return {avx2, avx2 && has(saved_state, zmm_state) && has(extended.ebx, f_dq_bw_vl) && has(extended.ecx, vbmi_vnni)};
+  const bool avx2 = has_bits(saved_state, ymm_state) && has_bits(extended.ebx, 1U << 5);
+  return {avx2, avx2 && has_bits(saved_state, zmm_state) && has_bits(extended.ebx, f_dq_bw_vl) &&
+                    has_bits(extended.ecx, vbmi_vnni)};
 }
 
-inline CpuFeatures cpu_features() noexcept {
+MXQ_ANY_CPU inline CpuFeatures cpu_features() noexcept {
   static const CpuFeatures features = detect_cpu_features();  // cpuid takes microseconds in a virtual machine.
   return features;
 }
