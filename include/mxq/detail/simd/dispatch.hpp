@@ -16,7 +16,7 @@
 #include "neon.hpp"
 #define MXQ_KERNEL(isa, ...) ((isa) == Isa::neon ? &neon::__VA_ARGS__ : &portable::__VA_ARGS__)
 #else
-#define MXQ_KERNEL(isa, ...) (static_cast<void>(isa), &portable::__VA_ARGS__)
+#define MXQ_KERNEL(isa, ...) ((isa) == Isa::portable ? &portable::__VA_ARGS__ : &portable::__VA_ARGS__)
 #endif
 
 namespace mxq::detail::inline MXQ_ABI {
