@@ -99,14 +99,16 @@ T load_unaligned(const std::uint8_t* bytes) noexcept {
   return value;
 }
 
+inline constexpr const char* pytorch_advice =
+    "is a PyTorch pickle (.bin, .pt), which mxq does not read; convert it to safetensors";
+
 /// Fails if `bytes` are one of the things that people take for a checkpoint, and says what to do.
 inline void refuse_lookalike(Bytes bytes, std::string_view file) {
-  constexpr const char* pytorch = "is a PyTorch pickle or zip file, which mxq does not read; convert it to safetensors";
   constexpr std::pair<std::string_view, const char*> lookalikes[] = {
       {"version https://git-lfs", "is a Git LFS pointer, not the data; run `git lfs pull` in its repository"},
-      {"PK\x03\x04", pytorch},
-      {"\x80\x02\x8a\x0a", pytorch},
-      {"\x80\x04\x95", pytorch},
+      {"PK\x03\x04", pytorch_advice},
+      {"\x80\x02\x8a\x0a", pytorch_advice},
+      {"\x80\x04\x95", pytorch_advice},
       {"<!", "is a web page, not the data; download the raw file"},
       {"<html", "is a web page, not the data; download the raw file"},
   };

@@ -1,0 +1,186 @@
+// Finds the files of a model, given one of them, a shard index or a folder.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "json_file.hpp"
+#include "mapped_file.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+namespace fs = std::filesystem;
+
+inline constexpr std::string_view safetensors_ending = ".safetensors";
+inline constexpr const char* single_file_name = "model.safetensors";
+inline constexpr const char* index_name = "model.safetensors.index.json";
+
+struct ModelFiles {
+  /// Where the config and the tokenizer are. Links are not followed: a Hugging Face snapshot is a folder of links.
+  fs::path folder;
+  std::vector<fs::path> shards;
+  fs::path index = {};
+  /// The shard that the index gives for each tensor.
+  std::map<std::string, fs::path> weight_map = {};
+};
+
+/// What `path` itself is: a link counts as a link, even a broken one.
+inline fs::file_type type_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type();
+}
+
+inline bool is_present(const fs::path& path) { return type_of(path) != fs::file_type::not_found; }
+
+inline bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+/// The names in `folder`, sorted.
+inline std::vector<std::string> list_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) fail_system(folder.native(), "list", error.value());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+/// "-00002-of-00005"
+inline std::string shard_numbering(std::size_t number, std::size_t count) {
+  const auto padded = [](const std::string& digits) {
+    return std::string(5 - std::min<std::size_t>(digits.size(), 5), '0') + digits;
+  };
+  return join({"-", padded(std::to_string(number)), "-of-", padded(std::to_string(count))});
+}
+
+/// All the names in the numbered series that `name` belongs to, or `name` alone.
+inline std::vector<std::string> series_of(const std::string& name) {
+  constexpr std::string_view pattern = "-#####-of-#####";
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string::npos || dot < pattern.size()) return {name};
+  const std::size_t start = dot - pattern.size();
+  for (std::size_t i = 0; i < pattern.size(); ++i) {
+    const char letter = name[start + i];
+    if (pattern[i] == '#' ? letter < '0' || letter > '9' : letter != pattern[i]) return {name};
+  }
+  std::vector<std::string> names;
+  const std::size_t count = std::stoul(name.substr(dot - 5, 5));
+  while (names.size() < count) {
+    names.push_back(std::string(name).replace(start, pattern.size(), shard_numbering(names.size() + 1, count)));
+  }
+  return std::binary_search(names.begin(), names.end(), name) ? names : std::vector{name};
+}
+
+inline fs::path existing_shard(const fs::path& shard, const fs::path& named_by) {
+  std::error_code ignored;
+  if (fs::status(shard, ignored).type() == fs::file_type::not_found) {
+    fail(shard.native(), {"this shard of ", named_by.native(), " is missing"});
+  }
+  return shard;
+}
+
+inline ModelFiles files_of_series(const fs::path& member_file) {
+  ModelFiles files{member_file.parent_path(), {}};
+  const std::vector<std::string> names = series_of(member_file.filename().string());
+  if (names.size() == 1) return {files.folder, {member_file}};
+  for (const std::string& name : names) files.shards.push_back(existing_shard(files.folder / name, member_file));
+  return files;
+}
+
+inline bool stays_in_folder(std::string_view name) {
+  const fs::path path(name);
+  return !name.empty() && name.find_first_of(std::string_view("\\\0", 2)) == std::string_view::npos &&
+         !path.has_root_path() && std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+inline ModelFiles files_of_index(const fs::path& index) {
+  const Json document = read_json_file(index);
+  const Json& weight_map = member(document, "weight_map");
+  if (!weight_map.is_object() || weight_map.empty()) {
+    fail(index.native(), {"is not a shard index: it has no weight_map object that lists tensors"});
+  }
+  ModelFiles files{index.parent_path(), {}, index};
+  std::set<fs::path> shards;
+  for (const auto& [tensor, shard] : weight_map.get_ref<const Json::object_t&>()) {
+    if (!shard.is_string()) fail(index.native(), {"the shard of ", quote(tensor), " is not a file name"});
+    if (!stays_in_folder(text_of(shard))) {
+      fail(index.native(), {"the shard name ", quote(text_of(shard)), " leaves the folder; expected a file inside it"});
+    }
+    const fs::path path = files.folder / fs::path(text_of(shard)).lexically_normal();
+    shards.insert(files.weight_map[tensor] = path);
+  }
+  for (const fs::path& shard : shards) files.shards.push_back(existing_shard(shard, index));
+  return files;
+}
+
+/// The snapshot that a Hugging Face cache's models--OWNER--NAME folder points to, or else `folder`.
+inline fs::path current_snapshot(const fs::path& folder) {
+  const fs::path ref = folder / "refs" / "main";
+  if (!is_present(ref) || !is_folder(folder / "snapshots")) return folder;
+  const MappedFile file(ref);
+  const std::string_view text = as_text(file.bytes()).substr(0, 255);
+  const std::string_view commit = text.substr(0, text.find_first_of("\r\n"));
+  if (!stays_in_folder(commit)) fail(ref.native(), {"does not name a snapshot"});
+  return folder / "snapshots" / commit;
+}
+
+inline std::vector<std::string> ending_in(std::vector<std::string> names, std::string_view ending) {
+  std::erase_if(names, [ending](const std::string& name) { return name[0] == '.' || !name.ends_with(ending); });
+  return names;
+}
+
+[[noreturn]] inline void fail_several_models(const fs::path& folder, const std::string& one, const std::string& other) {
+  fail(folder.native(), {"holds more than one model, such as ", quote(one), " and ", quote(other), "; name the file"});
+}
+
+inline ModelFiles files_of_folder(const fs::path& folder) {
+  if (is_present(folder / index_name)) {
+    ModelFiles files = files_of_index(folder / index_name);
+    const fs::path single = folder / single_file_name;
+    if (is_present(single) && std::count(files.shards.begin(), files.shards.end(), single) == 0) {
+      fail_several_models(folder, single_file_name, index_name);
+    }
+    return files;
+  }
+  if (is_present(folder / single_file_name)) return {folder, {folder / single_file_name}};
+
+  const std::vector<std::string> all = list_folder(folder);
+  for (const std::string_view ending : {".safetensors.index.json", ".safetensors", ".gguf"}) {
+    const std::vector<std::string> names = ending_in(all, ending);
+    if (names.empty()) continue;
+    const std::vector<std::string> series = series_of(names[0]);
+    for (const std::string& name : names) {
+      if (!std::binary_search(series.begin(), series.end(), name)) fail_several_models(folder, names[0], name);
+    }
+    return ending.ends_with(".json") ? files_of_index(folder / names[0]) : files_of_series(folder / names[0]);
+  }
+  for (const std::string_view ending : {".bin", ".pt", ".pth", ".ckpt"}) {
+    const std::vector<std::string> names = ending_in(all, ending);
+    if (!names.empty()) fail((folder / names[0]).native(), {pytorch_advice});
+  }
+  fail(folder.native(), {"holds no .safetensors or .gguf file"});
+}
+
+/// A safetensors shard that is named alone is read alone; a part of a split GGUF model brings the others.
+inline ModelFiles find_model_files(const fs::path& path) {
+  if (is_folder(path)) return files_of_folder(current_snapshot(path));
+  if (path.extension() == ".json") return files_of_index(path);
+  if (path.extension() == ".gguf") return files_of_series(path);
+  return {path.parent_path(), {path}};
+}
+
+}  // namespace mxq::io::detail::inline MXQ_ABI

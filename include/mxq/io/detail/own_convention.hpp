@@ -1,0 +1,106 @@
+// mxq's own convention, which stores any named format, shape and axis. docs/checkpoints.md specifies it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "../safetensors.hpp"
+#include "json.hpp"
+#include "layouts.hpp"
+#include "stored_weight.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+inline constexpr const char* own_version = "1";
+inline constexpr const char* own_version_key = "mxq.version";
+inline constexpr std::string_view own_weight_key = "mxq.weight.";
+
+struct TensorSpec {
+  std::string name;
+  DType dtype;
+  Shape shape;
+};
+
+/// Elements and scales, and for NVFP4 the global scales and their reciprocals.
+inline std::vector<TensorSpec> own_tensors(const std::string& name, const FormatFacts& format, const Shape& shape,
+                                           Axis axis) {
+  const Stack stack = stack_of(shape, axis);
+  std::vector<TensorSpec> tensors = {
+      {name + ".elements", DType::u8, with_matrix(shape, stack.rows, format.row_bytes(stack.cols))},
+      {name + ".scales", format.scale_bytes == 1 ? DType::u8 : DType::f32, scales_shape(format, shape, axis)}};
+  if (format.scale_kind == ScaleKind::e4m3) {
+    tensors.push_back({name + ".global_scale", DType::f32, {stack.matrices}});
+    tensors.push_back({name + ".global_scale_inv", DType::f32, {stack.matrices}});
+  }
+  return tensors;
+}
+
+inline Roles own_roles(const FormatFacts& format) noexcept {
+  return format.scale_kind == ScaleKind::e4m3 ? Roles{1, 2, 3} : Roles{1};
+}
+
+inline Metadata own_metadata(const std::string& name, const FormatFacts& format, const Shape& shape, Axis axis) {
+  const Json entry = {{"format", format.name}, {"shape", shape}, {"axis", static_cast<int>(axis)}};
+  return {{own_version_key, own_version}, {join({own_weight_key, name}), entry.dump()}};
+}
+
+inline void check_own_version(const Metadata& metadata, std::string_view file) {
+  const auto version = metadata.find(own_version_key);
+  if (version != metadata.end() && version->second != own_version) {
+    fail(file, {"uses version ", quote(version->second), " of the mxq convention, but this release reads only version ",
+                own_version, "; a newer mxq is needed"});
+  }
+}
+
+inline StoredWeight read_own_weight(std::string name, std::string_view description, const std::vector<Tensor>& tensors,
+                                    std::string_view file) {
+  const std::string subject = "weight " + quote(name);
+  const Json entry = parse_object(description, file, "the metadata of " + subject);
+  const FormatFacts* const format = find_format(text_of(member(entry, "format")));
+  if (format == nullptr) fail(file, {subject, " has the unknown format ", quote(text_of(member(entry, "format")))});
+  Shape shape;
+  if (!read_sizes(member(entry, "shape"), shape) || shape.size() < 2) {
+    fail(file, {subject, " needs a shape of two or more non-negative integers"});
+  }
+  if (const std::string fault = shape_fault(shape); !fault.empty()) fail(file, {subject, " ", fault});
+  const std::string axis = member(entry, "axis").dump();
+  if (axis != "-1" && axis != "-2") fail(file, {subject, " has axis ", axis.substr(0, 40), ", expected -1 or -2"});
+
+  StoredWeight weight{std::move(name),
+                      std::move(shape),
+                      format->name,
+                      {},
+                      Convention::mxq,
+                      format,
+                      axis == "-1" ? Axis::last : Axis::second_last};
+  weight.roles = own_roles(*format);
+  for (const TensorSpec& spec : own_tensors(weight.name, *format, weight.shape, weight.axis)) {
+    const Tensor* const tensor = find_by_name(tensors, spec.name);
+    if (tensor == nullptr) fail(file, {subject, " is missing its tensor ", quote(spec.name)});
+    if (tensor->dtype() != spec.dtype || tensor->shape() != spec.shape) {
+      fail(file, {"tensor ", quote(spec.name), " is ", io::dtype_name(tensor->dtype()), " ", tensor->shape(), ", but ",
+                  format->name, " ", weight.shape, " needs ", io::dtype_name(spec.dtype), " ", spec.shape});
+    }
+    weight.tensors.push_back(*tensor);
+  }
+  return weight;
+}
+
+/// The weights that `metadata` describes.
+inline std::vector<StoredWeight> read_own_weights(const Metadata& metadata, const std::vector<Tensor>& tensors,
+                                                  std::string_view file) {
+  check_own_version(metadata, file);
+  std::vector<StoredWeight> weights;
+  for (const auto& [key, description] : metadata) {
+    if (!key.starts_with(own_weight_key)) continue;
+    if (!metadata.contains(own_version_key))
+      fail(file, {"has mxq weights but no ", own_version_key, " in its metadata"});
+    weights.push_back(read_own_weight(key.substr(own_weight_key.size()), description, tensors, file));
+  }
+  return weights;
+}
+
+}  // namespace mxq::io::detail::inline MXQ_ABI

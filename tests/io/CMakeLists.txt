@@ -1,0 +1,15 @@
+mxq_add_test(io_test SOURCES checkpoint_test.cpp readers_test.cpp writer_test.cpp LIBRARIES mxq::io)
+target_compile_options(io_test PRIVATE -O0)  # It builds in half the time, and nothing here computes much.
+
+# Built only when asked for, and with clang: see docs/checkpoints.md.
+set(is_gguf 0)
+foreach(reader safetensors gguf)
+  add_executable(fuzz_${reader} EXCLUDE_FROM_ALL fuzz/fuzz_readers.cpp)
+  target_link_libraries(fuzz_${reader} PRIVATE mxq_development mxq::io)
+  target_compile_definitions(fuzz_${reader} PRIVATE MXQ_FUZZ_GGUF=${is_gguf})
+  if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address,undefined)
+  endif()
+  set(is_gguf 1)
+endforeach()

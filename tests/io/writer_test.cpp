@@ -1,0 +1,200 @@
+// Writing checkpoints: our own convention, shards, and that nothing is lost.
+#include <algorithm>
+
+#include <mxq/io/writer.hpp>
+#include <mxq/reference/quantize.hpp>
+
+#include "io/files.hpp"
+
+namespace mxq::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+const std::vector<float> numbers = {1, 2, 3, 4};
+const io::Tensor small("t", {2, 2}, numbers);
+const io::WriteOptions replace{.existing = io::Existing::replace};
+
+/// Two ragged matrices; every other format has its blocks along axis -2.
+std::vector<io::WeightSpec> sample_specs() {
+  std::vector<io::WeightSpec> specs = {{"t", {2, 2}, "F32"}};
+  for_each_format([&]<class F>(F /*format*/) {
+    const std::string name(F::name);
+    specs.push_back(specs.size() % 2 == 0 ? io::WeightSpec{name, {2, 37, 3}, name, io::Axis::second_last}
+                                          : io::WeightSpec{name, {2, 3, 37}, name});
+  });
+  return specs;
+}
+
+template <class F>
+QuantizedMatrix<F> sample_matrix(std::size_t index) {
+  std::vector<float> values(3 * 37);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = (static_cast<float>(i * 37 % 101) - 50) / (index == 0 ? 16 : 3);
+  return reference::quantize<F>(view(values, 3, 37));
+}
+
+void write_sample(const fs::path& path, const io::WriteOptions& options = {}) {
+  io::CheckpointWriter writer(path, sample_specs(), options);
+  writer.write_bytes("t", small.bytes());
+  for_each_format([&]<class F>(F /*format*/) {
+    for (const std::size_t index : {1U, 0U}) writer.write(std::string(F::name), sample_matrix<F>(index), index);
+  });
+  writer.commit();
+}
+
+template <class T, class U>
+bool same_items(MatrixView<T> a, MatrixView<U> b) {
+  return a.size() == b.size() && std::equal(a.data(), a.data() + a.size(), b.data());
+}
+
+void expect_sample(const fs::path& path) {
+  const io::Checkpoint model(path);
+  ASSERT_EQ(model.weights().size(), sample_specs().size());
+  for (const io::WeightSpec& spec : sample_specs()) {
+    const io::Weight& weight = model.at(spec.name);
+    EXPECT_TRUE(weight.shape() == spec.shape && weight.format() == spec.format && weight.axis() == spec.axis)
+        << spec.name;
+  }
+  for_each_format([&]<class F>(F /*format*/) {
+    for (const std::size_t index : {0U, 1U}) {
+      const auto found = model.at(F::name).template view<F>(index);
+      const auto expected = sample_matrix<F>(index);
+      EXPECT_TRUE(found.cols() == 37 && same_items(found.elements(), expected.elements()) &&
+                  same_items(found.scales(), expected.scales()) && found.global_scale() == expected.global_scale())
+          << F::name;
+    }
+  });
+}
+
+TEST(OwnConvention, EveryFormatSurvivesInOneFileAndInShards) {
+  const TempFolder folder;
+  write_sample(folder / "one.safetensors");
+  expect_sample(folder / "one.safetensors");
+  write_sample(folder / "many", {.max_shard_bytes = 1000});
+  expect_sample(folder / "many");
+  EXPECT_THAT(names_in(folder / "many"),
+              ElementsAre("config.json", "model-00001-of-00004.safetensors", "model-00002-of-00004.safetensors",
+                          "model-00003-of-00004.safetensors", "model-00004-of-00004.safetensors",
+                          "model.safetensors.index.json"));
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("many", "one.safetensors"));
+}
+
+TEST(OwnConvention, RefusesANewerVersionAndInconsistentMetadata) {
+  const TempFolder folder;
+  write_sample(folder / "a.safetensors");
+  const std::string bytes = read_file(folder / "a.safetensors");
+  const auto failure_with = [&](const std::string& old, const std::string& text) {
+    const fs::path path = folder.put("b.safetensors", std::string(bytes).replace(bytes.find(old), old.size(), text));
+    return failure_of([&] { const io::Checkpoint model(path); });
+  };
+  EXPECT_THAT(failure_with(R"("mxq.version":"1")", R"("mxq.version":"2")"),
+              HasSubstr("version \"2\" of the mxq convention"));
+  EXPECT_THAT(failure_with(R"(mxq.version)", R"(mxq.versiom)"), HasSubstr("no mxq.version"));
+  EXPECT_THAT(failure_with(R"(\"mxfp4\")", R"(\"mxfp5\")"), HasSubstr("unknown format \"mxfp5\""));
+  EXPECT_THAT(failure_with(R"([2,3,37])", R"([2,4,37])"), HasSubstr("needs U8 [2, 4, "));
+  EXPECT_THAT(failure_with(R"(:-1,)", R"(:-3,)"), HasSubstr("axis -3"));
+  EXPECT_THAT(failure_with("mxfp4.scales", "mxfp4.scalez"), HasSubstr("missing its tensor \"mxfp4.scales\""));
+}
+
+TEST(Writer, TakesStridedPiecesInAnyOrder) {
+  const TempFolder folder;
+  const auto dense = sample_matrix<MXFP4>(0);
+  QuantizedMatrix<MXFP4> strided(3, 128, Storage::padded_scales);
+  for (std::size_t row = 0; row < 3; ++row) {
+    std::copy_n(&dense.elements()(row, 0), 32, &strided.elements()(row, 0));
+    std::copy_n(&dense.scales()(row, 0), 2, &strided.scales()(row, 0));
+  }
+  io::CheckpointWriter writer(folder / "out", {{"w", {3, 64}, "mxfp4"}});
+  writer.write("w", strided.slice_cols(0, 64).slice_rows(1, 2), 0, 1);
+  writer.write("w", strided.slice_cols(0, 64).slice_rows(1, 1), 0, 1);
+  EXPECT_THAT(failure_of<std::invalid_argument>([&] { writer.commit(); }), HasSubstr("unwritten from byte 0"));
+  writer.write("w", strided.slice_cols(0, 64).slice_rows(0, 1));
+  writer.commit();
+  const io::Checkpoint model(folder / "out");
+  EXPECT_TRUE(same_items(model.at("w").view<MXFP4>().elements(), dense.elements()));
+  EXPECT_TRUE(same_items(model.at("w").view<MXFP4>().scales(), dense.scales()));
+}
+
+TEST(Writer, NamesMisuse) {
+  const TempFolder folder;
+  const auto misuse = [](const auto& action) { return failure_of<std::invalid_argument>(action); };
+  const auto declaring = [&](const std::vector<io::WeightSpec>& specs,
+                             io::Convention convention = io::Convention::mxq) {
+    return misuse([&] { const io::CheckpointWriter writer(folder / "out", specs, {.convention = convention}); });
+  };
+  EXPECT_THAT(declaring({{"w", {2, 2}, "fp5"}}), HasSubstr("format \"fp5\""));
+  EXPECT_THAT(declaring({{"w", {32}, "mxfp4"}}), HasSubstr("two or more dimensions"));
+  EXPECT_THAT(declaring({{"w", {1, 32}, "mxfp4"}, {"w.scales", {1}, "U8"}}), HasSubstr("\"w.scales\" is taken"));
+  EXPECT_THAT(declaring({{"\xFF", {1}, "U8"}}), HasSubstr("not UTF-8"));
+  EXPECT_THAT(declaring({{"\xFF", {1, 32}, "mxfp4"}}), HasSubstr("not UTF-8"));
+  EXPECT_THAT(declaring({{"a.weight", {1, 33}, "mxfp4"}}, io::Convention::compressed_tensors),
+              HasSubstr("multiple of 32"));
+  EXPECT_THAT(declaring({}, io::Convention::mlx), HasSubstr("expected mxq or compressed-tensors"));
+  EXPECT_TRUE(names_in(folder.path()).empty());
+
+  io::CheckpointWriter writer(folder / "out",
+                              {{"w", {6, 37}, "nvfp4"}, {"tiled", {200, 37}, "fp8_tile"}, {"t", {1}, "U8"}});
+  writer.write("w", sample_matrix<NVFP4>(0));
+  EXPECT_THAT(misuse([&] { writer.write("w", sample_matrix<NVFP4>(1), 0, 3); }), HasSubstr("their own scale"));
+  EXPECT_THAT(misuse([&] { writer.write("w", sample_matrix<NVFP4>(0), 0, 4); }),
+              HasSubstr("expected whole rows within"));
+  EXPECT_THAT(misuse([&] { writer.write("w", sample_matrix<MXFP4>(0)); }), HasSubstr("expected nvfp4"));
+  EXPECT_THAT(misuse([&] { writer.write("tiled", sample_matrix<PerTile<E4M3, 128, 128>>(0)); }),
+              HasSubstr("whole tiles"));
+  EXPECT_THAT(misuse([&] { writer.write_bytes("t", small.bytes()); }), HasSubstr("at most 1"));
+  EXPECT_THAT(misuse([&] { writer.write_bytes("u", small.bytes()); }), HasSubstr("not declared"));
+}
+
+TEST(Writer, AnEarlierOutputStaysUntilTheCommit) {
+  for (const std::string name : {"out", "out.safetensors"}) {
+    const TempFolder folder;
+    write_sample(folder / name);
+    EXPECT_THAT(failure_of([&] { io::write_safetensors(folder / name, {small}); }), HasSubstr("already exists"));
+    {
+      io::CheckpointWriter abandoned(folder / name, {{"t", {2, 2}, "F32"}}, replace);
+      abandoned.write_bytes("t", small.bytes());
+      EXPECT_THAT(failure_of([&] { io::write_safetensors(folder / name, {small}, replace); }),
+                  HasSubstr("another process"));
+    }
+    expect_sample(folder / name);
+    EXPECT_THAT(names_in(folder.path()), ElementsAre(name));
+
+    folder.put("." + name + ".partial/output", "left by a killed process");
+    io::write_safetensors(folder / name, {small}, replace);
+    EXPECT_EQ(io::Checkpoint(folder / name).weights().size(), 1U);
+    EXPECT_THAT(names_in(folder.path()), ElementsAre(name));
+  }
+}
+
+TEST(Writer, ReplacingAFolderDropsOldShardsAndKeepsTheUsersFiles) {
+  const TempFolder folder;
+  write_sample(folder / "out", {.max_shard_bytes = 1000});
+  folder.put("out/notes.txt", "mine");
+  io::write_safetensors(folder / "out/", {small}, replace);
+  EXPECT_THAT(names_in(folder / "out"), ElementsAre("model.safetensors", "notes.txt"));
+  folder.put("out/photos/1.jpg", "mine");
+  EXPECT_THAT(failure_of([&] { io::write_safetensors(folder / "out", {small}, replace); }),
+              HasSubstr("holds the folder \"photos\""));
+}
+
+TEST(Writer, TheSourceIsNeverTheOutput) {
+  const TempFolder folder;
+  io::write_safetensors(folder / "blobs/1.safetensors", {small});
+  fs::create_directory(folder / "model");
+  fs::create_symlink("../blobs/1.safetensors", folder / "model/model.safetensors");
+  fs::create_directory_symlink("model", folder / "link");
+  const io::Checkpoint source(folder / "model");
+  for (const char* name : {"model", "link", "model/../model/", "model/new/..", "blobs", "blobs/1.safetensors",
+                           "link/model.safetensors", "model/new/../model.safetensors"}) {
+    EXPECT_THAT(failure_of([&] {
+                  io::write_safetensors(folder / name, {small}, {.existing = io::Existing::replace, .source = &source});
+                }),
+                HasSubstr("is the input"))
+        << name;
+  }
+}
+
+}  // namespace
+}  // namespace mxq::test
