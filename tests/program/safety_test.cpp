@@ -1,0 +1,117 @@
+// Wrong usage, bad input, a full disk, a kill, and the memory limit.
+#include <sys/resource.h>
+
+#include "program/shell.hpp"
+
+namespace mxq::test {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+class Safety : public Program {
+ protected:
+  Safety() { folder.put("in/model.safetensors", safetensors_bytes({{"a.weight", "F32", {256, 256}, f32({1, 2, 3})}})); }
+
+  /// A matrix of zeros that takes no room on the disk.
+  void put_sparse(const std::string& name, std::size_t rows, std::size_t cols) const {
+    const std::string header = with_header(io::detail::join(
+        {R"({"w":{"dtype":"F32","shape":)", io::Shape{rows, cols}, R"(,"data_offsets":[0,)", rows * cols * 4, "]}}"}));
+    fs::resize_file(folder.put(name, header), header.size() + rows * cols * 4);
+  }
+};
+
+TEST_F(Safety, WrongUsageIsExitCodeTwo) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"", "Examples:"},
+      {"frobnicate", "frobnicate"},
+      {"report", "MODEL is required"},
+      {"report in --format fp5", "is not one of mxfp8_e4m3"},
+      {"report in --axis 0", "is not one of -1, -2"},
+      {"report in --threads 0", "--threads"},
+      {"report in --include '('", "not a regular expression"},
+      {"report in --format nvfp4 --scale-rule even", "only to MX formats"},
+      {"quantize in --format mxfp4", "--output is required"},
+      {"quantize in -o '' --format mxfp4", "--output"},
+      {"quantize in -o out --format mxfp4 --format nvfp4", "one --format"},
+      {"quantize in -o out --format mxint8 --layout compressed-tensors", "does not store mxint8"},
+      {"quantize in -o out --format mxfp4 --layout compressed-tensors --axis -2", "last axis"},
+      {"dequantize in -o out.gguf", "not GGUF"},
+  };
+  for (const auto& [arguments, cause] : cases) expect_failure(2, arguments, cause);
+  EXPECT_THAT(succeed("quantize --help"), AllOf(HasSubstr("--requantize"), HasSubstr("Examples:")));
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("in"));
+}
+
+TEST_F(Safety, FailuresAreExitCodeOneAndWriteNothing) {
+  const std::string input = read_file(folder / "in/model.safetensors");
+  folder.put("cut.safetensors", input.substr(0, 1000));
+  folder.put("q8.gguf", gguf_bytes({}, {gguf_tensor("b", {1, 32}, 8, 0)}, std::string(34, 'x')));
+  expect_failure(1, "inspect missing", "missing: cannot open");
+  expect_failure(1, "dequantize cut.safetensors -o out", "cut.safetensors: is cut off");
+  expect_failure(1, "dequantize q8.gguf -o out", "q8_0");
+  expect_failure(1, "quantize in -o out --format mxfp4 --include typo", "does not match --include (1)");
+  expect_failure(1, "quantize in -o in --format mxfp4 --force", "is the input");
+  expect_failure(1, "dequantize in -o in/model.safetensors --force", "is the input");
+  expect_failure(1, "dequantize in -o cut.safetensors", "--force");
+  expect_failure(1, "dequantize in -o . --force", "current folder");
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("cut.safetensors", "in", "q8.gguf"));
+  EXPECT_EQ(read_file(folder / "in/model.safetensors"), input);
+}
+
+TEST_F(Safety, NamesCannotSteerTheTerminal) {
+  folder.put("evil.safetensors",
+             safetensors_bytes({{R"(a\u001b[2J\u009b)", "F32", {2, 32}}, {R"(b\u001b)", "F32", {2}}}));
+  for (const std::string command :
+       {"inspect", "inspect --json", "report", "report --json", "quantize -o out --format mxfp4"}) {
+    EXPECT_THAT(succeed(command + " evil.safetensors"),
+                AllOf(HasSubstr("1b"), Not(HasSubstr("\x1b")), Not(HasSubstr("\x9b"))));
+  }
+}
+
+TEST_F(Safety, AFullDiskKeepsTheEarlierOutput) {
+  succeed("quantize in -o out --format mxfp4");
+  const std::string earlier = read_file(folder / "out/model.safetensors");
+  const Outcome outcome = shell("ulimit -f 16; \"$MXQ\" quantize in -o out --format mxint8 --force");
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("out/model.safetensors: cannot write"));
+  EXPECT_EQ(read_file(folder / "out/model.safetensors"), earlier);
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("in", "out"));
+}
+
+TEST_F(Safety, AKillKeepsTheEarlierOutput) {
+  succeed("quantize in -o out --format mxfp4");
+  const std::string earlier = read_file(folder / "out/model.safetensors");
+  put_sparse("big.safetensors", 1 << 15, 1 << 14);
+  for (const std::string signal : {"KILL", "TERM"}) {
+    const Outcome outcome = shell(
+        "\"$MXQ\" quantize big.safetensors -o out --format nvfp4 --force &\n"
+        "until [ -e .out.partial/output/model.safetensors ] || ! kill -0 $!; do :; done; kill -" +
+        signal + " $!; wait $!");
+    EXPECT_GT(outcome.code, 128);
+    EXPECT_EQ(read_file(folder / "out/model.safetensors"), earlier);
+    EXPECT_EQ(fs::exists(folder / ".out.partial"), signal == "KILL");
+    succeed("quantize in -o out --format mxfp4 --force");
+    EXPECT_THAT(names_in(folder.path()), ElementsAre("big.safetensors", "in", "out"));
+  }
+}
+
+TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
+  put_sparse("big.safetensors", 1 << 14, 10'000);  // 625 MiB.
+  succeed("quantize big.safetensors -o out --format nvfp4");
+  rusage usage = {};
+  ASSERT_EQ(::getrusage(RUSAGE_CHILDREN, &usage), 0);
+  EXPECT_LT(usage.ru_maxrss, 512 * 1024);  // In KiB, and of the largest child so far.
+}
+
+TEST_F(Safety, TheGeneratorReplacesOnlyItsOwnFiles) {
+  EXPECT_EQ(shell(R"("$GENERATE" a.safetensors 64K && "$GENERATE" a.safetensors 2M)").code, 0);
+  EXPECT_THAT(succeed("inspect a.safetensors"), HasSubstr("2.0 MiB"));
+  EXPECT_EQ(shell("\"$GENERATE\" in/model.safetensors").code, 1);
+  EXPECT_EQ(shell("\"$GENERATE\" b.safetensors 3X").code, 2);
+}
+
+}  // namespace
+}  // namespace mxq::test

@@ -1,0 +1,94 @@
+// mxq inspect: what a checkpoint holds.
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model.hpp"
+#include "terminal.hpp"
+
+namespace mxq::program {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Total {
+  std::size_t tensors = 0;
+  std::size_t values = 0;
+  std::size_t bytes = 0;
+
+  void add(const io::Weight& weight) {
+    ++tensors;
+    values += weight.size();
+    bytes += weight.stored_bytes();
+  }
+
+  [[nodiscard]] Json json() const {
+    return {{"tensors", tensors},
+            {"values", values},
+            {"bytes", bytes},
+            {"bits_per_weight", bits_per_weight(bytes, values)}};
+  }
+
+  [[nodiscard]] std::vector<std::string> row(std::string_view label) const {
+    return {std::string(label), std::to_string(tensors), std::to_string(values), byte_count(bytes),
+            number("%.3f", bits_per_weight(bytes, values))};
+  }
+};
+
+Json describe(const io::Weight& weight) {
+  Json entry = {
+      {"name", weight.name()},          {"shape", weight.shape()},
+      {"format", weight.format()},      {"quantized", !weight.is_plain()},
+      {"bytes", weight.stored_bytes()}, {"bits_per_weight", bits_per_weight(weight.stored_bytes(), weight.size())}};
+  if (weight.is_plain()) return entry;
+  entry["convention"] = io::convention_name(weight.convention());
+  entry["axis"] = static_cast<int>(weight.axis());
+  for (const io::Tensor& tensor : weight.tensors()) entry["stored_as"].push_back(tensor.name());
+  return entry;
+}
+
+std::vector<std::string> row_of(const io::Weight& weight) {
+  return {weight.name(),
+          io::detail::join({weight.shape()}),
+          io::detail::join({weight.format(), weight.axis() == io::Axis::last ? "" : ", axis -2"}),
+          std::string(weight.is_plain() ? "" : io::convention_name(weight.convention())),
+          byte_count(weight.stored_bytes()),
+          number("%.3f", bits_per_weight(weight.stored_bytes(), weight.size()))};
+}
+
+}  // namespace
+
+io::Checkpoint open_model(const Arguments& arguments) {
+  return io::Checkpoint(arguments.model, {.convention = arguments.convention});
+}
+
+void print_json(const Json& document) {
+  std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
+}
+
+void run_inspect(const Arguments& arguments) {
+  const io::Checkpoint model = open_model(arguments);
+  Total total;
+  std::map<std::string_view, Total> by_format;
+  for (const io::Weight& weight : model.weights()) {
+    total.add(weight);
+    by_format[weight.format()].add(weight);
+  }
+
+  if (arguments.json) {
+    Json document = {{"tensors", Json::array()}, {"formats", Json::object()}, {"total", total.json()}};
+    for (const io::Weight& weight : model.weights()) document["tensors"].push_back(describe(weight));
+    for (const auto& [format, sum] : by_format) document["formats"][std::string(format)] = sum.json();
+    return print_json(document);
+  }
+  std::vector<std::vector<std::string>> rows = {{"tensor", "shape", "format", "convention", "size", "bits/weight"}};
+  for (const io::Weight& weight : model.weights()) rows.push_back(row_of(weight));
+  print_table(rows, 4);
+  rows = {{}, {"format", "tensors", "weights", "size", "bits/weight"}};
+  for (const auto& [format, sum] : by_format) rows.push_back(sum.row(format));
+  rows.push_back(total.row("total"));
+  print_table(rows, 1);
+}
+
+}  // namespace mxq::program

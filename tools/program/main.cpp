@@ -1,0 +1,254 @@
+// The command line of the mxq program. Exit codes: 0, 1 for a failure, 2 for wrong usage.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <csignal>
+#include <exception>
+#include <iostream>
+#include <map>
+#include <string>
+#include <vector>
+
+#ifdef _OPENMP
+#include <mxq/openmp.hpp>
+#endif
+
+#include "commands.hpp"
+#include "table/format_table.hpp"
+#include "terminal.hpp"
+
+namespace mxq::program {
+namespace {
+
+constexpr const char* overview = R"(
+MODEL is a .safetensors or .gguf file, a shard index, or a model's folder, also in the Hugging Face cache.
+
+Examples:
+  mxq inspect MODEL                         what is in it, and in which formats?
+  mxq report MODEL                          how much would each format lose?
+  mxq quantize MODEL -o DIR --format mxfp4  write it in 4.25 bits per weight
+  mxq dequantize DIR -o plain.safetensors   and back, for any framework
+
+`mxq COMMAND --help` explains a command. Exit codes: 0, 1 (failure), 2 (usage).)";
+
+constexpr const char* inspect_help = R"(
+A quantized weight appears once, under the name and shape that it has in an unquantized model.
+Bits per weight count its scales and padding. Only headers are read.)";
+
+constexpr const char* report_help = R"(
+Measures every float matrix, embeddings included; biases and 1-D tensors are skipped. Nothing is written.
+  rel. sq. error  the sum of squared errors over the sum of squares; SNR is the same in dB
+  clipped         the share of weights above the largest value that their block can hold
+  flushed         the share of non-zero weights that become zero
+  GEMM error      the relative squared error of random activations times the matrix
+  Gweights/s      the speed of quantizing, without reading the file
+
+Example, for GPT-2, which stores its matrices as [in, out]:
+  mxq report gpt2 --axis -2 --exclude 'wte|wpe' --format mxfp4 --format nvfp4)";
+
+constexpr const char* quantize_help = R"(
+Embeddings, the output head and routers stay as they are unless --include matches them; biases and 1-D tensors
+always do. The config and the tokenizer are carried over. The output appears only when it is complete.
+
+Examples:
+  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors   for transformers
+  mxq quantize MODEL -o out --format mxfp6_e2m3                          for mxq::io::Checkpoint
+  mxq quantize MODEL -o out --format mxint8 --fake                       to evaluate a format anywhere)";
+
+constexpr const char* dequantize_help = R"(
+Quantized weights get their logical names and shapes back. All other tensors are copied as they are.
+
+Example:
+  mxq dequantize gpt-oss-20b -o plain --dtype bf16)";
+
+Context context_with(int threads) {
+#ifdef _OPENMP
+  return threads == 1 ? Context{} : mxq::openmp(threads);
+#else
+  if (threads > 1) throw UsageError("--threads: this program was built without OpenMP, so it has one thread");
+  return {};
+#endif
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.footer(overview);
+    app_.set_version_flag("--version", "mxq " MXQ_PROGRAM_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(28);
+
+    add_json(add_command("inspect", "List a model's tensors, formats and sizes", inspect_help, run_inspect));
+
+    CLI::App& report =
+        add_command("report", "Measure each format's error, size and speed on a model", report_help, run_report);
+    add_selection(report, "; may repeat (default: all)");
+    add_threads(report);
+    add_json(report);
+
+    CLI::App& quantize = add_command("quantize", "Write a model with quantized weights", quantize_help, run_quantize);
+    add_selection(quantize, "")->required();
+    add_choice(quantize, "--layout", arguments_.layout, "How to store the weights",
+               Choices<io::Convention>{{"mxq", io::Convention::mxq},
+                                       {"compressed-tensors", io::Convention::compressed_tensors}});
+    quantize.add_flag("--fake", arguments_.fake, "Write the dequantized values, in the original type");
+    quantize.add_flag("--requantize", arguments_.requantize, "Allow quantizing weights that are in another format");
+    add_output(quantize);
+
+    CLI::App& dequantize =
+        add_command("dequantize", "Write a quantized model as an ordinary one", dequantize_help, run_dequantize);
+    add_choice(dequantize, "--dtype", arguments_.dtype, "The type of the dequantized weights",
+               Choices<io::DType>{{"f32", io::DType::f32}, {"bf16", io::DType::bf16}, {"f16", io::DType::f16}});
+    add_output(dequantize);
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() != 0) throw UsageError(error.what());
+      return app_.exit(error);
+    }
+    if (app_.get_subcommands().empty()) {
+      std::cerr << app_.help();
+      return 2;
+    }
+    check_arguments();
+    arguments_.context = context_with(threads_);
+    commands_.at(app_.get_subcommands().front())(arguments_);
+    if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    return 0;
+  }
+
+ private:
+  using Command = void (*)(const Arguments&);
+  /// The first is the default.
+  template <class T>
+  using Choices = std::vector<std::pair<std::string, T>>;
+
+  static std::string listed(const std::vector<std::string>& names) { return CLI::detail::join(names, ", "); }
+
+  static CLI::Validator one_of(const std::vector<std::string>& names) {
+    const auto check = [names](const std::string& value) {
+      return std::ranges::count(names, value) != 0 ? "" : '"' + value + "\" is not one of " + listed(names);
+    };
+    return {check, ""};
+  }
+
+  template <class Target, class T>
+  static void add_choice(CLI::App& command, const char* flag, Target& target, const std::string& help,
+                         const Choices<T>& choices, const char* default_note = " (default)") {
+    std::vector<std::string> names;
+    for (const auto& choice : choices) names.push_back(choice.first);
+    const auto store = [&target, choices](const std::string& name) {
+      target = std::ranges::find(choices, name, &Choices<T>::value_type::first)->second;
+    };
+    std::vector<std::string> shown = names;
+    shown[0] += default_note;
+    command.add_option_function<std::string>(flag, store, help + (names.size() > 4 ? ":\n" : ": ") + listed(shown))
+        ->check(one_of(names))
+        ->type_name("NAME");
+  }
+
+  CLI::App& add_command(const char* name, const char* summary, const char* help, Command command) {
+    CLI::App& app = *app_.add_subcommand(name, summary)->footer(help);
+    commands_[&app] = command;
+    app.add_option("MODEL", arguments_.model, "A .safetensors or .gguf file, a shard index or a folder")
+        ->required()
+        ->type_name("");
+    Choices<io::Convention> conventions;
+    for (const auto& facts : io::detail::conventions) conventions.emplace_back(facts.name, facts.convention);
+    add_choice(app, "--convention", arguments_.convention, "How MODEL stores quantized weights, where it does not say",
+               conventions, " (raw tensors)");
+    return app;
+  }
+
+  void add_json(CLI::App& command) { command.add_flag("--json", arguments_.json, "Print JSON"); }
+
+  void add_threads(CLI::App& command) {
+    command.add_option("--threads", threads_, "From 1 to 1024 (default: 1)")
+        ->check(CLI::Range(1, 1024).description(""))
+        ->type_name("N");
+  }
+
+  /// Returns the option --format.
+  CLI::Option* add_selection(CLI::App& command, const char* format_note) {
+    std::vector<std::string> names;
+    for (const table::Entry& format : table::formats()) names.emplace_back(format.name);
+    std::string help = listed(names) + format_note;
+    help.replace(help.find(" nvfp4"), 1, "\n");
+    CLI::Option* const format = command.add_option("--format", arguments_.formats, help);
+    format->check(one_of(names))->type_name("F")->allow_extra_args(false);
+
+    Choices<ScaleRule> rules;
+    for (const char* name : scale_rule_names) rules.emplace_back(name, static_cast<ScaleRule>(rules.size()));
+    add_choice(command, "--scale-rule", arguments_.scale_rule, "How an MX block's scale is rounded", rules);
+    add_choice(command, "--axis", arguments_.axis, "The axis that blocks run along, -2 for [in, out] matrices",
+               Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}});
+    command.add_option("--include", arguments_.include, "Take only tensors whose name contains a match; may repeat")
+        ->type_name("REGEX")
+        ->allow_extra_args(false);
+    command.add_option("--exclude", arguments_.exclude, "Leave tensors whose name contains a match; may repeat")
+        ->type_name("REGEX")
+        ->allow_extra_args(false);
+    return format;
+  }
+
+  void add_output(CLI::App& command) {
+    command.add_option("-o,--output", arguments_.output, "A folder, or one file if it ends in .safetensors")
+        ->required()
+        ->type_name("OUT");
+    command.add_flag("--force", arguments_.force, "Replace an earlier output");
+    command
+        .add_option("--shard-size", arguments_.max_shard_bytes, "The most data in one file of a folder (default: 5GB)")
+        ->transform(CLI::AsSizeValue(true).description(""))
+        ->check(CLI::Range(std::size_t{1}, ~std::size_t{0}).description(""))
+        ->type_name("SIZE");
+    add_threads(command);
+  }
+
+  void check_arguments() const {
+    if (app_.got_subcommand("quantize") && arguments_.formats.size() != 1)
+      throw UsageError("quantize takes one --format");
+    if (arguments_.model.empty()) throw UsageError("MODEL is empty");
+    const bool writes = app_.got_subcommand("quantize") || app_.got_subcommand("dequantize");
+    if (writes && arguments_.output.empty()) throw UsageError("--output is empty");
+    if (arguments_.output.ends_with(".gguf")) throw UsageError("--output: mxq writes safetensors, not GGUF");
+    const auto is_mx = [](const std::string& name) { return table::find(name).scale_kind == ScaleKind::e8m0; };
+    if (arguments_.scale_rule.value_or(ScaleRule::floor) != ScaleRule::floor && !arguments_.formats.empty() &&
+        std::ranges::none_of(arguments_.formats, is_mx)) {
+      throw UsageError("--scale-rule applies only to MX formats, not to " + listed(arguments_.formats));
+    }
+  }
+
+  CLI::App app_{"Quantizes model weights to microscaling (MX) and FP8 formats, and back.", "mxq"};
+  std::map<const CLI::App*, Command> commands_;
+  Arguments arguments_;
+  /// One thread keeps up with most disks, and OpenMP's waiting threads are slow on a machine that is busy.
+  int threads_ = 1;
+};
+
+void print_error(std::string_view message) {
+  std::cerr << (message.starts_with("mxq: ") ? "" : "mxq: ") << io::printable(message) << '\n';
+}
+
+}  // namespace
+}  // namespace mxq::program
+
+int main(int argc, char** argv) {
+  using namespace mxq::program;
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const UsageError& error) {
+    print_error(error.what());
+    std::cerr << "Run with --help for more.\n";
+    return 2;
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return 1;
+  } catch (const Interrupted& interrupted) {
+    print_error("interrupted; nothing was written");
+    std::signal(interrupted.signal, SIG_DFL);
+    std::raise(interrupted.signal);
+    return 1;
+  }
+}

@@ -1,0 +1,15 @@
+// What the commands that read a checkpoint share.
+#pragma once
+
+#include <mxq/io/checkpoint.hpp>
+
+#include "commands.hpp"
+
+namespace mxq::program {
+
+io::Checkpoint open_model(const Arguments& arguments);
+
+/// Prints in ASCII, so that no name can steer a terminal.
+void print_json(const nlohmann::json& document);
+
+}  // namespace mxq::program

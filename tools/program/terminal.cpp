@@ -1,0 +1,122 @@
+#include "terminal.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+
+#include <mxq/io/error.hpp>
+
+namespace mxq::program {
+namespace {
+
+volatile std::sig_atomic_t pending_signal = 0;
+
+void note_signal(int signal) { pending_signal = signal; }
+
+std::size_t width_of(const std::string& text) {
+  return static_cast<std::size_t>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
+}
+
+/// "h.11.ln_1.weight" becomes "h.*.ln_1.weight".
+std::string without_numbers(const std::string& name) {
+  std::string pattern;
+  for (std::size_t start = 0; start <= name.size();) {
+    const std::string part = name.substr(start, name.find('.', start) - start);
+    const bool is_number = !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+    pattern.append(start == 0 ? "" : ".").append(is_number ? "*" : part);
+    start += part.size() + 1;
+  }
+  return pattern;
+}
+
+}  // namespace
+
+void print_table(const std::vector<std::vector<std::string>>& rows, std::size_t text_columns) {
+  constexpr std::size_t widest = 100;  // One long name should not widen every row.
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::clamp(width_of(io::printable(row[column])), widths[column], widest);
+    }
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::string cell = io::printable(row[column]);
+      const std::size_t padding = widths[column] - std::min(widths[column], width_of(cell));
+      const bool is_text = column < text_columns;
+      line.append(is_text ? 0 : padding, ' ').append(cell).append((is_text ? padding : 0) + 2, ' ');
+    }
+    std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
+  }
+}
+
+std::string number(const char* pattern, double value) {
+  char text[64];
+  std::snprintf(text, sizeof(text), pattern, value);
+  return std::isnan(value) ? "-" : text;
+}
+
+std::string byte_count(std::size_t bytes) {
+  if (bytes < 1024) return std::to_string(bytes) + " B";
+  auto amount = static_cast<double>(bytes) / 1024;
+  const char* unit = "KMGT";
+  for (; amount >= 1024 && unit[1] != '\0'; ++unit) amount /= 1024;
+  return number("%.1f ", amount) + *unit + "iB";
+}
+
+std::string counted(std::size_t count, const std::string& noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+double bits_per_weight(std::size_t bytes, std::size_t values) {
+  return values == 0 ? std::nan("") : 8 * static_cast<double>(bytes) / static_cast<double>(values);
+}
+
+void print_omissions(const char* title, const Omissions& omissions) {
+  if (omissions.empty()) return;
+  constexpr std::size_t most_listed = 4;
+  std::cout << title << '\n';
+  for (const auto& [reason, names] : omissions) {
+    std::map<std::string, std::vector<std::string>> by_pattern;
+    for (const std::string& name : names) by_pattern[without_numbers(name)].push_back(name);
+    std::cout << "  " << reason << " (" << names.size() << ")\n";
+    for (auto& [pattern, alike] : by_pattern) {
+      if (alike.size() > most_listed) alike = {pattern + " (" + std::to_string(alike.size()) + ")"};
+      for (const std::string& name : alike) std::cout << "    " << io::printable(name) << '\n';
+    }
+  }
+}
+
+void defer_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(signal, note_signal) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+Progress::Progress(const char* verb, std::size_t total)
+    : verb_(verb), total_(total), is_shown_(::isatty(STDERR_FILENO) != 0) {}
+
+Progress::~Progress() {
+  if (is_shown_) std::fputs("\r\033[K", stderr);
+}
+
+void Progress::advance(std::size_t amount) {
+  if (pending_signal != 0) throw Interrupted{pending_signal};
+  done_ += amount;
+  const auto now = std::chrono::steady_clock::now();
+  if (!is_shown_ || (now < next_draw_ && (done_ != total_ || amount == 0))) return;
+  next_draw_ = now + std::chrono::milliseconds(100);
+  constexpr int cells = 40;
+  const double share = done_ >= total_ ? 1 : static_cast<double>(done_) / static_cast<double>(total_);
+  const std::string bar(static_cast<std::size_t>(share * cells), '#');
+  std::fprintf(stderr, "\r%s [%-*s] %3.0f%%", verb_, cells, bar.c_str(), 100 * share);
+}
+
+}  // namespace mxq::program

@@ -1,0 +1,58 @@
+// What the user sees, and how they interrupt: tables, numbers, the progress bar and signals.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace mxq::program {
+
+/// Prints rows in aligned columns: the first `text_columns` to the left, the others to the right. Control characters
+/// in cells are escaped.
+void print_table(const std::vector<std::vector<std::string>>& rows, std::size_t text_columns);
+
+/// `value` through a printf pattern for one double, or "-" if it is NaN.
+std::string number(const char* pattern, double value);
+/// Such as "1.5 MiB".
+std::string byte_count(std::size_t bytes);
+/// Such as "1 weight" or "2 weights".
+std::string counted(std::size_t count, const std::string& noun);
+/// NaN for no values.
+double bits_per_weight(std::size_t bytes, std::size_t values);
+
+/// Tensor names by the reason that they were passed over.
+using Omissions = std::map<std::string, std::vector<std::string>>;
+
+/// Prints nothing if there are none. Long runs of names that differ only in their numbers are shown as one.
+void print_omissions(const char* title, const Omissions& omissions);
+
+/// Thrown in place of the default action of a signal, so that temporary files get removed.
+struct Interrupted {
+  int signal;
+};
+
+/// From here on SIGINT, SIGTERM and SIGHUP make Progress::advance throw Interrupted, and a file size limit makes
+/// writes fail.
+void defer_signals();
+
+/// A bar on stderr if that is a terminal, erased at the end.
+class Progress {
+ public:
+  Progress(const char* verb, std::size_t total);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void advance(std::size_t amount);
+
+ private:
+  const char* verb_;
+  std::size_t total_;
+  std::size_t done_ = 0;
+  bool is_shown_;
+  std::chrono::steady_clock::time_point next_draw_ = {};
+};
+
+}  // namespace mxq::program
