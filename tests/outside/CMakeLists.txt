@@ -1,0 +1,1 @@
+mxq_add_test(outside_test SOURCES outside_test.cpp LIBRARIES mxq_table mxq::io)

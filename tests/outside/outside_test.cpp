@@ -1,0 +1,315 @@
+// The reference and every supported instruction set against other implementations: the set that make_values.py
+// commits, and the larger one in MXQ_REFERENCE_DIR where that exists.
+#include <gtest/gtest.h>
+
+#include <limits>
+#include <map>
+
+#include "outside_values.hpp"
+#include "table/make_entry.hpp"
+
+namespace outside {
+namespace {
+
+using mxq::table::Entry;
+
+const std::filesystem::path committed_folder = MXQ_TEST_DATA_DIR "/outside";
+const std::filesystem::path larger_folder = MXQ_REFERENCE_DIR;
+
+/// Tests of the files that both sets have.
+class OutsideTest : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    if (is_larger() && !exists(larger_folder)) GTEST_SKIP() << larger_folder << " is missing";
+  }
+  [[nodiscard]] virtual bool is_larger() const { return GetParam(); }
+  [[nodiscard]] File open(const std::string& name) const {
+    return File((is_larger() ? larger_folder : committed_folder) / (name + ".safetensors"));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Set, OutsideTest, testing::Bool(),
+                         [](const auto& test) { return test.param ? "Larger" : "Committed"; });
+
+class LargerSetTest : public OutsideTest {
+  [[nodiscard]] bool is_larger() const override { return true; }
+};
+
+const Entry& mx_format(const std::string& element) {
+  static const std::map<std::string, std::string> names = {{"e4m3", "mxfp8_e4m3"}, {"e5m2", "mxfp8_e5m2"},
+                                                           {"e2m3", "mxfp6_e2m3"}, {"e3m2", "mxfp6_e3m2"},
+                                                           {"e2m1", "mxfp4"},      {"int8", "mxint8"}};
+  return mxq::table::find(names.at(element));
+}
+
+mxq::QuantizeOptions with_rule(const std::string& rule) {
+  using enum mxq::ScaleRule;
+  static const std::map<std::string, mxq::ScaleRule> rules = {
+      {"floor", floor}, {"ceil", ceil}, {"even", even}, {"rceil", rceil}};
+  return {.scale_rule = rules.at(rule)};
+}
+
+template <class Visitor>
+void for_each_minifloat(const Visitor& visitor) {
+  visitor(mxq::E4M3{}, "e4m3");
+  visitor(mxq::E5M2{}, "e5m2");
+  visitor(mxq::E2M3{}, "e2m3");
+  visitor(mxq::E3M2{}, "e3m2");
+  visitor(mxq::E2M1{}, "e2m1");
+  visitor(mxq::E4M3FNUZ{}, "e4m3fnuz");
+  visitor(mxq::E5M2FNUZ{}, "e5m2fnuz");
+}
+
+/// gfloat also emits -128, where mxq is symmetric.
+void make_symmetric(Stored& stored) { std::replace(stored.elements.begin(), stored.elements.end(), 0x80, 0x81); }
+
+/// Replaces rows [first, last] of a matrix with those of another.
+template <class T>
+void take_rows(std::vector<T>& to, const std::vector<T>& from, std::size_t rows, std::size_t first, std::size_t last) {
+  const std::size_t width = to.size() / rows;
+  std::copy_n(from.data() + first * width, (last + 1 - first) * width, to.data() + first * width);
+}
+
+TEST_P(OutsideTest, EveryCodeDecodes) {
+  File file = open("decode");
+  const auto check = [&]<class E>(E /*element*/, const std::string& name) {
+    const Floats expected = file.floats(name);
+    Bytes codes(std::size_t{1} << E::bits);
+    for (std::size_t code = 0; code < codes.size(); ++code) codes[code] = static_cast<std::uint8_t>(code);
+    for (const Path& path : paths()) {
+      Floats values(codes.size());
+      if (!path || !mxq::Element<E>) {
+        std::transform(codes.begin(), codes.end(), values.begin(), mxq::decode<E>);
+      } else if constexpr (mxq::Element<E>) {
+        mxq::decode_into<E>(codes, values, {}, *path);
+      }
+      EXPECT_EQ(count_differences(values, expected, same_bits), 0) << name << " " << name_of(path);
+    }
+  };
+  for_each_minifloat(check);
+  check(mxq::Fixed8{}, "int8");
+  check(mxq::E8M0{}, "e8m0");
+}
+
+template <class E, mxq::Overflow O>
+void expect_encodes(File& file, const std::string& name) {
+  if (!file.has(name)) return;
+  Floats values;
+  if (name.starts_with("f32")) {
+    values = file.floats("f32." + field(name, 1) + ".input");
+  } else {
+    for (std::uint32_t bits = 0; bits < 65536; ++bits) values.push_back(std::bit_cast<float>(bits << 16));
+  }
+  for (const Path& path : paths()) {
+    Bytes codes(values.size());
+    if (path) {
+      mxq::encode_into<E>(values, codes, {O}, *path);
+    } else {
+      std::transform(values.begin(), values.end(), codes.begin(), mxq::encode<E, O, float>);
+    }
+    EXPECT_EQ(codes, file.bytes(name)) << name << " " << name_of(path);
+  }
+}
+
+TEST_P(OutsideTest, ValuesAndMidpointsEncode) {
+  File file = open("encode");
+  for_each_minifloat([&]<class E>(E /*element*/, const std::string& element) {
+    for (const std::string& name : {"f32." + element, "bf16." + element}) {
+      expect_encodes<E, mxq::Overflow::saturate>(file, name);
+      if constexpr (E::bits == 8) expect_encodes<E, mxq::Overflow::non_finite>(file, name + ".nosat");
+    }
+  });
+}
+
+void expect_packs_six_bits(const Bytes& codes, const Bytes& expected) {
+  for (const Path& path : paths()) {
+    if (!path) continue;
+    Bytes dense(expected.size());
+    Bytes loose(codes.size());
+    mxq::pack<mxq::E2M3>(codes, dense, {}, *path);
+    mxq::unpack<mxq::E2M3>(expected, loose, {}, *path);
+    EXPECT_EQ(dense, expected) << name_of(path);
+    EXPECT_EQ(loose, codes) << name_of(path);
+  }
+}
+
+TEST_P(OutsideTest, MxBlocksMatchUnderEveryRule) {
+  File file = open("mx_blocks");
+  for (const std::string& stem : file.stems(".scales")) {  // "<set>.<element>.<rule>"
+    SCOPED_TRACE(stem);
+    const auto input = file.input(field(stem, 0) + ".input");
+    const Stored theirs = read_stored(file, stem, mx_format(field(stem, 1)), input);
+    expect_quantizes(input, with_rule(field(stem, 2)), theirs);
+    if (file.has(stem + ".dequant")) expect_dequantizes(theirs, file.floats(stem + ".dequant"));
+    if (file.has(stem + ".packed6")) {
+      EXPECT_EQ(theirs.elements, file.bytes(stem + ".packed6"));
+      expect_packs_six_bits(file.bytes(stem + ".elements"), file.bytes(stem + ".packed6"));
+    }
+  }
+}
+
+TEST_P(OutsideTest, Mxint8Matches) {
+  File file = open("mxint8");
+  for (const std::string& set : file.stems(".scales")) {
+    SCOPED_TRACE(set);
+    const auto input = file.input(set + ".input");
+    Stored theirs = read_stored(file, set, mx_format("int8"), input);
+    make_symmetric(theirs);
+    expect_quantizes(input, {}, theirs);
+    // microxcaling takes its scale from a float logarithm, which rounds up just below a power of two.
+    const std::string microxcaling = set + ".dequant_microxcaling";
+    if (is_larger()) expect_round_trip(mx_format("int8"), input, file.floats(microxcaling), set == "edges" ? 127 : 0);
+  }
+}
+
+TEST_P(OutsideTest, Nvfp4MatchesWithAndWithoutAGlobalScale) {
+  File file = open("nvfp4");
+  for (const std::string& stem : file.stems(".scales")) {  // "<set>.<levels>"
+    SCOPED_TRACE(stem);
+    const auto input = file.input(field(stem, 0) + ".input");
+    Stored theirs = read_stored(file, stem, mxq::table::find("nvfp4"), input);
+    if (stem.ends_with("two_level")) {
+      theirs.global_scale = file.floats(stem + ".global_scale").at(0);
+      expect_quantizes(input, {}, theirs);
+    }
+    expect_quantizes(input, {.global_scale = theirs.global_scale}, theirs);
+    expect_dequantizes(theirs, file.floats(stem + ".dequant"));
+  }
+}
+
+/// torchao's training recipe multiplies by t where mxq divides by a scale. With 1 / t supplied, the codes agree away
+/// from ties, and the values to within the two extra roundings.
+void expect_matches_multiplied(const mxq::table::Input& input, Stored theirs, const Floats& values) {
+  for (float& scale : theirs.float_scales) scale = 1 / scale;
+  expect_quantizes(input, {.scales = theirs.view().float_scales}, theirs);
+  expect_dequantizes(theirs, values, [](float a, float b) { return std::abs(a - b) <= 0x1.8p-23F * std::abs(b); });
+}
+
+TEST_P(OutsideTest, Fp8WithFloatScalesMatches) {
+  const std::map<std::string, Entry> formats = {{"e4m3.row", mxq::table::find("fp8_row")},
+                                                {"e4m3.tensor", mxq::table::find("fp8_tensor")},
+                                                {"e5m2.row", mxq::table::make_entry<mxq::PerRow<mxq::E5M2>>()},
+                                                {"e5m2.tensor", mxq::table::make_entry<mxq::PerTensor<mxq::E5M2>>()}};
+  File file = open("fp8_scaled");
+  const auto input = file.input("input");
+  for (const std::string& stem : file.stems(".dequant")) {  // "<div or mul>.<element>.<extent>"
+    SCOPED_TRACE(stem);
+    Stored theirs = read_stored(file, stem, formats.at(stem.substr(4)), input);
+    if (stem.starts_with("mul")) {
+      expect_matches_multiplied(input, theirs, file.floats(stem + ".dequant"));
+      continue;
+    }
+    expect_dequantizes(theirs, file.floats(stem + ".dequant"));
+    for (std::size_t row = 0; row < theirs.float_scales.size(); ++row) {
+      if (theirs.float_scales[row] != 0) continue;
+      theirs.float_scales[row] = 1;  // torchao gives a row of zeros scale 0 and NaN elements.
+      take_rows(theirs.elements, Bytes(theirs.elements.size()), theirs.rows, row, row);
+    }
+    expect_quantizes(input, {}, theirs);
+  }
+  const auto tiles = file.input("block.input");
+  expect_quantizes(tiles, {}, read_stored(file, "block", mxq::table::find("fp8_tile"), tiles));
+}
+
+TEST_P(OutsideTest, SwizzledScalesMatch) {
+  File file = open("swizzle");
+  for (const std::string& stem : file.stems(".input")) {
+    const auto layout = stem.starts_with("amd") ? mxq::Swizzle::cdna4 : mxq::Swizzle::tile_128x4;
+    const auto oriented = [&](auto stored) { return stem.starts_with("col") ? stored.transposed() : stored; };
+    const auto stored = file[stem + ".input"].matrix<std::uint8_t>();
+    const auto scales = oriented(stored);
+    const Bytes expected = file.bytes(stem + ".output");
+    for (const Path& path : paths()) {
+      SCOPED_TRACE(stem + " " + name_of(path));
+      Bytes tiled(mxq::swizzled_size(scales.rows(), scales.cols(), layout), path ? 0xFF : 0);
+      if (path) {
+        mxq::swizzle(scales, tiled, {layout}, *path);
+        Bytes plain(scales.size());
+        mxq::unswizzle(expected, oriented(mxq::view(plain, stored.rows(), stored.cols())), {layout}, *path);
+        EXPECT_EQ(plain, file.bytes(stem + ".input"));
+      } else {
+        for (std::size_t i = 0; i < scales.size(); ++i) {
+          const std::size_t row = i / scales.cols();
+          const std::size_t col = i % scales.cols();
+          tiled.at(mxq::swizzled_offset(row, col, scales.cols(), layout)) = scales(row, col);
+        }
+      }
+      EXPECT_EQ(tiled, expected);
+    }
+  }
+}
+
+// The rows of mx_special where implementations part ways.
+constexpr std::size_t special_rows = 28;
+constexpr std::size_t first_non_finite = 3;
+constexpr std::size_t last_non_finite = 7;
+constexpr std::size_t first_float_max = 15;
+constexpr std::size_t last_float_max = 16;
+
+/// mxq's rule for a block with NaN or infinity: the NaN scale over zero codes.
+void clear_non_finite(Stored& stored) {
+  take_rows(stored.elements, Bytes(stored.elements.size()), special_rows, first_non_finite, last_non_finite);
+  take_rows(stored.byte_scales, Bytes(special_rows, 255), special_rows, first_non_finite, last_non_finite);
+}
+
+void check_torchao_specials(File& file, const std::string& stem, const Entry& format, const mxq::table::Input& input) {
+  Stored theirs = read_stored(file, stem, format, input);
+  expect_dequantizes(theirs, file.floats(stem + ".dequant"));
+  EXPECT_EQ(Bytes(&theirs.byte_scales[first_non_finite], &theirs.byte_scales[last_non_finite + 1]), Bytes(5, 255));
+  clear_non_finite(theirs);
+  if (stem.ends_with("even")) {  // torchao gives the largest float the NaN scale; mxq rounds it up as ceil does.
+    const Stored ceil = read_stored(file, "torchao." + field(stem, 1) + ".ceil", format, input);
+    take_rows(theirs.elements, ceil.elements, special_rows, first_float_max, last_float_max);
+    take_rows(theirs.byte_scales, ceil.byte_scales, special_rows, first_float_max, last_float_max);
+  }
+  expect_quantizes(input, with_rule(field(stem, 2)), theirs);
+}
+
+void check_gfloat_specials(File& file, const std::string& stem, const Entry& format, const mxq::table::Input& input) {
+  Stored theirs = read_stored(file, stem, format, input);
+  Floats values = file.floats(stem + ".dequant");
+  const Bytes succeeded = file.bytes(stem + ".ok");
+  for (std::size_t row = 0; row < special_rows; ++row) {
+    if (succeeded.at(row) != 0) continue;
+    theirs.byte_scales[row] = 255;
+    take_rows(values, Floats(values.size(), std::numeric_limits<float>::quiet_NaN()), special_rows, row, row);
+  }
+  expect_dequantizes(theirs, values);
+  clear_non_finite(theirs);
+  if (stem.ends_with("int8")) make_symmetric(theirs);
+  expect_quantizes(input, {}, theirs);
+}
+
+TEST_F(LargerSetTest, SpecialBlocksMatchExceptWhereMxqDiffersOnPurpose) {
+  File file = open("mx_special");
+  const auto input = file.input("input");
+  for (const std::string& stem : file.stems(".dequant")) {  // "<implementation>.<element>[.<rule>]"
+    SCOPED_TRACE(stem);
+    const Entry& format = mx_format(field(stem, 1));
+    if (stem.starts_with("torchao")) {
+      check_torchao_specials(file, stem, format, input);
+    } else if (stem.starts_with("gfloat")) {
+      check_gfloat_specials(file, stem, format, input);
+    } else {  // microxcaling takes the largest float to infinity; there the other two have the say.
+      Floats values = file.floats(stem + ".dequant");
+      take_rows(values, quantized({}, format, input).dequantized({}), special_rows, first_float_max, last_float_max);
+      // Its logarithm also rounds the largest subnormal up, which only MXINT8's scale is high enough to show.
+      expect_round_trip(format, input, values, stem.ends_with("int8") ? 14 : 0);
+    }
+  }
+}
+
+TEST_F(LargerSetTest, GgmlDiffersOnlyAtTiesAndJustBelowPowersOfTwo) {
+  File file = open("ggml_blocks");
+  const std::map<std::string, std::size_t> differences = {{"gaussian", 0}, {"wide", 0}, {"ties", 22}, {"edges", 61}};
+  for (const auto& [set, count] : differences) {
+    SCOPED_TRACE(set);
+    expect_round_trip(mx_format("e2m1"), file.input(set + ".input"), file.floats(set + ".mxfp4.dequant"), count);
+  }
+  // The tests of the GGUF reader decode ggml's blocks.
+  for (const std::string& stem : file.stems(".blocks")) {
+    for (const char* part : {".blocks", ".dequant"}) file[stem + part];
+  }
+}
+
+}  // namespace
+}  // namespace outside

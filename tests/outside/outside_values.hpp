@@ -1,0 +1,208 @@
+// Files of other implementations' results, and comparisons of each of mxq's paths with them.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <mxq/io/safetensors.hpp>
+#include <mxq/mxq.hpp>
+
+#include "table/format_table.hpp"
+
+namespace outside {
+
+using Bytes = std::vector<std::uint8_t>;
+using Floats = std::vector<float>;
+
+/// A file that fails the test if one of its tensors is never asked for.
+class File {
+ public:
+  explicit File(const std::filesystem::path& path) : file_(path) {
+    for (const mxq::io::Tensor& tensor : file_.tensors()) unread_.insert(tensor.name());
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { EXPECT_EQ(unread_, std::set<std::string>{}) << "these tensors were not checked"; }
+
+  [[nodiscard]] bool has(const std::string& name) const { return file_.find(name) != nullptr; }
+
+  const mxq::io::Tensor& operator[](const std::string& name) {
+    unread_.erase(name);
+    return file_.at(name);
+  }
+
+  /// The names that end in `suffix`, without it. There must be one.
+  [[nodiscard]] std::vector<std::string> stems(const std::string& suffix) const {
+    std::vector<std::string> found;
+    for (const mxq::io::Tensor& tensor : file_.tensors()) {
+      const std::string& name = tensor.name();
+      if (name.ends_with(suffix)) found.push_back(name.substr(0, name.size() - suffix.size()));
+    }
+    EXPECT_FALSE(found.empty()) << "no name ends in " << suffix;
+    return found;
+  }
+
+  Bytes bytes(const std::string& name) {
+    const auto bytes = (*this)[name].bytes();
+    return {bytes.begin(), bytes.end()};
+  }
+
+  Floats floats(const std::string& name) {
+    const mxq::io::Tensor& tensor = (*this)[name];
+    if (tensor.dtype() == mxq::io::DType::f32) return {tensor.values<float>().begin(), tensor.values<float>().end()};
+    return {tensor.values<mxq::BFloat16>().begin(), tensor.values<mxq::BFloat16>().end()};
+  }
+
+  mxq::table::Input input(const std::string& name) {
+    const mxq::io::Tensor& tensor = (*this)[name];
+    if (tensor.dtype() == mxq::io::DType::f32) return tensor.matrix<float>();
+    return tensor.matrix<mxq::BFloat16>();
+  }
+
+ private:
+  mxq::io::SafetensorsFile file_;
+  std::set<std::string> unread_;
+};
+
+/// Field `index` of a name whose fields are separated by dots.
+inline std::string field(const std::string& name, int index) {
+  const std::size_t dot = name.find('.');
+  return index == 0 ? name.substr(0, dot) : field(name.substr(dot + 1), index - 1);
+}
+
+/// The kernels of an instruction set, or the reference where there is no context.
+using Path = std::optional<mxq::Context>;
+
+inline std::vector<Path> paths() {
+  std::vector<Path> all{std::nullopt};
+  for (const mxq::Isa isa : mxq::all_isas) {
+    if (mxq::is_supported(isa)) all.emplace_back(mxq::Context{.isa = isa});
+  }
+  return all;
+}
+
+inline const char* name_of(const Path& path) { return path ? mxq::isa_name(path->isa) : "reference"; }
+
+/// Any NaN equals any other, and the two zeros differ.
+inline bool same_bits(float a, float b) {
+  return std::bit_cast<std::uint32_t>(a) == std::bit_cast<std::uint32_t>(b) || (std::isnan(a) && std::isnan(b));
+}
+inline bool same_value(float a, float b) { return a == b || same_bits(a, b); }
+
+inline std::size_t count_differences(const Floats& found, const Floats& expected, bool (*same)(float, float)) {
+  EXPECT_EQ(found.size(), expected.size());
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < std::min(found.size(), expected.size()); ++i)
+    count += same(found[i], expected[i]) ? 0 : 1;
+  return count;
+}
+
+/// One code per byte to a little-endian bit stream, bit by bit.
+inline Bytes packed(const Bytes& codes, std::size_t bits) {
+  Bytes stream(codes.size() * bits / 8);
+  for (std::size_t bit = 0; bit < stream.size() * 8; ++bit) {
+    stream[bit / 8] |= static_cast<std::uint8_t>((codes[bit / bits] >> bit % bits & 1) << bit % 8);
+  }
+  return stream;
+}
+
+/// A dense quantized matrix, as plain data that a test can compare and amend.
+struct Stored {
+  const mxq::table::Entry* format;
+  std::size_t rows, cols;
+  Bytes elements = Bytes(rows * format->row_bytes(cols), 0xA5);
+  Bytes byte_scales = Bytes(has_float_scales() ? 0 : format->scale_rows(rows) * format->scale_cols(cols), 0xA5);
+  Floats float_scales = Floats(has_float_scales() ? format->scale_rows(rows) * format->scale_cols(cols) : 0);
+  float global_scale = 1;
+
+  [[nodiscard]] bool has_float_scales() const { return format->scale_kind == mxq::ScaleKind::float32; }
+
+  mxq::table::AnyView view() {
+    mxq::table::AnyView view{.format = format, .cols = cols, .global_scale = &global_scale};
+    view.elements = mxq::view(elements, rows, format->row_bytes(cols));
+    if (has_float_scales()) {
+      view.float_scales = mxq::view(float_scales, format->scale_rows(rows), format->scale_cols(cols));
+    } else {
+      view.byte_scales = mxq::view(byte_scales, format->scale_rows(rows), format->scale_cols(cols));
+    }
+    return view;
+  }
+
+  Floats dequantized(const Path& path) {
+    Floats values(rows * cols);
+    if (path) {
+      format->dequantize(view(), mxq::view(values, rows, cols), *path);
+    } else {
+      format->reference_dequantize(view(), mxq::view(values, rows, cols));
+    }
+    return values;
+  }
+};
+
+inline Stored blank(const mxq::table::Entry& format, const mxq::table::Input& input) {
+  return std::visit([&](auto values) { return Stored{&format, values.rows(), values.cols()}; }, input);
+}
+
+/// Reads "<stem>.elements", packed or not, and "<stem>.scales" or "<stem>.scale".
+inline Stored read_stored(File& file, const std::string& stem, const mxq::table::Entry& format,
+                          const mxq::table::Input& input) {
+  Stored stored = blank(format, input);
+  const Bytes elements = file.bytes(stem + ".elements");
+  stored.elements = elements.size() == stored.elements.size() ? elements : packed(elements, format.storage_bits);
+  if (stored.has_float_scales()) {
+    stored.float_scales = file.floats(stem + ".scale");
+  } else {
+    stored.byte_scales = file.bytes(stem + ".scales");
+  }
+  return stored;
+}
+
+inline Stored quantized(const Path& path, const mxq::table::Entry& format, const mxq::table::Input& input,
+                        const mxq::QuantizeOptions& options = {}) {
+  Stored result = blank(format, input);
+  if (path) {
+    format.quantize_into(input, result.view(), options, *path);
+  } else {
+    format.reference_quantize_into(input, result.view(), options);
+  }
+  return result;
+}
+
+inline void expect_quantizes(const mxq::table::Input& input, const mxq::QuantizeOptions& options,
+                             const Stored& expected) {
+  for (const Path& path : paths()) {
+    SCOPED_TRACE(name_of(path));
+    const Stored found = quantized(path, *expected.format, input, options);
+    EXPECT_EQ(found.elements, expected.elements);
+    EXPECT_EQ(found.byte_scales, expected.byte_scales);
+    EXPECT_EQ(found.float_scales, expected.float_scales);
+    EXPECT_EQ(found.global_scale, expected.global_scale);
+  }
+}
+
+inline void expect_dequantizes(Stored stored, const Floats& expected, bool (*same)(float, float) = same_bits) {
+  for (const Path& path : paths()) {
+    EXPECT_EQ(count_differences(stored.dequantized(path), expected, same), 0) << name_of(path);
+  }
+}
+
+/// For implementations that round differently in known places: how many values of a round trip differ.
+inline void expect_round_trip(const mxq::table::Entry& format, const mxq::table::Input& input, const Floats& theirs,
+                              std::size_t differences) {
+  for (const Path& path : paths()) {
+    const Floats ours = quantized(path, format, input).dequantized(path);
+    EXPECT_EQ(count_differences(ours, theirs, same_value), differences) << name_of(path);
+  }
+}
+
+}  // namespace outside
