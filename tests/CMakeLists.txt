@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-include(GoogleTest)
+find_package(Eigen3 REQUIRED NO_MODULE)  # The header checks the version: Eigen 5 would refuse a request for 3.4.
 
 set(MXQ_REFERENCE_DIR ${PROJECT_SOURCE_DIR}/../shared/reference
     CACHE PATH "A larger set of other implementations' results; its tests are skipped where it is missing")
@@ -13,6 +13,13 @@ function(mxq_add_test name)
   target_compile_definitions(${name} PRIVATE MXQ_REFERENCE_DIR="${MXQ_REFERENCE_DIR}"
                                              MXQ_TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data")
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+# mxq_list_for_tools(name source...) shows clang-tidy and editors the files that a test compiles for itself. Such tests
+# have the label "compiles", or "toolchains" if they need another compiler or an emulator.
+function(mxq_list_for_tools name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  target_link_libraries(${name} PRIVATE mxq_development mxq::io)
 endfunction()
 
 # Each folder with a CMakeLists.txt is one area of tests.

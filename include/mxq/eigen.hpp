@@ -1,0 +1,165 @@
+// The verbs on Eigen's dense matrices, arrays, maps, blocks and expressions. Needs Eigen 3.4 or later.
+//
+// A compile-time vector is one row, whichever way it stands. What has direct access is used in place; any other
+// expression is evaluated once. Outputs are never resized: the forms without an output return a new matrix.
+#pragma once
+
+#include <Eigen/Core>
+
+#include <cstddef>
+#include <type_traits>
+
+#include "mxq.hpp"
+
+#if !EIGEN_VERSION_AT_LEAST(3, 4, 0)
+#error "mxq: <mxq/eigen.hpp> needs Eigen 3.4 or later"
+#endif
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::eigen {
+
+/// Declared only. A block of an expression derives from the DenseBase of another type, which deduction finds.
+template <class Derived>
+void accept_dense(const Eigen::DenseBase<Derived>& matrix);
+
+template <class M>
+concept Dense = requires(const M& matrix) {
+  eigen::accept_dense(matrix);
+};
+
+template <class M>
+concept Operand = Dense<M> || Quantized<M>;
+
+template <class M>
+inline constexpr bool has_direct_access = (int{M::Flags} & Eigen::DirectAccessBit) != 0;
+
+/// mxq's type for an Eigen scalar, const if that is.
+template <class Scalar>
+struct ValueOf {
+  using type = Scalar;
+};
+template <>
+struct ValueOf<Eigen::half> {
+  using type = Float16;
+};
+template <>
+struct ValueOf<Eigen::bfloat16> {
+  using type = BFloat16;
+};
+template <class Scalar>
+struct ValueOf<const Scalar> {
+  using type = const typename ValueOf<Scalar>::type;
+};
+
+template <class M>
+auto view_of(M& matrix) {
+  static_assert(has_direct_access<M>, "mxq: this Eigen expression has no memory to view or write; use .eval()");
+  auto* const data =
+      reinterpret_cast<typename ValueOf<std::remove_pointer_t<decltype(matrix.data())>>::type*>(matrix.data());
+  const auto count = [](Eigen::Index extent) { return static_cast<std::size_t>(extent); };
+  if constexpr (M::IsVectorAtCompileTime) {
+    return mxq::view(data, 1, count(matrix.size()), matrix.size() * matrix.innerStride(), matrix.innerStride());
+  } else {
+    return mxq::view(data, count(matrix.rows()), count(matrix.cols()), matrix.rowStride(), matrix.colStride());
+  }
+}
+
+/// Returns use(view), with a view of `operand` or of its value that is valid for that call.
+template <class M, class Use>
+auto with_view(const M& operand, const Use& use) {
+  if constexpr (Quantized<M>) {
+    return use(operand.view());
+  } else if constexpr (has_direct_access<M>) {
+    return use(eigen::view_of(operand));
+  } else {
+    const typename M::PlainObject value = operand;
+    return use(eigen::view_of(value));
+  }
+}
+
+template <class Scalar>
+using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+}  // namespace detail::inline MXQ_ABI::eigen
+
+inline namespace MXQ_ABI {
+
+/// Views an Eigen object with direct access, for any call that takes a MatrixView.
+template <detail::eigen::Dense M>
+[[nodiscard]] auto view(M&& matrix) {
+  using Plain = std::remove_cvref_t<M>;
+  static_assert(std::is_lvalue_reference_v<M> || !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
+                "mxq: a view of a temporary matrix would dangle");
+  return detail::eigen::view_of(matrix);
+}
+
+template <detail::eigen::Dense M>
+[[nodiscard]] float amax(const M& values, NoOptions options = {}, const Context& context = {}) {
+  return detail::eigen::with_view(values, [&](auto in) { return mxq::amax(in, options, context); });
+}
+
+template <Format F, detail::eigen::Dense M>
+[[nodiscard]] QuantizedMatrix<F> quantize(const M& source, const QuantizeOptions& options = {},
+                                          const Context& context = {}) {
+  return detail::eigen::with_view(source, [&](auto in) { return mxq::quantize<F>(in, options, context); });
+}
+
+template <Format F, detail::eigen::Dense M>
+[[nodiscard]] SwizzledMatrix<F> quantize_swizzled(const M& source, const QuantizeOptions& options = {},
+                                                  const Context& context = {}) {
+  return detail::eigen::with_view(source, [&](auto in) { return mxq::quantize_swizzled<F>(in, options, context); });
+}
+
+template <Format F, detail::eigen::Dense M>
+[[nodiscard]] QuantizedPair<F> quantize_both(const M& source, const PairOptions& options = {},
+                                             const Context& context = {}) {
+  return detail::eigen::with_view(source, [&](auto in) { return mxq::quantize_both<F>(in, options, context); });
+}
+
+template <detail::eigen::Dense M, Quantized Q>
+void quantize_into(const M& source, Q&& destination, const QuantizeOptions& options = {}, const Context& context = {}) {
+  detail::eigen::with_view(source, [&](auto in) { mxq::quantize_into(in, destination, options, context); });
+}
+
+template <detail::eigen::Dense M, Quantized Q>
+[[nodiscard]] ErrorStats error_stats(const M& original, const Q& quantized, NoOptions options = {},
+                                     const Context& context = {}) {
+  return detail::eigen::with_view(original, [&](auto in) { return mxq::error_stats(in, quantized, options, context); });
+}
+
+template <Quantized Q, detail::eigen::Dense M>
+void dequantize(const Q& source, M&& destination, NoOptions options = {}, const Context& context = {}) {
+  mxq::dequantize(source, detail::eigen::view_of(destination), options, context);
+}
+
+/// Returns a row-major matrix.
+template <class Scalar = float, Quantized Q>
+[[nodiscard]] auto dequantize(const Q& source, NoOptions options = {}, const Context& context = {}) {
+  detail::eigen::RowMajorMatrix<Scalar> result(detail::as_signed(source.rows()), detail::as_signed(source.cols()));
+  mxq::dequantize(source, result, options, context);
+  return result;
+}
+
+template <Format F, detail::eigen::Dense In, detail::eigen::Dense Out>
+void fake_quantize(const In& source, Out&& destination, const QuantizeOptions& options = {},
+                   const Context& context = {}) {
+  detail::eigen::with_view(
+      source, [&](auto in) { mxq::fake_quantize<F>(in, detail::eigen::view_of(destination), options, context); });
+}
+
+/// Returns the plain type that the source evaluates to.
+template <Format F, detail::eigen::Dense M>
+[[nodiscard]] auto fake_quantize(const M& source, const QuantizeOptions& options = {}, const Context& context = {}) {
+  typename M::PlainObject result;
+  if constexpr (detail::eigen::has_direct_access<M>) {
+    result.resize(source.rows(), source.cols());
+    mxq::fake_quantize<F>(source, result, options, context);
+  } else {
+    result = source;
+    mxq::fake_quantize<F>(result, result, options, context);
+  }
+  return result;
+}
+
+}  // namespace MXQ_ABI
+}  // namespace mxq

@@ -1,0 +1,176 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+#include <stdexcept>
+#include <type_traits>
+#include <vector>
+
+#include <mxq/eigen.hpp>
+
+namespace {
+
+using Eigen::Index;
+using Eigen::MatrixXd;
+using Eigen::MatrixXf;
+using Format = mxq::MXFP6_E2M3;
+template <class Scalar>
+using RowMajor = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+MatrixXf random_matrix(Index rows, Index cols) {
+  std::mt19937 engine(static_cast<unsigned>(rows * 1000 + cols));
+  std::normal_distribution<float> normal;
+  return MatrixXf::NullaryExpr(rows, cols, [&] { return normal(engine); });
+}
+
+/// Coefficients in row-major order, read one by one without the adapter. A vector is one row.
+struct Values {
+  std::size_t rows, cols;
+  std::vector<double> items;
+
+  bool operator==(const Values&) const = default;
+};
+
+template <class M>
+Values values_of(const M& matrix) {
+  Values values{static_cast<std::size_t>(M::IsVectorAtCompileTime ? 1 : matrix.rows()),
+                static_cast<std::size_t>(M::IsVectorAtCompileTime ? matrix.size() : matrix.cols()),
+                {}};
+  for (Index row = 0; row < matrix.rows(); ++row) {
+    for (Index col = 0; col < matrix.cols(); ++col) values.items.push_back(static_cast<double>(matrix(row, col)));
+  }
+  return values;
+}
+
+Values round_trip(Values values, const mxq::QuantizeOptions& options = {}) {
+  const auto view = mxq::view(values.items, values.rows, values.cols);
+  mxq::reference::fake_quantize<Format>(view, view, options);
+  return values;
+}
+
+Values decoded(mxq::QuantizedView<const Format> matrix) {
+  Values values{matrix.rows(), matrix.cols(), std::vector<double>(matrix.rows() * matrix.cols())};
+  mxq::reference::dequantize(matrix, mxq::view(values.items, values.rows, values.cols));
+  return values;
+}
+
+template <class M>
+bool quantizes_as_its_values(const M& matrix) {
+  const auto quantized = mxq::quantize<Format>(matrix);
+  return decoded(quantized) == round_trip(values_of(matrix));
+}
+
+template <class Call>
+void expect_refused(const Call& call, const char* words) {
+  EXPECT_THAT(call, testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr(words)));
+}
+
+TEST(EigenTest, QuantizesEveryKindOfDenseObject) {
+  const MatrixXf m = random_matrix(37, 70);
+  const RowMajor<float> by_row = m;
+  using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+  EXPECT_TRUE(quantizes_as_its_values(m));
+  EXPECT_TRUE(quantizes_as_its_values(by_row));
+  EXPECT_TRUE(quantizes_as_its_values(m.transpose()));
+  EXPECT_TRUE(quantizes_as_its_values(m.array()));
+  EXPECT_TRUE(quantizes_as_its_values(by_row.block(1, 3, 5, 41)));
+  EXPECT_TRUE(quantizes_as_its_values(Eigen::Ref<const MatrixXf>(m.bottomRows(4))));
+  EXPECT_TRUE(quantizes_as_its_values(Eigen::Map<const MatrixXf, 0, Strides>(m.data(), 5, 40, Strides(30, 3))));
+  EXPECT_TRUE(quantizes_as_its_values(Eigen::Matrix<float, 2, 3>(m.topLeftCorner<2, 3>())));
+  EXPECT_TRUE(quantizes_as_its_values(MatrixXf(0, 5)));
+}
+
+TEST(EigenTest, EvaluatesExpressions) {
+  const MatrixXf m = random_matrix(9, 40);
+  EXPECT_TRUE(quantizes_as_its_values(m * 3.0F));
+  EXPECT_TRUE(quantizes_as_its_values(m.rowwise().reverse()));
+  EXPECT_TRUE(quantizes_as_its_values((m + m).row(2)));
+}
+
+TEST(EigenTest, ACompileTimeVectorIsOneRow) {
+  const MatrixXf m = random_matrix(40, 50);
+  EXPECT_TRUE(quantizes_as_its_values(Eigen::VectorXf(m.col(1))));
+  EXPECT_TRUE(quantizes_as_its_values(m.row(3)));
+  EXPECT_TRUE(quantizes_as_its_values(m.diagonal()));
+  EXPECT_EQ(mxq::quantize<Format>(m.col(1)).rows(), 1);
+  EXPECT_EQ(mxq::quantize<Format>(m.leftCols(1)).rows(), 40);
+}
+
+TEST(EigenTest, ViewsCopyNothing) {
+  MatrixXf m = random_matrix(6, 8);
+  const auto block = mxq::view(m.block(1, 2, 3, 4));
+  EXPECT_EQ(&block(2, 3), &m(3, 5));
+  EXPECT_EQ(&mxq::view(m.row(4))(0, 7), &m(4, 7));
+  static_assert(std::is_same_v<decltype(mxq::view(std::as_const(m))), mxq::MatrixView<const float>>);
+  // The overlap shows that the verbs, too, use the matrix's own memory.
+  expect_refused([&] { mxq::fake_quantize<Format>(m.leftCols(4), m.middleCols(1, 4)); }, "overlaps");
+}
+
+template <class Scalar>
+void expect_works_on() {
+  const RowMajor<Scalar> m = random_matrix(3, 45).cast<Scalar>();
+  const auto quantized = mxq::quantize<Format>(m);
+  const Values expected = round_trip(values_of(m));
+  EXPECT_EQ(decoded(quantized), expected);
+  EXPECT_EQ(values_of(mxq::dequantize<Scalar>(quantized)), expected);
+  EXPECT_EQ(values_of(mxq::fake_quantize<Format>(m)), expected);
+}
+
+TEST(EigenTest, TakesAndReturnsEveryValueType) {
+  expect_works_on<float>();
+  expect_works_on<double>();
+  expect_works_on<Eigen::half>();
+  expect_works_on<Eigen::bfloat16>();
+}
+
+[[gnu::noinline]] void store_two(mxq::MatrixView<mxq::Float16> view) { view(0, 0) = mxq::Float16::from_bits(0x4000); }
+
+[[gnu::noinline]] Eigen::half overwritten(Eigen::Matrix<Eigen::half, 1, 1>& matrix) {
+  matrix(0, 0) = Eigen::half(1.0F);
+  store_two(mxq::view(matrix));
+  return matrix(0, 0);
+}
+
+TEST(EigenTest, TheOptimizerSeesStoresThroughAViewOfHalves) {
+  Eigen::Matrix<Eigen::half, 1, 1> matrix;
+  EXPECT_EQ(static_cast<float>(overwritten(matrix)), 2.0F);
+}
+
+TEST(EigenTest, WritesOnlyTheBlockThatItIsGiven) {
+  const MatrixXf m = random_matrix(4, 35);
+  MatrixXf frame = MatrixXf::Zero(6, 40);
+  mxq::dequantize(mxq::quantize<Format>(m), frame.block(1, 2, 4, 35));
+  EXPECT_EQ(values_of(frame.block(1, 2, 4, 35)), round_trip(values_of(m)));
+  frame.block(1, 2, 4, 35).setZero();
+  EXPECT_TRUE(frame.isZero(0));
+  expect_refused([&] { mxq::dequantize(mxq::quantize<Format>(m), frame); }, "has shape [6, 40], expected [4, 35]");
+}
+
+TEST(EigenTest, FakeQuantizesInPlaceAndKeepsTheSourcesType) {
+  const mxq::QuantizeOptions options{.scale_rule = mxq::ScaleRule::ceil};
+  MatrixXf m = random_matrix(5, 64);
+  const Values expected = round_trip(values_of(m), options);
+  ASSERT_NE(expected, round_trip(values_of(m)));
+  EXPECT_EQ(values_of(mxq::fake_quantize<Format>(m * 1.0F, options)), expected);
+  static_assert(std::is_same_v<decltype(mxq::fake_quantize<Format>(m.col(0))), Eigen::VectorXf>);
+  mxq::fake_quantize<Format>(m, m, options);
+  EXPECT_EQ(values_of(m), expected);
+}
+
+TEST(EigenTest, TheOtherVerbsTakeEigenToo) {
+  const MatrixXf m = random_matrix(33, 40);
+  EXPECT_EQ(mxq::amax(m), m.cwiseAbs().maxCoeff());
+
+  const auto both = mxq::quantize_both<Format>(m);
+  EXPECT_EQ(decoded(both.columnwise), round_trip(values_of(m.transpose())));
+  const RowMajor<float> restored = mxq::dequantize(mxq::quantize_swizzled<Format>(m));
+  EXPECT_EQ(values_of(restored), decoded(both.rowwise));
+  EXPECT_NEAR(mxq::error_stats(m, both.rowwise).squared_error, (m - restored).cast<double>().squaredNorm(), 1e-12);
+
+  mxq::QuantizedMatrix<Format> cache(3, 40);
+  mxq::quantize_into(m.row(7), cache.slice_rows(1, 1));
+  EXPECT_EQ(decoded(cache.slice_rows(1, 1)), round_trip(values_of(m.row(7))));
+}
+
+}  // namespace
