@@ -1,0 +1,20 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+set(system_includes "")
+foreach(dependency Eigen3::Eigen nlohmann_json::nlohmann_json)
+  get_target_property(folders ${dependency} INTERFACE_INCLUDE_DIRECTORIES)
+  list(APPEND system_includes ${folders})
+endforeach()
+list(REMOVE_ITEM system_includes ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+list(TRANSFORM system_includes PREPEND -isystem)
+
+function(add_compile_test name label test compiler)
+  add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/compile_tests.py ${test} ${compiler}
+                                ${system_includes} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS ${label})
+endfunction()
+
+add_compile_test(headers compiles headers ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp ${MXQ_WARNINGS})
+# Without OpenMP: Debian can hold that of only one clang, and the sanitizer build uses version 14.
+add_compile_test(headers_clang22_cxx23 toolchains headers clang++-22 -std=c++23 ${MXQ_WARNINGS})
+add_compile_test(misuse compiles misuse ${CMAKE_CXX_COMPILER} -std=c++20)

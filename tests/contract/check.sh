@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Builds the contract program in one way, runs it, and compares its digests with those of the plain build.
+# Usage: check.sh VARIANT [WARNING_FLAG...], in a scratch folder. "plain" comes first, and "hostile" before "mixed".
+set -euo pipefail
+variant=$1
+shift
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+common=(-std=c++20 -pthread -I"$here/../../include" "$@")
+cxx=${CXX:-c++}
+hostile=(-O2 -ffast-math -fno-exceptions -fno-rtti)
+old_cpu=(qemu-x86_64 -cpu qemu64)
+
+fail() { echo "check.sh: $*" >&2 && exit 1; }
+
+# The flags go to the sweep and to the link, where -ffast-math turns on flushing for the whole process.
+build() {
+  local compiler=$1
+  shift
+  "$compiler" "${common[@]}" "$@" -c "$here/sweep.cpp" -o "$variant.o"
+  "$compiler" "${common[@]}" -c "$here/main.cpp" -o "$variant-main.o"
+  "$compiler" "${common[@]}" "$@" "$variant-main.o" "$variant.o" -o "$variant"
+}
+
+# expect_digests ISA COMMAND...: it passes, gives the plain build's digests, and says that it chose ISA (a pattern).
+expect_digests() {
+  local isa=$1
+  shift
+  "$@" 2>&1 >"$variant.digests" | tee "$variant.log"
+  diff plain.digests "$variant.digests" || fail "$* differs from the plain build"
+  grep -qE "instruction set is ($isa)$" "$variant.log" || fail "$* did not choose $isa"
+}
+
+# The functions in namespace mxq, lambdas included, that an object defines and the linker may merge. Context's
+# implicit constructor cannot be kept apart, so it is made harmless instead, which the runs on an old CPU check.
+mxq_functions() {
+  nm --defined-only "$1" |
+    awk '$2 ~ /^[WT]$/ && $3 ~ /^_ZZ*N[KRO]*3mxq/ && $3 !~ /^_ZN3mxq7ContextC[12]Ev$/ { print $3 }' | sort -u
+}
+
+expect_nothing_shared() {
+  [[ -n $(mxq_functions "$1") && -n $(mxq_functions "$2") ]] || fail "found no function of mxq in $1 or $2"
+  local shared
+  shared=$(comm -12 <(mxq_functions "$1") <(mxq_functions "$2") | c++filt)
+  [[ -z $shared ]] || fail "$1 and $2 have different flags, yet share: $shared"
+}
+
+# Links BASE's objects with one built for a newer CPU, in both orders, and runs them on a CPU that has only SSE3.
+mix() {
+  local base=$1
+  shift
+  "$cxx" "${common[@]}" "$@" -march=haswell -DSWEEP=tuned_sweep -c "$here/sweep.cpp" -o "$variant.o"
+  expect_nothing_shared "$base.o" "$variant.o"
+  "$cxx" -pthread "$variant.o" "$base-main.o" "$base.o" -o "$variant-first"
+  "$cxx" -pthread "$base-main.o" "$base.o" "$variant.o" -o "$variant-last"
+  expect_digests portable "${old_cpu[@]}" "./$variant-first" quick
+  expect_digests portable "${old_cpu[@]}" "./$variant-last" quick
+  if grep -qw avx2 /proc/cpuinfo; then expect_digests 'avx2|avx512' "./$variant-last" tuned quick; fi
+}
+
+native=$([[ $variant == plain ]] || sed -n 's/.*instruction set is //p' plain.log)
+case $variant in
+  plain)
+    build "$cxx" -O0
+    ./plain quick 2>&1 >plain.digests | tee plain.log
+    ;;
+  hostile)
+    build "$cxx" "${hostile[@]}" -std=c++23
+    expect_digests "$native" ./hostile
+    expect_nothing_shared plain.o hostile.o
+    ulimit -c 0
+    if ./hostile misuse 2>misuse.log; then fail "without exceptions, a wrong call did not abort"; fi
+    grep -q "^mxq: dequantize: context.threads is 0" misuse.log || fail "without exceptions, a wrong call said nothing"
+    ;;
+  generic)
+    build "$cxx" -O2 -ffast-math -DMXQ_GENERIC_COMPILER
+    expect_digests portable ./generic
+    ;;
+  mixed_unoptimized) mix plain -O0 ;;
+  mixed) mix hostile "${hostile[@]}" -std=c++23 ;;
+  clang14_tsan)
+    common+=(-fsanitize=thread)
+    build clang++-14 -O1 -ffast-math
+    # ThreadSanitizer 14 cannot start where the kernel randomizes addresses widely.
+    if setarch -R true 2>/dev/null; then launcher=(setarch -R); else launcher=(); fi
+    expect_digests "$native" "${launcher[@]}" ./clang14_tsan
+    ;;
+  clang22)
+    build clang++-22 "${hostile[@]}" -std=c++23
+    expect_digests "$native" ./clang22
+    ;;
+  aarch64)
+    build aarch64-linux-gnu-g++ -O2 -ffast-math -static
+    expect_digests neon qemu-aarch64 -cpu cortex-a53 ./aarch64
+    ;;
+  *) fail "no such variant: $variant" ;;
+esac

@@ -1,0 +1,215 @@
+#include "sweep.hpp"
+
+#include "harness.hpp"
+
+#ifndef SWEEP
+#define SWEEP sweep
+#endif
+
+namespace {
+
+struct Case {
+  std::size_t rows, cols;
+  Order order;
+  Range range;
+};
+
+constexpr Case small_cases[] = {{0, 32, Order::by_row, ordinary},     {1, 1, Order::by_row, ordinary},
+                                {3, 46, Order::by_row, ordinary},     {3, 545, Order::by_row, tiny},
+                                {12, 160, Order::by_row, everything}, {35, 33, Order::by_column, ordinary}};
+constexpr Case threaded_case{257, 258, Order::by_row, ordinary};
+
+// As constants, because std::optional<float> has functions of its own that a linker could mix up.
+constexpr mxq::QuantizeOptions rceil{.scale_rule = mxq::ScaleRule::rceil};
+constexpr mxq::QuantizeOptions given_global_scale{.global_scale = 0.003F};
+constexpr mxq::QuantizeOptions given_scale{.scale = 0.03F};
+constexpr mxq::QuantizeOptions defaults{};
+
+template <class F>
+constexpr const mxq::QuantizeOptions& other_options = F::scale_kind == mxq::ScaleKind::e8m0
+                                                          ? rceil
+                                                          : (F::scale_kind == mxq::ScaleKind::e4m3 ? given_global_scale
+                                                                                                   : given_scale);
+
+template <class A, class B>
+void expect_same_matrix(Checker& check, const char* what, const A& found, const B& expected) {
+  check.expect_same(what, found.elements(), expected.elements());
+  check.expect_same(what, found.scales(), expected.scales());
+  check.expect(Checker::bits(found.global_scale()) == Checker::bits(expected.global_scale()), what);
+}
+
+enum class Hash { yes, no };
+
+template <class F, class T>
+void check_round_trip(Checker& check, Case shape, const mxq::QuantizeOptions& options, Hash hash = Hash::yes) {
+  const Matrix<T> source(shape.rows, shape.cols, shape.order);
+  fill(source.view, shape.range);
+  const auto expected = mxq::reference::quantize<F>(source.view, options);
+  const Matrix<T> values(shape.rows, shape.cols);
+  mxq::reference::dequantize(expected, values.view);
+  if (hash == Hash::yes) {
+    check.hash(expected.elements());
+    check.hash(expected.scales());
+    check.hash(values.view);
+  }
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    expect_same_matrix(check, "quantize", mxq::quantize<F>(source.view, options, context), expected);
+    const Matrix<T> decoded(shape.rows, shape.cols, shape.order);
+    mxq::dequantize(expected, decoded.view, {}, context);
+    check.expect_same("dequantize", decoded.view, values.view);
+    const Matrix<T> faked(shape.rows, shape.cols, shape.order);
+    mxq::fake_quantize<F>(source.view, faked.view, options, context);
+    check.expect_same("fake_quantize", faked.view, values.view);
+  });
+}
+
+template <class F>
+void check_other_forms(Checker& check) {
+  const Matrix<float> source(34, 37);
+  fill(source.view, ordinary);
+  const auto rowwise = mxq::reference::quantize<F>(source.view);
+  const auto columnwise = mxq::reference::quantize<F>(source.view.transposed());
+  const Matrix<float> values(34, 37);
+  mxq::reference::dequantize(rowwise, values.view);
+  double squared_error = 0;
+  for (std::size_t i = 0; i < values.view.size(); ++i) {
+    const double error = double{source.view.data()[i]} - values.view.data()[i];
+    squared_error += error * error;
+  }
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    const auto both = mxq::quantize_both<F>(source.view, {}, context);
+    expect_same_matrix(check, "quantize_both, rows", both.rowwise, rowwise);
+    expect_same_matrix(check, "quantize_both, columns", both.columnwise, columnwise);
+    if constexpr (F::scale_kind != mxq::ScaleKind::float32) {
+      const auto swizzled = mxq::quantize_swizzled<F>(source.view, {}, context);
+      expect_same_matrix(check, "quantize_swizzled", swizzled, rowwise);
+      const Matrix<float> decoded(34, 37);
+      mxq::dequantize(swizzled, decoded.view, {}, context);
+      check.expect_same("dequantize of swizzled scales", decoded.view, values.view);
+    }
+    const double ratio = mxq::error_stats(source.view, rowwise, {}, context).squared_error / squared_error;
+    check.expect(ratio > 1 - 1e-9 && ratio < 1 + 1e-9, "error_stats");
+  });
+}
+
+template <class F>
+void check_format(Checker& check) {
+  check.begin(F::name.data());
+  for (const Case& shape : small_cases) check_round_trip<F, float>(check, shape, defaults);
+  check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
+  if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
+  check_other_forms<F>(check);
+}
+
+template <class T>
+void check_value_type(Checker& check, const char* name) {
+  check.begin(name);
+  for (const Case& shape : small_cases) {
+    check_round_trip<mxq::MXFP8_E4M3, T>(check, shape, defaults);
+    check_round_trip<mxq::NVFP4, T>(check, shape, defaults);
+  }
+}
+
+/// encode_into, decode_into, pack and unpack.
+template <class E>
+void check_element(Checker& check) {
+  constexpr std::size_t rows = 24;
+  constexpr std::size_t cols = 13;
+  const Matrix<float> source(rows, cols);
+  fill(source.view, {112, 32, true});
+  const Matrix<std::uint8_t> codes(rows, cols);
+  const Matrix<float> values(rows, cols);
+  const Matrix<std::uint8_t> dense(1, mxq::packed_size<E>(rows * cols));
+  std::memset(dense.view.data(), 0, dense.size_in_bytes());
+  for (std::size_t i = 0; i < rows * cols; ++i) {
+    const std::uint8_t code = codes.view.data()[i] = mxq::encode<E>(source.view.data()[i]);
+    values.view.data()[i] = mxq::decode<E>(code);
+    for (std::size_t bit = 0, at = i * mxq::storage_bits<E>; bit < mxq::storage_bits<E>; ++bit, ++at) {
+      dense.view(0, at / 8) |= static_cast<std::uint8_t>((code >> bit & 1) << at % 8);
+    }
+  }
+  check.hash(codes.view);
+  check.hash(values.view);
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    const Matrix<std::uint8_t> encoded(rows, cols);
+    mxq::encode_into<E>(source.view, encoded.view, {}, context);
+    check.expect_same("encode_into", encoded.view, codes.view);
+    const Matrix<float> decoded(rows, cols);
+    mxq::decode_into<E>(codes.view, decoded.view, {}, context);
+    check.expect_same("decode_into", decoded.view, values.view);
+    const Matrix<std::uint8_t> packed(1, dense.view.cols());
+    mxq::pack<E>(codes.span(), packed.span(), {}, context);
+    check.expect_same("pack", packed.view, dense.view);
+    const Matrix<std::uint8_t> unpacked(rows, cols);
+    mxq::unpack<E>(dense.span(), unpacked.span(), {}, context);
+    check.expect_same("unpack", unpacked.view, codes.view);
+  });
+}
+
+void check_swizzle(Checker& check, mxq::Swizzle layout, Order order) {
+  const Matrix<std::uint8_t> scales(161, 37, order);
+  const Matrix<std::uint8_t> expected(1, mxq::swizzled_size(161, 37, layout));
+  std::memset(expected.view.data(), 0, expected.size_in_bytes());
+  Random random{1};
+  for (std::size_t row = 0; row < 161; ++row) {
+    for (std::size_t col = 0; col < 37; ++col) {
+      scales.view(row, col) = static_cast<std::uint8_t>(random());
+      expected.view(0, mxq::swizzled_offset(row, col, 37, layout)) = scales.view(row, col);
+    }
+  }
+  check.hash(expected.view);
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    const Matrix<std::uint8_t> tiled(1, expected.view.cols());
+    mxq::swizzle(scales.view, tiled.span(), {layout}, context);
+    check.expect_same("swizzle", tiled.view, expected.view);
+    const Matrix<std::uint8_t> plain(161, 37, order);
+    mxq::unswizzle(expected.span(), plain.view, {layout}, context);
+    check.expect_same("unswizzle", plain.view, scales.view);
+    const mxq::ScaleMatrix list[] = {scales.view.slice_rows(0, 3), {}, scales.view};
+    const mxq::SwizzledList many = mxq::swizzle_many(list, {layout}, context);
+    check.expect_same("swizzle_many", mxq::view(many[2].data(), 1, many[2].size()), expected.view);
+    const mxq::SwizzledList stack = mxq::swizzle_stack(scales.view, 1, {layout}, context);
+    check.expect_same("swizzle_stack", mxq::view(stack[0].data(), 1, stack[0].size()), expected.view);
+  });
+}
+
+void check_shared_matrix(Checker& check) {
+  check.begin("shared matrix");
+  const Matrix<float> values(2, 32);
+  mxq::Context declared;  // Without braces, this calls a constructor that the compiler writes.
+  declared.threads = check.job().threads.threads;
+  mxq::dequantize(*check.job().shared, values.view, {}, declared);
+  check.hash(values.view);
+  check.for_each_isa(
+      [&](const mxq::Context& context) { check.expect(mxq::amax(values.view, {}, context) == 12.0F, "amax"); });
+}
+
+template <class... Elements>
+void check_elements(Checker& check) {
+  check.begin("elements");
+  (check_element<Elements>(check), ...);
+}
+
+}  // namespace
+
+void contract::SWEEP(const Job& job, Outcome& outcome) {
+  Checker check(job, outcome);
+  check_shared_matrix(check);
+  mxq::for_each_format([&]<class F>(F /*format*/) { check_format<F>(check); });
+  check_format<mxq::PerTile<mxq::Int8, 1, 32>>(check);
+  check_format<mxq::PerRow<mxq::E4M3FNUZ>>(check);
+
+  check_value_type<double>(check, "double");
+  check_value_type<mxq::Float16>(check, "Float16");
+  check_value_type<mxq::BFloat16>(check, "BFloat16");
+  check_elements<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E2M1>(check);
+
+  check.begin("swizzle");
+  check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_row);
+  check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_column);
+  check_swizzle(check, mxq::Swizzle::cdna4, Order::by_row);
+}
