@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Builds and runs a user's program outside the source tree. Usage: consume.sh WAY MXQ_BUILD_FOLDER
+set -euo pipefail
+way=$1 build=$2
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+sample=$root/tests/data/outside/decode.safetensors
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp -r "$root/tests/consumers/project" .
+unset CXXFLAGS LDFLAGS CMAKE_BUILD_TYPE
+
+expect() { [[ $2 == "$3" ]] || { echo "$1: found '$2', expected '$3'" >&2 && exit 1; }; }
+expect_runs() { expect "the program's output" "$("$1")" "5 becomes 4"; }
+expect_io_runs() { expect "the file reader's output" "$(out/io_consumer "$sample")" "16 codes"; }
+
+install_and_move() {
+  cmake --install "$build" --prefix "$work/first" >/dev/null
+  mv first "moved here"
+  expect "installed files that name a folder of this machine" \
+    "$(grep -rlF -e "$root" -e "$build" -e "$work" "moved here/share")" ""
+}
+
+# Builds the project, and checks that it got nothing of mxq's but the headers and C++20.
+build_project() {
+  cmake -S project -B out -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
+  cmake --build out --parallel 1
+  expect_runs out/consumer
+  expect "compiled files" "$(grep '"file"' out/compile_commands.json | grep -v "$work/project/")" ""
+  expect "flags" "$(grep -oE ' -[WOfmD][^ ]*' out/compile_commands.json)" ""
+  expect "tests" "$(ctest --test-dir out --show-only | tail -1)" "Total Tests: 0"
+  expect "dependencies" "$(grep -E '^(GTest|benchmark|CLI11|Eigen3|OpenMP|CMAKE_CUDA|CPACK)_' out/CMakeCache.txt)" ""
+  expect "installed files" "$(cmake --install out --prefix "$work/app" >/dev/null && find app -type f)" app/bin/consumer
+}
+
+compile_by_hand() {
+  "${CXX:-c++}" -std=c++20 "$@" project/main.cpp -o consumer
+  expect_runs ./consumer
+}
+
+expect_program_runs() { "$1/bin/mxq" report "$root/tests/data/outside/mxint8.safetensors" --format mxfp4 | grep mxfp4; }
+
+without_json=-DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
+case $way in
+  find_package)
+    install_and_move
+    build_project -DWAY=find_package -DCMAKE_PREFIX_PATH="$work/moved here" -DWITH_IO=ON
+    expect_io_runs
+    expect_program_runs "moved here"
+    expect "the error without nlohmann/json" \
+      "$(cmake out "$without_json" 2>&1 | grep -o 'component io needs nlohmann_json')" "component io needs nlohmann_json"
+    ;;
+  add_subdirectory)
+    build_project -DWAY=add_subdirectory -DSOURCE="$root" -DWITH_IO=ON
+    expect_io_runs
+    ;;
+  fetch_content)
+    # A repository of the working tree, so that uncommitted changes are tested too.
+    git init --quiet --initial-branch=main origin
+    tar -C "$root" --exclude='./build*' --exclude='./.*' -cf - . | tar -C origin -xf -
+    git -C origin add --all
+    git -C origin -c user.name=mxq -c user.email=mxq@localhost -c commit.gpgsign=false commit --quiet --message Snapshot
+    build_project -DWAY=fetch_content -DSOURCE="file://$work/origin" "$without_json"
+    ;;
+  pkg_config)
+    install_and_move
+    mv "moved here" moved  # The shell would split pkg-config's output at the space.
+    read -ra flags < <(PKG_CONFIG_LIBDIR=$work/moved/share/pkgconfig pkg-config --cflags --libs 'mxq >= 1.0')
+    compile_by_hand "${flags[@]}"
+    ;;
+  bare_include)
+    cp -r "$root/include" .
+    compile_by_hand -I include
+    ;;
+  cpack)
+    cpack --config "$build/CPackConfig.cmake" -B "$work/archives"
+    mkdir unpacked
+    tar -C unpacked --strip-components=1 -xf archives/mxq-*.tar.gz
+    build_project -DWAY=find_package -DCMAKE_PREFIX_PATH="$work/unpacked" "$without_json"
+    expect_program_runs unpacked
+    ;;
+  *) echo "consume.sh: no such way: $way" >&2 && exit 2 ;;
+esac

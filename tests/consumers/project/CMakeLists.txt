@@ -1,0 +1,26 @@
+# A user's project. WAY says how it gets mxq.
+cmake_minimum_required(VERSION 3.22)
+project(consumer CXX)
+enable_testing()
+
+if(WAY STREQUAL "add_subdirectory")
+  add_subdirectory(${SOURCE} mxq)
+elseif(WAY STREQUAL "fetch_content")
+  include(FetchContent)
+  FetchContent_Declare(mxq GIT_REPOSITORY ${SOURCE} GIT_TAG main)
+  FetchContent_MakeAvailable(mxq)
+else()
+  find_package(mxq 1.0 REQUIRED)
+endif()
+
+add_executable(consumer main.cpp)
+target_link_libraries(consumer PRIVATE mxq::mxq)
+install(TARGETS consumer)
+
+if(WITH_IO)
+  if(WAY STREQUAL "find_package")
+    find_package(mxq REQUIRED COMPONENTS io)
+  endif()
+  add_executable(io_consumer io.cpp)
+  target_link_libraries(io_consumer PRIVATE mxq::io)
+endif()
