@@ -1,0 +1,91 @@
+#include "harness.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <string_view>
+
+#include <mxq/openmp.hpp>
+
+namespace mxq::bench {
+namespace {
+
+double seconds_of(const std::function<void()>& run) {
+  const auto start = std::chrono::steady_clock::now();
+  run();
+  benchmark::ClobberMemory();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> times) {
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+/// Takes --isa=NAME out of the arguments.
+void choose_isa(int& argc, char** argv) {
+  const auto names_isa = [](std::string_view argument) {
+    for (const Isa isa : all_isas) {
+      if (argument != std::string("--isa=") + isa_name(isa) || !is_supported(isa)) continue;
+      context().isa = isa;
+      return true;
+    }
+    return false;
+  };
+  argc = static_cast<int>(std::remove_if(argv, argv + argc, names_isa) - argv);
+}
+
+}  // namespace
+
+void race(benchmark::State& state, const Job& job) {
+  job.run();
+  std::vector<double> ours;
+  std::vector<std::vector<double>> theirs(job.rivals.size());
+  for ([[maybe_unused]] auto turn : state) {
+    for (std::size_t i = 0; i < theirs.size(); ++i) theirs[i].push_back(seconds_of(job.rivals[i].run));
+    ours.push_back(seconds_of(job.run));
+    state.SetIterationTime(ours.back());
+  }
+  const double rate = job.work / median(ours);
+  state.counters[job.unit] = rate / 1e9;
+  for (std::size_t i = 0; i < theirs.size(); ++i) {
+    const Rival& rival = job.rivals[i];
+    state.counters["x_" + rival.name] = rate * median(theirs[i]) / (rival.work == 0 ? job.work : rival.work);
+  }
+}
+
+void add(const std::string& name, const std::function<void(benchmark::State&)>& body, int turns) {
+  benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Iterations(turns)->Unit(benchmark::kMillisecond);
+}
+
+Context& context() {
+  static Context chosen;
+  return chosen;
+}
+
+Context two_threads() {
+  Context both = openmp(2);
+  both.isa = context().isa;
+  return both;
+}
+
+std::vector<float> gaussian(std::size_t count) {
+  static std::vector<float> values;
+  static std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  while (values.size() < count) values.push_back(normal(random));
+  return {values.begin(), values.begin() + static_cast<std::ptrdiff_t>(count)};
+}
+
+}  // namespace mxq::bench
+
+int main(int argc, char** argv) {
+  mxq::bench::choose_isa(argc, argv);
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  benchmark::AddCustomContext("isa", mxq::isa_name(mxq::bench::context().isa));
+  mxq::bench::add_quantize_benchmarks();
+  mxq::bench::add_layout_benchmarks();
+  benchmark::RunSpecifiedBenchmarks();
+  benchmark::Shutdown();
+}

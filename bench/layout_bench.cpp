@@ -1,0 +1,72 @@
+// Pack, unpack and swizzle, against memcpy of the unpacked bytes.
+#include <cstring>
+#include <random>
+
+#include <mxq/pack.hpp>
+#include <mxq/swizzle.hpp>
+
+#include "harness.hpp"
+
+namespace mxq::bench {
+namespace {
+
+using Bytes = std::vector<std::uint8_t>;
+
+Bytes random_bytes(std::size_t count, int bits) {
+  std::mt19937 random(1);
+  Bytes bytes(count);
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random() >> (32 - bits));
+  return bytes;
+}
+
+Rival memcpy_rival(const Bytes& bytes) {
+  return {"memcpy", [from = bytes, to = bytes]() mutable { std::memcpy(to.data(), from.data(), from.size()); }};
+}
+
+template <class E>
+void race_packing(benchmark::State& state, bool unpacks) {
+  constexpr std::size_t count = 8192 * 8192;
+  const Bytes codes = random_bytes(count, E::bits);
+  Bytes packed(packed_size<E>(count));
+  Bytes unpacked(count);
+  const std::function<void()> run_pack = [&] { pack<E>(codes, packed, {}, context()); };
+  const std::function<void()> run_unpack = [&] { unpack<E>(packed, unpacked, {}, context()); };
+  run_pack();
+  race(state, {count, "Gvalues/s", unpacks ? run_unpack : run_pack, {memcpy_rival(codes)}});
+  if (!unpacks) run_unpack();
+  if (unpacked != codes) state.SkipWithError("the codes did not come back");
+}
+
+void race_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
+  constexpr std::size_t rows = 4096;
+  constexpr std::size_t cols = 128;
+  constexpr std::size_t size = rows * cols;
+  const Bytes scales = random_bytes(8 * size, 8);
+  Bytes tiled(scales.size());
+  std::vector<ScaleMatrix> list;
+  std::vector<std::span<std::uint8_t>> buffers;
+  for (std::size_t first = 0; first < scales.size(); first += size) {
+    list.push_back(column_wise ? view(&scales[first], cols, rows).transposed() : view(&scales[first], rows, cols));
+    buffers.emplace_back(&tiled[first], size);
+  }
+  race(state, {8 * size, "Gvalues/s", [&] { swizzle_many_into(list, buffers, {layout}, context()); }, {memcpy_rival(scales)}});
+  for (std::size_t i = 0; i < size; ++i) {
+    if (buffers[7][swizzled_offset(i / cols, i % cols, cols, layout)] != list[7](i / cols, i % cols)) {
+      return state.SkipWithError("the result differs from the formula");
+    }
+  }
+}
+
+}  // namespace
+
+void add_layout_benchmarks() {
+  add("pack/fp4", [](benchmark::State& state) { race_packing<E2M1>(state, false); });
+  add("pack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, false); });
+  add("unpack/fp4", [](benchmark::State& state) { race_packing<E2M1>(state, true); });
+  add("unpack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, true); });
+  add("swizzle/128x4", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, false); }, 201);
+  add("swizzle/128x4_column_wise", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, true); }, 201);
+  add("swizzle/cdna4", [](benchmark::State& state) { race_swizzle(state, Swizzle::cdna4, false); }, 201);
+}
+
+}  // namespace mxq::bench
