@@ -44,9 +44,9 @@ struct StatsJob {
         const Values flat = detail::output_values(mxq::view(values, tile.rows, tile.cols), isa);
         ValueSink(flat, decoder, ValueSink::Caching::keep, isa)
             .write(Tile({0, 0, tile.rows, tile.cols}, geometry), codes, buffers,
-                   codes_lookahead(quantized, geometry, next));
+                   {values_lookahead(original, next), codes_lookahead(quantized, geometry, next)});
       };
-      read_scales(quantized.scales, geometry, tile, buffers.scale_bytes());
+      move_scales<Direction::load>(quantized.scales, geometry, tile, buffers.scale_bytes());
       decode(read_codes(quantized, geometry, tile, buffers.codes), decoded);
       decode(max_codes, limits);
       original.convert(original.grid.part(tile), detail::grid_of(exact, tile.rows, tile.cols, tile.cols));

@@ -15,7 +15,7 @@ namespace mxq::detail::inline MXQ_ABI {
 
 /// Decodes a tile's codes under the scales in `buffers`, into `values`.
 MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
-                                     TileBuffers& buffers, float* values, Lookahead ahead) noexcept {
+                                     TileBuffers& buffers, float* values, NextTile ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
   decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, buffers.decode_factors);
   if (geometry.kernel_block != 0) return decoder.decode(codes, tile.count(), buffers.decode_factors, values, ahead);
@@ -59,11 +59,13 @@ class ValueSink {
     }
   }
 
-  [[nodiscard]] const Grid& grid() const noexcept { return values_.grid; }
+  [[nodiscard]] Lookahead lookahead(Region next) const noexcept {
+    return stream_ != nullptr ? no_lookahead(this) : values_lookahead(values_, next);
+  }
 
   /// Decodes `codes` under the scales in `buffers` and stores the values.
   MXQ_NOINLINE void write(const Tile& tile, const std::uint8_t* codes, TileBuffers& buffers,
-                          const Lookahead& ahead) const noexcept {
+                          const NextTile& ahead) const noexcept {
     const Grid part = values_.grid.part(tile);
     float* const in_place = stream_ == nullptr ? flat_floats(part, tile) : nullptr;
     decode_tile(decoder_, tile, codes, buffers, in_place != nullptr ? in_place : buffers.values, ahead);
@@ -101,10 +103,6 @@ class ValueSink {
   void (*finish_)() noexcept = nullptr;
 };
 
-inline Lookahead codes_lookahead(const Packed& source, const Geometry& geometry, Region next) noexcept {
-  return lookahead_of(codes_part(source.elements, geometry, next), geometry.bytes(16));
-}
-
 MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder, const Values& destination,
                                     const Context& context) {
   if (destination.grid.empty()) return;
@@ -115,9 +113,9 @@ MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder
     TileBuffers buffers;
     tiling.for_each_tile(share, [&](Region region, Region next) {
       const Tile tile(region, geometry);
-      read_scales(source.scales, geometry, tile, buffers.scale_bytes());
+      move_scales<Direction::load>(source.scales, geometry, tile, buffers.scale_bytes());
       sink.write(tile, read_codes(source, geometry, tile, buffers.codes), buffers,
-                 codes_lookahead(source, geometry, next));
+                 {sink.lookahead(next), codes_lookahead(source, geometry, next)});
     });
     sink.finish();
   });

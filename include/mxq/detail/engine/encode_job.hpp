@@ -14,10 +14,6 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-inline Lookahead values_lookahead(const Values& source, Region next) noexcept {
-  return lookahead_of(source.grid.part(next), 16 * source.grid.item);
-}
-
 /// The largest magnitude in a matrix; the positive quiet NaN if there is a NaN.
 MXQ_NOINLINE inline float run_amax(Values source, const Context& context) {
   if (source.grid.empty()) return 0;
@@ -61,6 +57,10 @@ class EncodeJob {
   }
 
  private:
+  struct Measured {
+    bool has_nan;
+    const float* values;  ///< Those of a unit of one tile, which need not be read again; else null.
+  };
   [[nodiscard]] bool is_supplied() const noexcept { return supplied_.grid.data != nullptr; }
 
   MXQ_NOINLINE void run(const Context& context) const {
@@ -70,40 +70,43 @@ class EncodeJob {
     run_shares(context, tiling.tasks(context), tiling.units(), [&](Share share) {
       TileBuffers buffers;
       tiling.for_each_unit(share, [&](Region unit, Region next_unit) {
-        const bool has_nan = measures_first && measure(tiling, unit, buffers);
+        const Measured measured = measures_first ? measure(tiling, unit, buffers) : Measured{};
         tiling.for_each_tile(unit, next_unit, [&](Region region, Region next) {
-          encode(Tile(region, encoder_.geometry), values_lookahead(source_, next), has_nan, buffers);
+          encode(Tile(region, encoder_.geometry), next, measured, buffers);
         });
       });
       if (sink_ != nullptr) sink_->finish();
     });
   }
 
-  /// Finds the scales of a unit that is one block wide, for each row of a tile. Returns whether any is NaN.
-  MXQ_NOINLINE bool measure(const Tiling& tiling, Region unit, TileBuffers& buffers) const noexcept {
+  /// Finds the scales of a unit that is one block wide, for each row of a tile.
+  MXQ_NOINLINE Measured measure(const Tiling& tiling, Region unit, TileBuffers& buffers) const noexcept {
     const std::size_t rows = smaller(tiling.tile_rows(), unit.rows);
     const bool per_row = encoder_.geometry.block_rows == 1;
     std::uint32_t maxima[tile_block_capacity];
-    std::memset(maxima, 0, (rows + 16) * sizeof(maxima[0]));
+    std::memset(maxima, 0, round_up(rows + 3, 16) * sizeof(maxima[0]));
+ const float* only_tile = nullptr;
     tiling.for_each_tile(unit, unit, [&](Region region, Region /*next*/) {
       const Tile tile(region, encoder_.geometry);
       const float* const values = read_values(source_, tile, buffers.values);
-      Lookahead none{reinterpret_cast<std::uintptr_t>(values), 1, 0, 0, 0};
+      if (tile.rows == unit.rows && tile.cols == unit.cols) only_tile = values;
+ Lookahead none = no_lookahead(values);
       for (std::size_t row = 0; row < (per_row ? tile.rows : 1); ++row) {
         const std::size_t count = per_row ? tile.pitch : tile.count();
         maxima[row] = larger(maxima[row], encoder_.largest_magnitude(values + row * tile.pitch, count, none));
       }
     });
     for (std::size_t row = 1; !per_row && row < rows; ++row) maxima[row] = maxima[0];
-    return encoder_.choose_scales(maxima, rows + 3, encoder_.settings, buffers.scales, buffers.encode_factors);
+    return {encoder_.choose_scales(maxima, rows + 3, encoder_.settings, buffers.scales, buffers.encode_factors), only_tile};
   }
 
-  MXQ_NOINLINE void encode(const Tile& tile, Lookahead ahead, bool has_nan, TileBuffers& buffers) const noexcept {
+  MXQ_NOINLINE void encode(const Tile& tile, const Region& next, Measured measured, TileBuffers& buffers) const noexcept {
     const Geometry& geometry = encoder_.geometry;
-    const float* const values = read_values(source_, tile, buffers.values);
-    const float* factors = buffers.encode_factors;
+    const float* const values = measured.values != nullptr ? measured.values : read_values(source_, tile, buffers.values);
+ bool has_nan = measured.has_nan;
+ const float* factors = buffers.encode_factors;
     if (is_supplied()) {
-      read_scales(supplied_, geometry, tile, buffers.scale_bytes());
+      move_scales<Direction::load>(supplied_, geometry, tile, buffers.scale_bytes());
       for (std::size_t extra = 0; extra < 3; ++extra) buffers.scales[tile.blocks() + extra] = 1.0F;
       factors = buffers.scales;
       has_nan = is_nan(factors[0]);  // Only a whole tensor's scale arrives here as NaN.
@@ -117,6 +120,7 @@ class EncodeJob {
     const Grid part = packed_ != nullptr ? codes_part(packed_->elements, geometry, tile) : Grid{};
     const bool in_place = packed_ != nullptr && is_flat_codes(part, geometry, tile);
     std::uint8_t* const codes = in_place ? part.data : buffers.codes;
+    NextTile ahead{values_lookahead(source_, next), packed_ != nullptr ? codes_lookahead(*packed_, geometry, next) : no_lookahead(codes)};
     if (geometry.kernel_block != 0) {
       encoder_.encode(values, tile.count(), factors, codes, ahead);
     } else {
@@ -128,10 +132,10 @@ class EncodeJob {
     if (has_nan) clear_nan_blocks(tile, codes, buffers);
 
     if (packed_ == nullptr)
-      return sink_->write(tile, codes, buffers, {reinterpret_cast<std::uintptr_t>(codes), 1, 0, 0, 0});
+      return sink_->write(tile, codes, buffers, {sink_->lookahead(next), no_lookahead(codes)});
     if (!in_place) packed_->copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
     if (tile.col + tile.cols == source_.grid.cols) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
-    if (packed_->scales.grid.data != nullptr) write_scales(packed_->scales, geometry, tile, buffers.scale_bytes());
+    if (packed_->scales.grid.data != nullptr) move_scales<Direction::store>(packed_->scales, geometry, tile, buffers.scale_bytes());
   }
 
   /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.

@@ -94,7 +94,7 @@ struct Encoder {
   std::uint32_t (*largest_magnitude)(const float*, std::size_t, Lookahead&) noexcept;
   void (*block_maxima)(const float*, std::size_t, std::uint32_t*) noexcept;  ///< Null if tiles hold no whole blocks.
   bool (*choose_scales)(const std::uint32_t*, std::size_t, const ScaleSettings&, void*, float*) noexcept;
-  void (*encode)(const float*, std::size_t, const float*, std::uint8_t*, Lookahead&) noexcept;
+  void (*encode)(const float*, std::size_t, const float*, std::uint8_t*, NextTile&) noexcept;
 };
 
 template <class F>
@@ -119,7 +119,7 @@ struct Decoder {
   Geometry geometry;
   float global_scale;
   void (*scale_factors)(const void*, std::size_t, float, float*) noexcept;
-  void (*decode)(const std::uint8_t*, std::size_t, const float*, float*, Lookahead&) noexcept;
+  void (*decode)(const std::uint8_t*, std::size_t, const float*, float*, NextTile&) noexcept;
   float (*decode_one)(std::uint8_t) noexcept;
   int max_exponent;
 };

@@ -50,6 +50,14 @@ inline Grid codes_part(const Grid& elements, const Geometry& geometry, Region re
                         geometry.bytes(round_up(region.cols, geometry.code_group))});
 }
 
+inline Lookahead values_lookahead(const Values& values, Region next) noexcept {
+  return lookahead_of(values.grid.part(next), 16 * values.grid.item);
+}
+
+inline Lookahead codes_lookahead(const Packed& packed, const Geometry& geometry, Region next) noexcept {
+  return lookahead_of(codes_part(packed.elements, geometry, next), geometry.bytes(16));
+}
+
 inline bool is_flat_codes(const Grid& part, const Geometry& geometry, const Tile& tile) noexcept {
   return part.is_dense() && part.rows * part.cols == geometry.bytes(tile.count());
 }
@@ -63,21 +71,19 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const Packed& source, const G
   return buffer;
 }
 
-/// Copies `count` scales, from (row, col) rightward, between a matrix and a flat array.
+/// Copies `count` scales, from (row, col) rightward, between any matrix of scales and a flat array.
 template <Direction D>
-MXQ_INLINE void move_scales(const Scales& scales, std::size_t row, std::size_t col, std::size_t count,
-                            std::uint8_t* flat) noexcept {
+MXQ_INLINE void move_scale_row(const Scales& scales, std::size_t row, std::size_t col, std::size_t count,
+                               std::uint8_t* flat) noexcept {
   const auto move = [](std::uint8_t* stored, std::uint8_t* local, std::size_t size) {
     std::memcpy(D == Direction::store ? stored : local, D == Direction::store ? local : stored, size);
   };
-  const Grid& grid = scales.grid;
+  const Grid grid = scales.grid;
   if (scales.is_swizzled) {
     std::uint8_t* const line = grid.data + mxq::swizzled_offset(row, 0, grid.cols);
     std::size_t i = 0;
     for (; col % 4 == 0 && i + 4 <= count; i += 4) move(line + mxq::swizzled_offset(0, col + i, 0), flat + i, 4);
     for (; i < count; ++i) move(line + mxq::swizzled_offset(0, col + i, 0), flat + i, 1);
-  } else if (grid.has_runs() && count * grid.item > 8) {
-    move(grid.at(row, col), flat, count * grid.item);
   } else if (grid.item == 1) {
     for (std::size_t i = 0; i < count; ++i) move(grid.at(row, col + i), flat + i, 1);
   } else {
@@ -85,26 +91,28 @@ MXQ_INLINE void move_scales(const Scales& scales, std::size_t row, std::size_t c
   }
 }
 
-MXQ_NOINLINE inline void read_scales(const Scales& source, const Geometry& geometry, const Tile& tile,
-                                     std::uint8_t* flat) noexcept {
+/// Loads the scales of every row of a tile, or stores those of the blocks whose first value lies in the tile.
+template <Direction D>
+MXQ_NOINLINE void move_scales(const Scales& scales, const Geometry& geometry, const Tile& tile,
+                              std::uint8_t* flat) noexcept {
   const std::size_t col = tile.col / geometry.block_cols;
-  const std::size_t row_size = tile.blocks_per_row * source.grid.item;
-  for (std::size_t row = 0; row < tile.rows; ++row) {
-    const std::size_t scale_row = geometry.block_rows == 1 ? tile.row + row : (tile.row + row) / geometry.block_rows;
-    move_scales<Direction::load>(source, scale_row, col, tile.blocks_per_row, flat + row * row_size);
+  if (D == Direction::store && col * geometry.block_cols != tile.col) return;
+  const std::size_t row_size = tile.blocks_per_row * scales.grid.item;
+  if (geometry.block_rows == 1 && !scales.is_swizzled && scales.grid.has_runs()) {
+    const Grid stored{scales.grid.at(tile.row, col), tile.rows, row_size, scales.grid.row_stride, 1, 1};
+    const Grid local = detail::grid_of(flat, tile.rows, row_size, row_size);
+    return portable::copy_runs(D == Direction::store ? local : stored, D == Direction::store ? stored : local, row_size);
   }
-}
-
-/// Writes the scales of the blocks whose first value lies in the tile.
-MXQ_NOINLINE inline void write_scales(const Scales& destination, const Geometry& geometry, const Tile& tile,
-                                      std::uint8_t* flat) noexcept {
-  if (tile.col % geometry.block_cols != 0) return;
-  const std::size_t col = tile.col / geometry.block_cols;
-  const std::size_t row_size = tile.blocks_per_row * destination.grid.item;
-  const std::size_t last = ceil_div(tile.row + tile.rows, geometry.block_rows);
-  for (std::size_t row = ceil_div(tile.row, geometry.block_rows); row < last; ++row) {
-    move_scales<Direction::store>(destination, row, col, tile.blocks_per_row,
-                                  flat + (row * geometry.block_rows - tile.row) * row_size);
+  std::size_t scale_row = tile.row / geometry.block_rows;
+  std::size_t within = tile.row % geometry.block_rows;
+  for (std::size_t row = 0; row < tile.rows; ++row) {
+    if (D == Direction::load || within == 0) {
+      move_scale_row<D>(scales, scale_row, col, tile.blocks_per_row, flat + row * row_size);
+    }
+    if (++within == geometry.block_rows) {
+      within = 0;
+      ++scale_row;
+    }
   }
 }
 

@@ -10,8 +10,9 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+
 /// The most values in a tile, padding included.
-inline constexpr std::size_t tile_capacity = 8192;
+inline constexpr std::size_t tile_capacity = 4096;
 
 /// A region whose values lie row after row in a flat array, each row padded to `pitch` values.
 struct Tile : Region {
@@ -38,38 +39,36 @@ class Tiling {
  public:
   Tiling(const Grid& values, const Geometry& geometry, Blocks blocks, std::size_t capacity = tile_capacity) noexcept
       : rows_(values.rows), cols_(values.cols) {
-    // Down the columns, a tile is tall enough to read whole cache lines and wide enough to write them.
+    // A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
     const bool by_column = values.is_column_major();
-    const std::size_t size = smaller<std::size_t>(capacity, by_column ? 64 * 128 : 2048);
     const bool one_block_wide = blocks == Blocks::whole || geometry.kernel_block == 0;
     const std::size_t width = one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
-    tile_cols_ = smaller<std::size_t>(width, by_column ? 128 : size);
-    tile_rows_ = size / Tile({0, 0, 1, tile_cols_}, geometry).pitch;
+    tile_cols_ = smaller(width, by_column ? larger<std::size_t>(64, geometry.kernel_block) : capacity);
+    tile_rows_ = capacity / Tile({0, 0, 1, tile_cols_}, geometry).pitch;
+
+    const bool spans_rows = blocks == Blocks::whole && geometry.block_rows > 1;
     unit_cols_ = blocks == Blocks::whole || (one_block_wide && width < cols_) ? width : tile_cols_;
-    unit_rows_ = blocks == Blocks::whole && geometry.block_rows > 1 ? smaller(geometry.block_rows, rows_) : tile_rows_;
+    unit_rows_ = spans_rows ? smaller(geometry.block_rows, rows_) : tile_rows_;
+    if (by_column && !spans_rows && rows_ >= 8 * unit_rows_) {
+      skew_ = reinterpret_cast<std::uintptr_t>(values.data) % cache_line / values.item % unit_rows_;
+    }
     units_across_ = ceil_div(cols_, unit_cols_);
-    streams_ = by_column ? 1 : 2;
+    units_down_ = ceil_div(skew_ + rows_, unit_rows_);
+    // Going down follows the memory, but every row has its own page of codes; a band's pages stay in the TLB.
+    band_ = by_column ? ceil_div(1024, unit_rows_) : 1;
   }
 
-  [[nodiscard]] std::size_t units() const noexcept { return ceil_div(rows_, unit_rows_) * units_across_; }
+  [[nodiscard]] std::size_t units() const noexcept { return units_down_ * units_across_; }
   [[nodiscard]] std::size_t tile_rows() const noexcept { return tile_rows_; }
   [[nodiscard]] std::size_t tasks(const Context& context) const noexcept {
     return task_count(context, units(), rows_ * cols_);
   }
 
-  /// Calls visit(unit, next) for a share of the units, where `next` is the unit to prefetch meanwhile. It alternates
-  /// between distant streams, which one core reads faster than a single one.
+  /// Calls visit(unit, next) for a share of the units, where `next` is the unit to prefetch meanwhile.
   template <class Visit>
   void for_each_unit(Share share, const Visit& visit) const {
-    const std::size_t length = ceil_div(share.last - share.first, streams_);
-    for (std::size_t step = 0; step < length; ++step) {
-      for (std::size_t index = share.first + step; index < share.last; index += length) {
-        const Region unit = unit_at(index / units_across_ * unit_rows_, index % units_across_ * unit_cols_);
-        const bool ends_row = unit.col + unit.cols == cols_;
-        visit(unit, index + 1 == share.last
-                        ? unit
-                        : unit_at(ends_row ? unit.row + unit.rows : unit.row, ends_row ? 0 : unit.col + unit.cols));
-      }
+    for (std::size_t index = share.first; index < share.last; ++index) {
+      visit(unit_at(index), unit_at(smaller(index + 1, share.last - 1)));
     }
   }
 
@@ -90,8 +89,15 @@ class Tiling {
   }
 
  private:
-  [[nodiscard]] Region unit_at(std::size_t row, std::size_t col) const noexcept {
-    return {row, col, smaller(unit_rows_, rows_ - row), smaller(unit_cols_, cols_ - col)};
+  /// Units are numbered band by band, and within a band column by column.
+  [[nodiscard]] Region unit_at(std::size_t index) const noexcept {
+    const std::size_t top = index / (band_ * units_across_) * band_;
+    const std::size_t within = index - top * units_across_;
+    const std::size_t height = smaller(band_, units_down_ - top);
+    const std::size_t start = (top + within % height) * unit_rows_;
+    const std::size_t row = larger(start, skew_) - skew_;
+    const std::size_t col = within / height * unit_cols_;
+    return {row, col, smaller(start + unit_rows_ - skew_, rows_) - row, smaller(unit_cols_, cols_ - col)};
   }
 
   [[nodiscard]] Region tile_at(Region unit, std::size_t row, std::size_t col) const noexcept {
@@ -101,14 +107,19 @@ class Tiling {
   std::size_t rows_, cols_;
   std::size_t tile_rows_, tile_cols_;
   std::size_t unit_rows_, unit_cols_;
-  std::size_t units_across_;
-  std::size_t streams_;
+  std::size_t units_down_, units_across_;
+  std::size_t band_;
+  std::size_t skew_ = 0;  ///< The rows that the first units lack, so that the others start on a cache line.
 };
+
+/// Stays on memory that is in the cache anyway.
+inline Lookahead no_lookahead(const void* cached) noexcept { return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0}; }
 
 /// Prefetches `part`, in which 16 values take `spacing` bytes.
 inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
   const Grid runs = part.is_column_major() ? part.transposed() : part;
-  return {reinterpret_cast<std::uintptr_t>(runs.data), (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item,
+  // The line in which a run starts came with the tile before, and the one in which it ends is needed as well.
+  return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1, (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item,
           runs.row_stride, runs.has_runs() ? spacing : 0, 0};
 }
 

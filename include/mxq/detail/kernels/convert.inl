@@ -10,42 +10,48 @@ MXQ_INLINE void convert_item(const std::uint8_t* from, std::uint8_t* to) noexcep
 }
 
 template <class From, class To>
-MXQ_NOINLINE void convert_items(Grid from, Grid to) noexcept {
+MXQ_INLINE void convert_items(const Grid from, const Grid to) noexcept {
   for (std::size_t row = 0; row < from.rows; ++row) {
     for (std::size_t col = 0; col < from.cols; ++col) convert_item<From, To>(from.at(row, col), to.at(row, col));
   }
 }
 
+/// Copies rows of `size` bytes in the largest pieces that fit; the last piece of a row may overlap the one before.
+template <std::size_t Piece = larger<std::size_t>(sizeof(U32), 16)>
+inline void copy_runs(const Grid& from_grid, const Grid& to_grid, std::size_t size) noexcept {
+  if constexpr (Piece > 1) {
+    if (size < Piece) return copy_runs<Piece == 16 ? 4 : Piece / 2>(from_grid, to_grid, size);
+  }
+  const Grid from = from_grid;
+  const Grid to = to_grid;
+  for (std::size_t row = 0; row < from.rows && size != 0; ++row) {
+    for (std::size_t at = 0; at + Piece < size; at += Piece) std::memcpy(to.at(row, 0) + at, from.at(row, 0) + at, Piece);
+    std::memcpy(to.at(row, 0) + size - Piece, from.at(row, 0) + size - Piece, Piece);
+  }
+}
+
 template <class From, class To>
 MXQ_INLINE void convert_runs(const Grid from, const Grid to) noexcept {
-  constexpr bool copies = std::is_same_v<From, To>;
-  constexpr std::size_t step = copies ? larger<std::size_t>(sizeof(U32) / sizeof(To), 1) : lanes;
-  for (std::size_t row = 0; row < from.rows; ++row) {
-    const auto* const source = reinterpret_cast<const From*>(from.at(row, 0));
-    auto* const target = reinterpret_cast<To*>(to.at(row, 0));
-    std::size_t col = 0;
-    for (; col + step <= from.cols; col += step) {
-      if constexpr (copies) {
-        std::memcpy(target + col, source + col, step * sizeof(To));
-      } else {
-        store_lanes(target + col, load_lanes(source + col));
-      }
-    }
-    if constexpr (copies) {
-      if (col < from.cols) std::memcpy(target + col, source + col, (from.cols - col) * sizeof(To));
-    } else {
+  if constexpr (std::is_same_v<From, To>) {
+    copy_runs(from, to, from.cols * sizeof(To));
+  } else {
+    for (std::size_t row = 0; row < from.rows; ++row) {
+      const auto* const source = reinterpret_cast<const From*>(from.at(row, 0));
+      auto* const target = reinterpret_cast<To*>(to.at(row, 0));
+      std::size_t col = 0;
+      for (; col + lanes <= from.cols; col += lanes) store_lanes(target + col, load_lanes(source + col));
       for (; col < from.cols; ++col) convert_item<From, To>(from.at(row, col), to.at(row, col));
     }
   }
 }
 
-/// The rows of `from` and the columns of `to` are runs.
+/// The rows of `from` and the columns of `to` are runs. The last square in each direction may overlap the one before.
 template <class From, class To>
 MXQ_INLINE void convert_transposing(const Grid from, const Grid to) noexcept {
-  const std::size_t rows = from.rows / lanes * lanes;
-  const std::size_t cols = from.cols / lanes * lanes;
-  for (std::size_t row = 0; row < rows; row += lanes) {
-    for (std::size_t col = 0; col < cols; col += lanes) {
+  for (std::size_t top = 0; top < from.rows; top += lanes) {
+    for (std::size_t left = 0; left < from.cols; left += lanes) {
+      const std::size_t row = smaller(top, from.rows - lanes);
+      const std::size_t col = smaller(left, from.cols - lanes);
       U32 square[lanes];
       const std::uint8_t* source = from.at(row, col);
       MXQ_UNROLL
@@ -60,10 +66,6 @@ MXQ_INLINE void convert_transposing(const Grid from, const Grid to) noexcept {
       }
     }
   }
-  const Region right{0, cols, rows, from.cols - cols};
-  const Region bottom{rows, 0, from.rows - rows, from.cols};
-  if (cols < from.cols) convert_items<From, To>(from.part(right), to.part(right));
-  if (rows < from.rows) convert_items<From, To>(from.part(bottom), to.part(bottom));
 }
 
 /// Copies `from` to `to`, of the same shape. Unless the types are the same, values pass through float.
@@ -75,7 +77,7 @@ void convert_grid(const Grid& from_grid, const Grid& to_grid) noexcept {
   const Grid to = flip ? to_grid.transposed() : to_grid;
   if (from.has_runs() && to.has_runs()) {
     convert_runs<From, To>(from, to);
-  } else if (lanes > 1 && fits_lanes && from.has_runs() && to.is_column_major()) {
+  } else if (lanes > 1 && fits_lanes && from.has_runs() && to.is_column_major() && smaller(from.rows, from.cols) >= lanes) {
     convert_transposing<From, To>(from, to);
   } else {
     convert_items<From, To>(from, to);

@@ -15,11 +15,11 @@ MXQ_INLINE std::size_t block_index(std::size_t step, std::size_t offset) noexcep
 /// Decodes `count` codes and multiplies them by one factor per `Block` (or all by one, if that is 0).
 template <class E, std::size_t Bits, std::size_t Block>
 void decode_values(const std::uint8_t* packed, std::size_t count, const float* factors, float* values,
-                   Lookahead& lookahead) noexcept {
-  Lookahead ahead = lookahead;
+                   NextTile& next) noexcept {
+ NextTile ahead = next;
   const F32 gain = hidden(splat(decode_gain<E>));
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
-    if (byte_lanes >= 16) ahead.fetch_line<byte_lanes>();
+    ahead.fetch<byte_lanes>();
     MXQ_UNROLL
     for (std::size_t i = 0; i < byte_lanes; i += 2 * lanes) {
       const Pair pair = decode_pair<E, Bits>(packed + step * (byte_lanes * Bits / 8), i);
@@ -30,5 +30,5 @@ void decode_values(const std::uint8_t* packed, std::size_t count, const float* f
       store(values + step * byte_lanes + i + lanes, canonical(high));
     }
   }
-  lookahead = ahead;
+  next = ahead;
 }

@@ -47,8 +47,8 @@ MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
 /// Scales `count` values by one factor per `Block` (or all by one, if that is 0) and packs their codes.
 template <class E, std::size_t Bits, std::size_t Block, Scaling S, Overflow O>
 void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
-                   Lookahead& lookahead) noexcept {
-  Lookahead ahead = lookahead;
+                   NextTile& next) noexcept {
+ NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
     ahead.fetch<byte_lanes>();
     F32 scaled[4];
@@ -61,5 +61,5 @@ void encode_values(const float* values, std::size_t count, const float* factors,
     store_codes<Bits>(packed + step * (byte_lanes * Bits / 8),
                       encode_quad<E, O, S != Scaling::multiply_finite>(scaled));
   }
-  lookahead = ahead;
+  next = ahead;
 }

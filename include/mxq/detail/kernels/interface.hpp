@@ -58,6 +58,19 @@ struct Lookahead {
   }
 };
 
+/// The next tile in both of its forms.
+struct NextTile {
+  Lookahead values, codes;
+
+  template <std::size_t Values>
+  MXQ_INLINE void fetch() noexcept {
+    if constexpr (Values >= 16) {
+      values.fetch<Values>();
+      codes.fetch_line<Values>();
+    }
+  }
+};
+
 /// How values meet their factor before they are encoded.
 enum class Scaling {
   multiply_finite,  ///< Multiplied; the codes of NaN values are of no interest.

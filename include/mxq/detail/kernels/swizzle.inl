@@ -6,20 +6,21 @@ template <Direction D>
 void swizzle_128x4(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t cols, std::uint8_t* tiles) noexcept {
   constexpr bool forward = D == Direction::store;
   for (std::size_t col = 0; col < cols; col += byte_lanes) {
+    const std::size_t present = smaller(lanes, (cols - col) / 4);
     for (std::size_t word = 0; word < panel_rows; word += lanes) {
-      const auto in_row = [&](std::size_t i) {
-        return plain + as_signed((word + i) % 4 * 32 + (word + i) / 4) * row_stride + col;
-      };
-      const auto in_tile = [&](std::size_t i) { return tiles + (col / 4 + i) * 512 + word * 4; };
+      // Word w of a tile comes from row w % 4 * 32 + w / 4.
+      std::uint8_t* const first_row = plain + as_signed(word % 4 * 32 + word / 4) * row_stride + col;
+      std::uint8_t* const first_tile = tiles + col / 4 * 512 + word * 4;
+      const auto in_row = [&](std::size_t i) { return first_row + as_signed(i % 4 * 32 + i / 4) * row_stride; };
       U32 square[lanes];
       MXQ_UNROLL
       for (std::size_t i = 0; i < lanes; ++i) {
-        square[i] = forward || col + 4 * i < cols ? load<U32>(forward ? in_row(i) : in_tile(i)) : U32{};
+        square[i] = forward || i < present ? load<U32>(forward ? in_row(i) : first_tile + i * 512) : U32{};
       }
       transpose(square);
       MXQ_UNROLL
       for (std::size_t i = 0; i < lanes; ++i) {
-        if (!forward || col + 4 * i < cols) store(forward ? in_tile(i) : in_row(i), square[i]);
+        if (!forward || i < present) store(forward ? first_tile + i * 512 : in_row(i), square[i]);
       }
     }
   }
