@@ -3,7 +3,7 @@
 set -euo pipefail
 way=$1 build=$2
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-sample=$root/tests/data/outside/decode.safetensors
+samples=$root/tests/data/outside
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -12,7 +12,7 @@ unset CXXFLAGS LDFLAGS CMAKE_BUILD_TYPE
 
 expect() { [[ $2 == "$3" ]] || { echo "$1: found '$2', expected '$3'" >&2 && exit 1; }; }
 expect_runs() { expect "the program's output" "$("$1")" "5 becomes 4"; }
-expect_io_runs() { expect "the file reader's output" "$(out/io_consumer "$sample")" "16 codes"; }
+expect_io_runs() { expect "the file reader's output" "$(out/io_consumer "$samples/decode.safetensors")" "16 codes"; }
 
 install_and_move() {
   cmake --install "$build" --prefix "$work/first" >/dev/null
@@ -38,7 +38,7 @@ compile_by_hand() {
   expect_runs ./consumer
 }
 
-expect_program_runs() { "$1/bin/mxq" report "$root/tests/data/outside/mxint8.safetensors" --format mxfp4 | grep mxfp4; }
+expect_program_runs() { "$1/bin/mxq" report "$samples/products.safetensors" --format mxfp4 | grep mxfp4; }
 
 without_json=-DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
 case $way in
