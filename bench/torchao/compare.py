@@ -1,0 +1,103 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["numpy==2.4.6", "torch==2.16.0", "torchao==0.18.0"]
+# ///
+"""Times torchao on one CPU thread, eager and compiled, in turns with mxq_bench, and prints how much faster mxq is."""
+
+import argparse
+import ctypes
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torchao
+from torchao.prototype.mx_formats.mx_tensor import to_mx
+from torchao.prototype.mx_formats.utils import to_blocked
+
+Work = Callable[[], list[torch.Tensor]]
+
+
+def keep_freed_memory() -> None:
+    """torchao allocates its results and temporaries. This spares it the page faults of fresh ones, under glibc."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    trim_threshold, mmap_max = -1, -4
+    if mallopt is not None:
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+
+
+def jobs() -> dict[str, tuple[int, Work]]:
+    """The number of values and torchao's work, under the name of mxq's benchmark of the same job."""
+    values = torch.randn(4096, 4096)
+    scales = [torch.randint(0, 256, (4096, 128), dtype=torch.uint8) for _ in range(8)]
+    return {
+        "quantize/mxfp8_e4m3": (values.numel(), lambda: list(to_mx(values, torch.float8_e4m3fn, 32))),
+        "swizzle/128x4": (sum(each.numel() for each in scales), lambda: [to_blocked(each) for each in scales]),
+    }
+
+
+def with_compiled(eager: Work) -> dict[str, Work]:
+    compiled = torch.compile(eager, fullgraph=True, dynamic=False)
+    try:
+        results = compiled()
+    except Exception as error:  # Each missing tool or unsupported operation has a type of its own.
+        print(f"torch.compile failed, so only eager mode is timed: {error}", file=sys.stderr)
+        return {"eager": eager}
+    if not all(torch.equal(a.view(torch.uint8), b.view(torch.uint8)) for a, b in zip(results, eager(), strict=True)):
+        sys.exit("torchao's compiled results differ from its eager ones")
+    return {"eager": eager, "compiled": compiled}
+
+
+def median_seconds(work: Work) -> float:
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < 0.2:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def mxq_rate(command: list[str], name: str) -> float:
+    """Billions of values per second."""
+    flags = [f"--benchmark_filter=^{name}/iterations", "--benchmark_format=json"]
+    output = subprocess.run([*command, *flags], check=True, stdout=subprocess.PIPE).stdout
+    (result,) = json.loads(output)["benchmarks"]
+    if result.get("error_occurred"):
+        sys.exit(f"{name}: {result['error_message']}")
+    return float(result["Gvalues/s"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bench", type=Path, default=Path(__file__).resolve().parents[2] / "build/bin/mxq_bench")
+    parser.add_argument("--isa", help="mxq's instruction set; by default the best")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if not arguments.bench.exists():
+        parser.error(f"{arguments.bench} is missing; ./run bench builds it")
+    command = [str(arguments.bench), *([f"--isa={arguments.isa}"] if arguments.isa else [])]
+
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    torch.manual_seed(1)
+    print(f"torch {torch.__version__}, torchao {torchao.__version__}; billions of values per second")
+    print(f"{'job':22}{'mode':10}{'torchao':>9}{'mxq':>9}{'ratio':>8}")
+    for name, (count, eager) in jobs().items():
+        modes = with_compiled(eager)
+        rounds = [
+            {"mxq": mxq_rate(command, name)}
+            | {mode: count / median_seconds(work) / 1e9 for mode, work in modes.items()}
+            for _ in range(arguments.rounds)
+        ]
+        rates = {who: statistics.median(each[who] for each in rounds) for who in rounds[0]}
+        for mode in modes:
+            print(f"{name:22}{mode:10}{rates[mode]:9.2f}{rates['mxq']:9.2f}{rates['mxq'] / rates[mode]:7.1f}x")
+
+
+if __name__ == "__main__":
+    main()
