@@ -1,5 +1,7 @@
 // Wrong usage, bad input, a full disk, a kill, and the memory limit.
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "program/shell.hpp"
 
@@ -71,6 +73,23 @@ TEST_F(Safety, NamesCannotSteerTheTerminal) {
   }
 }
 
+TEST_F(Safety, RawTensorsOfAQuantizedModelAreListedButNotRewritten) {
+  succeed("quantize in -o out --format mxfp4");
+  EXPECT_THAT(succeed("inspect out --convention none"), HasSubstr("a.weight.scales"));
+  expect_failure(1, "dequantize out -o plain --convention none", "lose their meaning");
+}
+
+TEST_F(Safety, OnlyATerminalGetsAProgressBar) {
+  EXPECT_EQ(mxq("quantize in -o out --format mxfp4").err, "");
+  const io::detail::Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY));
+  if (terminal.get() < 0 || ::grantpt(terminal.get()) != 0 || ::unlockpt(terminal.get()) != 0)
+    GTEST_SKIP() << "no terminal";
+  succeed(std::string("quantize in -o out --format mxfp4 --force 2>") + ::ptsname(terminal.get()));
+  std::string shown;
+  for (char letter = 0; ::read(terminal.get(), &letter, 1) == 1;) shown += letter;
+  EXPECT_THAT(shown, HasSubstr("###] 100%"));
+}
+
 TEST_F(Safety, AFullDiskKeepsTheEarlierOutput) {
   succeed("quantize in -o out --format mxfp4");
   const std::string earlier = read_file(folder / "out/model.safetensors");
@@ -84,7 +103,7 @@ TEST_F(Safety, AFullDiskKeepsTheEarlierOutput) {
 TEST_F(Safety, AKillKeepsTheEarlierOutput) {
   succeed("quantize in -o out --format mxfp4");
   const std::string earlier = read_file(folder / "out/model.safetensors");
-  put_sparse("big.safetensors", 1 << 15, 1 << 14);
+  put_sparse("big.safetensors", 1 << 14, 1 << 14);
   for (const std::string signal : {"KILL", "TERM"}) {
     const Outcome outcome = shell(
         "\"$MXQ\" quantize big.safetensors -o out --format nvfp4 --force &\n"

@@ -100,7 +100,7 @@ class Converter {
         write_values(step.spec, band, values);
       } else {
         is_finite = is_finite && (step.format == nullptr || !quantizer.has_nan_block(rows));
-        writer_.write_rows(step.spec.name, format.name, rows, band.matrix, band.first);
+        io::detail::Internals::write_rows(writer_, step.spec.name, format.name, rows, band.matrix, band.first);
       }
       progress.advance(rows.rows * rows.cols);
     });
@@ -132,6 +132,12 @@ void write_checkpoint(const io::Checkpoint& model, const std::vector<Step>& step
     if (step.weight.is_plain() || step.weight.is_quantized()) continue;
     io::detail::fail(arguments.model, {"weight ", quote(step.weight.name()), " is in ggml's format ",
                                        step.weight.format(), "; mxq decodes only its mxfp4 and nvfp4"});
+  }
+  if (arguments.convention == io::Convention::none &&
+      (model.metadata().contains(io::detail::own_version_key) ||
+       !io::detail::quantization_settings(io::detail::config_of(model)).is_null())) {
+    io::detail::fail(arguments.model,
+                     {"says that it is quantized, so its raw tensors would lose their meaning in a new checkpoint"});
   }
   defer_signals();
   Converter converter(model, steps, arguments);
@@ -258,6 +264,10 @@ void run_dequantize(const Arguments& arguments) {
     steps.push_back(weight.is_quantized() ? dequantized(weight, arguments.dtype) : unchanged(weight));
   }
   write_checkpoint(model, steps, arguments, "Dequantizing");
+  if (std::ranges::any_of(model.weights(),
+                          [](const io::Weight& weight) { return weight.convention() == io::Convention::gpt_oss; })) {
+    std::cout << "The experts are [experts, out, in]; transformers wants the last two axes swapped when unquantized.\n";
+  }
   const auto count = static_cast<std::size_t>(
       std::ranges::count_if(model.weights(), [](const io::Weight& weight) { return weight.is_quantized(); }));
   std::cout << "Dequantized " << counted(count, "tensor") << " to " << io::dtype_name(arguments.dtype) << " and copied "

@@ -11,6 +11,7 @@
 namespace mxq::program {
 namespace {
 
+using io::detail::Internals;
 using io::detail::reserve;
 using io::detail::stack_of;
 
@@ -30,7 +31,7 @@ void for_each_band_of(std::size_t matrix, io::detail::Stack stack, std::size_t t
 }
 
 std::size_t tile_rows_of(const io::Weight& weight) {
-  return weight.is_quantized() ? io::detail::tile_rows(*weight.stored().format) : 1;
+  return weight.is_quantized() ? io::detail::tile_rows(*Internals::stored(weight).format) : 1;
 }
 
 template <class T>
@@ -105,7 +106,7 @@ QuantizedRows WeightReader::quantized(const Band& band) {
   const std::size_t row_bytes =
       weight_.tensors()[0].bytes().size() / std::max(stack.matrices * stack.rows, std::size_t{1});
   hold((band.matrix * stack.rows + band.first) * row_bytes, band.count * row_bytes);
-  return io::detail::read_rows(weight_.stored(), band.matrix, band.first, band.count, scratch_);
+  return io::detail::read_rows(Internals::stored(weight_), band.matrix, band.first, band.count, scratch_);
 }
 
 Block WeightReader::values(const Band& band, io::Axis axis) {

@@ -80,10 +80,9 @@ class Weight {
     return detail::typed_view<F>(read(0, matrix_count() * detail::stack_of(shape(), axis()).rows));
   }
 
-  /// For mxq's own use.
-  [[nodiscard]] MXQ_HOST_MEMBER const detail::StoredWeight& stored() const noexcept { return state_->stored; }
-
  private:
+  friend struct detail::Internals;
+
   struct Converted {
     detail::RowScratch scratch;
     detail::QuantizedRows rows;
@@ -94,6 +93,8 @@ class Weight {
     std::mutex mutex;
     std::map<std::pair<std::size_t, std::size_t>, Converted> converted;  // By matrix and row count.
   };
+
+  [[nodiscard]] MXQ_HOST_MEMBER const detail::StoredWeight& stored() const noexcept { return state_->stored; }
 
   MXQ_HOST_MEMBER void require_format(std::string_view wanted) const {
     if (!is_quantized() || wanted != format()) {

@@ -20,20 +20,9 @@
 #include "detail/weight_plan.hpp"
 #include "error.hpp"
 #include "tensor.hpp"
+#include "write_options.hpp"
 
 namespace mxq::io {
-
-struct WriteOptions {
-  /// How quantized weights are stored: Convention::mxq or Convention::compressed_tensors.
-  Convention convention = Convention::mxq;
-  Existing existing = Existing::refuse;
-  Metadata metadata = {};
-  /// A folder's shards hold at most this much data, unless one weight is larger.
-  std::size_t max_shard_bytes = 5'000'000'000;
-  /// The checkpoint that this one is made from. It is never overwritten, and its metadata, config and tokenizer are
-  /// carried over.
-  const Checkpoint* source = nullptr;
-};
 
 /// Declare all weights, write their data in any order, and commit. Until then nothing exists under the output's name,
 /// and a writer that is destroyed early leaves nothing behind. File failures throw Error.
@@ -87,7 +76,18 @@ class CheckpointWriter {
                matrix, first_row);
   }
 
-  /// write() with the format at run time; for mxq's own use.
+  /// Waits for the disk, then gives the output its name. Throws std::invalid_argument if data is missing.
+  MXQ_HOST_MEMBER void commit() {
+    require_open();
+    shards_->finish();
+    shards_.reset();
+    output_->commit();
+  }
+
+ private:
+  friend struct detail::Internals;
+
+  /// write() with the format at run time.
   MXQ_HOST_MEMBER void write_rows(const std::string& name, std::string_view format_name,
                                   const detail::QuantizedRows& part, std::size_t matrix, std::size_t first_row) {
     const detail::WeightPlan& plan = plan_of(name);
@@ -112,15 +112,6 @@ class CheckpointWriter {
     }
   }
 
-  /// Waits for the disk, then gives the output its name. Throws std::invalid_argument if data is missing.
-  MXQ_HOST_MEMBER void commit() {
-    require_open();
-    shards_->finish();
-    shards_.reset();
-    output_->commit();
-  }
-
- private:
   MXQ_HOST_MEMBER static detail::Bytes bytes_of(const float& value) noexcept {
     return {reinterpret_cast<const std::uint8_t*>(&value), sizeof(value)};
   }

@@ -15,16 +15,12 @@
 #include <system_error>
 #include <utility>
 
+#include "../write_options.hpp"
 #include "mapped_file.hpp"
 #include "model_config.hpp"
 #include "model_files.hpp"
 
-namespace mxq::io {
-
-/// What to do about a file, or a folder that is not empty, under the output's name.
-enum class Existing { refuse, replace };
-
-namespace detail {
+namespace mxq::io::detail {
 
 /// A new file that is written at any offsets. Errors call it by its final name.
 class OutputFile {
@@ -242,5 +238,4 @@ class StagedOutput {
   Descriptor lock_;
 };
 
-}  // namespace detail
-}  // namespace mxq::io
+}  // namespace mxq::io::detail

@@ -52,6 +52,19 @@ struct RowScratch {
   mxq::detail::Buffer scales;
 };
 
+/// Gives the mxq program, whose formats are run-time values, what is private in Weight and CheckpointWriter.
+struct Internals {
+  template <class AnyWeight>
+  MXQ_HOST_MEMBER static const StoredWeight& stored(const AnyWeight& weight) noexcept {
+    return weight.stored();
+  }
+
+  template <class Writer, class... Arguments>
+  MXQ_HOST_MEMBER static void write_rows(Writer& writer, const Arguments&... arguments) {
+    writer.write_rows(arguments...);
+  }
+};
+
 inline namespace MXQ_ABI {
 
 inline Stack stack_of(const Shape& shape, Axis axis) noexcept {

@@ -7,25 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include "../convention.hpp"
-#include "../tensor.hpp"
+#include "../write_options.hpp"
 #include "layouts.hpp"
 #include "model_config.hpp"
 #include "own_convention.hpp"
 #include "shard_writer.hpp"
 
-namespace mxq::io {
-
-/// A weight to be written.
-struct WeightSpec {
-  std::string name;
-  Shape shape;
-  /// A name that visit_format knows ("mxfp4"), or a dtype's name ("BF16") for a plain tensor.
-  std::string format;
-  Axis axis = Axis::last;
-};
-
-namespace detail {
+namespace mxq::io::detail {
 
 struct WeightPlan {
   /// Null for a plain tensor.
@@ -118,5 +106,4 @@ inline Json settings_for(const std::vector<WeightSpec>& weights, Convention conv
 }
 
 }  // namespace MXQ_ABI
-}  // namespace detail
-}  // namespace mxq::io
+}  // namespace mxq::io::detail

@@ -1,0 +1,37 @@
+// What a checkpoint writer is told.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "checkpoint.hpp"
+#include "convention.hpp"
+#include "tensor.hpp"
+
+namespace mxq::io {
+
+/// A weight to be written.
+struct WeightSpec {
+  std::string name;
+  Shape shape;
+  /// A name that visit_format knows ("mxfp4"), or a dtype's name ("BF16") for a plain tensor.
+  std::string format;
+  Axis axis = Axis::last;
+};
+
+/// What to do about a file, or a folder that is not empty, under the output's name.
+enum class Existing { refuse, replace };
+
+struct WriteOptions {
+  /// How quantized weights are stored: Convention::mxq or Convention::compressed_tensors.
+  Convention convention = Convention::mxq;
+  Existing existing = Existing::refuse;
+  Metadata metadata = {};
+  /// A folder's shards hold at most this much data, unless one weight is larger.
+  std::size_t max_shard_bytes = 5'000'000'000;
+  /// The checkpoint that this one is made from. It is never overwritten, and its metadata, config and tokenizer are
+  /// carried over.
+  const Checkpoint* source = nullptr;
+};
+
+}  // namespace mxq::io
