@@ -81,6 +81,9 @@ TEST(OwnConvention, EveryFormatSurvivesInOneFileAndInShards) {
   EXPECT_THAT(names_in(folder.path()), ElementsAre("many", "one.safetensors"));
 }
 
+// The file is write_sample's output in the first release. It must never be regenerated.
+TEST(OwnConvention, ReadsAVersionOneFile) { expect_sample(fs::path(MXQ_TEST_DATA_DIR) / "convention_v1.safetensors"); }
+
 TEST(OwnConvention, RefusesANewerVersionAndInconsistentMetadata) {
   const TempFolder folder;
   write_sample(folder / "a.safetensors");
