@@ -1,0 +1,5 @@
+add_executable(example_published_weight published_weight.cpp)
+target_link_libraries(example_published_weight PRIVATE mxq_development mxq::io)
+add_test(NAME example_published_weight
+         COMMAND example_published_weight ${PROJECT_SOURCE_DIR}/tests/data/convention_v1.safetensors mxfp4)
+set_tests_properties(example_published_weight PROPERTIES PASS_REGULAR_EXPRESSION "^6 x 37, starting with -3\n")
