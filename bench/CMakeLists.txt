@@ -1,12 +1,24 @@
 find_package(benchmark REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_executable(mxq_bench harness.cpp ggml_rival.cpp layout_bench.cpp quantize_bench.cpp)
-target_link_libraries(mxq_bench PRIVATE mxq_table benchmark::benchmark OpenMP::OpenMP_CXX)
+add_executable(mxq_bench harness.cpp gemm_bench.cpp layout_bench.cpp quantize_bench.cpp
+                         eigen_rival.cpp ggml_rival.cpp openblas_rival.cpp)
+target_link_libraries(mxq_bench PRIVATE mxq_table benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
+# g++ 12 warns that its own AVX-512 intrinsics, which Eigen uses, read an uninitialized vector.
+set_source_files_properties(eigen_rival.cpp PROPERTIES COMPILE_OPTIONS
+  "-O3;-march=native;-DNDEBUG;-DEIGEN_DONT_PARALLELIZE;-Wno-uninitialized")
 
 # Optional rivals. Point CMAKE_PREFIX_PATH at a native build of ggml.
 find_package(ggml CONFIG QUIET)
 if(TARGET ggml::ggml-cpu)
   target_link_libraries(mxq_bench PRIVATE ggml::ggml ggml::ggml-base ggml::ggml-cpu)
   target_compile_definitions(mxq_bench PRIVATE MXQ_HAVE_GGML)
+endif()
+
+find_package(OpenBLAS CONFIG QUIET)
+if(OpenBLAS_FOUND)
+  target_include_directories(mxq_bench SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
+  target_link_libraries(mxq_bench PRIVATE ${OpenBLAS_LIBRARIES})
+  target_compile_definitions(mxq_bench PRIVATE MXQ_HAVE_OPENBLAS)
 endif()

@@ -1,11 +1,16 @@
 #include "rivals.hpp"
 
 #ifdef MXQ_HAVE_GGML
+#include <ggml-alloc.h>
+#include <ggml-backend.h>
+#include <ggml-cpp.h>
 #include <ggml-cpu.h>
 #include <ggml.h>
 
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
+#include <string_view>
 
 namespace mxq::bench {
 namespace {
@@ -25,7 +30,54 @@ Blocks quantized(const std::vector<float>& values) {
   return blocks;
 }
 
+ggml_backend_buffer_type_t repacking_buffer_type() {
+  ggml_backend_reg_t registry = ggml_backend_cpu_reg();
+  const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+      ggml_backend_reg_get_proc_address(registry, "ggml_backend_dev_get_extra_bufts"));
+  for (auto* type = extra_types(ggml_backend_reg_dev_get(registry, 0)); *type != nullptr; ++type) {
+    if (std::string_view(ggml_backend_buft_name(*type)) == "CPU_REPACK") return *type;
+  }
+  throw std::runtime_error("this build of ggml cannot repack weights");
+}
+
+class Mxfp4Product {
+ public:
+  explicit Mxfp4Product(const FloatProduct& p)
+      : weights_context_(ggml_init({ggml_tensor_overhead(), nullptr, true})),
+        graph_context_(ggml_init({2 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true})) {
+    const auto k = static_cast<std::int64_t>(p.k);
+    ggml_tensor* w = ggml_new_tensor_2d(weights_context_.get(), GGML_TYPE_MXFP4, k, static_cast<std::int64_t>(p.n));
+    buffer_.reset(ggml_backend_alloc_ctx_tensors_from_buft(weights_context_.get(), repacking_buffer_type()));
+    if (w->extra == nullptr) throw std::runtime_error("this build of ggml has no repacked MXFP4; build it natively");
+    static const Blocks blocks = quantized({p.w, p.w + p.n * p.k});  // Every benchmark has the same weights.
+    ggml_backend_tensor_set(w, blocks->data(), 0, blocks->size());
+
+    ggml_tensor* x = ggml_new_tensor_2d(graph_context_.get(), GGML_TYPE_F32, k, static_cast<std::int64_t>(p.m));
+    ggml_tensor* y = ggml_mul_mat(graph_context_.get(), w, x);
+    x->data = const_cast<float*>(p.x);
+    y->data = p.y;
+    graph_ = ggml_new_graph(graph_context_.get());
+    ggml_build_forward_expand(graph_, y);
+    plan_ = ggml_graph_plan(graph_, 1, nullptr);
+    work_.resize(plan_.work_size);
+    plan_.work_data = work_.data();
+  }
+
+  void run() { ggml_graph_compute(graph_, &plan_); }
+
+ private:
+  ggml_context_ptr weights_context_, graph_context_;
+  ggml_backend_buffer_ptr buffer_;
+  ggml_cgraph* graph_;
+  ggml_cplan plan_;
+  std::vector<std::uint8_t> work_;
+};
+
 }  // namespace
+
+std::function<void()> ggml_mxfp4_product(const FloatProduct& product) {
+  return [job = std::make_shared<Mxfp4Product>(product)] { job->run(); };
+}
 
 void add_ggml_quantize(std::vector<Rival>& rivals, const std::vector<float>& values) {
   rivals.push_back({"ggml", [&values, blocks = quantized(values)] { quantize_blocks(values, blocks); }});
@@ -42,6 +94,7 @@ void add_ggml_dequantize(std::vector<Rival>& rivals, const std::vector<float>& v
 #else
 namespace mxq::bench {
 
+std::function<void()> ggml_mxfp4_product(const FloatProduct& /*product*/) { return {}; }
 void add_ggml_quantize(std::vector<Rival>& /*rivals*/, const std::vector<float>& /*values*/) {}
 void add_ggml_dequantize(std::vector<Rival>& /*rivals*/, const std::vector<float>& /*values*/) {}
 

@@ -86,6 +86,7 @@ int main(int argc, char** argv) {
   benchmark::AddCustomContext("isa", mxq::isa_name(mxq::bench::context().isa));
   mxq::bench::add_quantize_benchmarks();
   mxq::bench::add_layout_benchmarks();
+  mxq::bench::add_gemm_benchmarks();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }

@@ -40,5 +40,6 @@ std::vector<float> gaussian(std::size_t count);
 
 void add_quantize_benchmarks();
 void add_layout_benchmarks();
+void add_gemm_benchmarks();
 
 }  // namespace mxq::bench

@@ -55,6 +55,10 @@ struct Entry {
   void (*fake_quantize)(const Input&, const Result&, const QuantizeOptions&, const Context&);
   ErrorStats (*error_stats)(const Input&, const AnyView&, const Context&);
 
+  /// Float activations times weights in this format.
+  void (*gemm_nt)(MatrixView<const float>, const AnyView&, MatrixView<float>, const GemmOptions&, const Context&);
+  void (*gemm_nn)(MatrixView<const float>, const AnyView&, MatrixView<float>, const GemmOptions&, const Context&);
+
   void (*reference_quantize_into)(const Input&, const AnyView&, const QuantizeOptions&);
   void (*reference_dequantize)(const AnyView&, const Result&);
 };

@@ -66,6 +66,10 @@ constexpr Entry make_entry() {
             return with_view(original,
                              [&](auto values) { return mxq::error_stats(values, typed<F>(quantized), {}, context); });
           },
+      .gemm_nt = [](MatrixView<const float> a, const AnyView& b, MatrixView<float> y, const GemmOptions& options,
+                    const Context& context) { mxq::gemm_nt(a, typed<F>(b), y, options, context); },
+      .gemm_nn = [](MatrixView<const float> a, const AnyView& b, MatrixView<float> y, const GemmOptions& options,
+                    const Context& context) { mxq::gemm_nn(a, typed<F>(b), y, options, context); },
       .reference_quantize_into =
           [](const Input& source, const AnyView& destination, const QuantizeOptions& options) {
             with_view(source, [&](auto values) { reference::quantize_into(values, typed<F>(destination), options); });

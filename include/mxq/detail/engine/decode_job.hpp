@@ -17,7 +17,7 @@ namespace mxq::detail::inline MXQ_ABI {
 MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
                                      TileBuffers& buffers, float* values, NextTile ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
-  decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, buffers.decode_factors);
+  decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, 1.0F, buffers.decode_factors);
   if (geometry.kernel_block != 0) return decoder.decode(codes, tile.count(), buffers.decode_factors, values, ahead);
   for (std::size_t row = 0; row < tile.rows; ++row) {
     decoder.decode(codes + geometry.bytes(row * tile.pitch), tile.pitch, buffers.decode_factors + row,

@@ -118,7 +118,7 @@ Encoder encoder_of(ScaleRule rule, float global_scale, Isa isa) noexcept {
 struct Decoder {
   Geometry geometry;
   float global_scale;
-  void (*scale_factors)(const void*, std::size_t, float, float*) noexcept;
+  void (*scale_factors)(const void*, std::size_t, float, float, float*) noexcept;
   void (*decode)(const std::uint8_t*, std::size_t, const float*, float*, NextTile&) noexcept;
   float (*decode_one)(std::uint8_t) noexcept;
   int max_exponent;

@@ -9,6 +9,8 @@
 #include "decode.inl"
 #include "encode.inl"
 
+#include "float_product.inl"
+#include "integer_product.inl"
 #include "scales.inl"
 #include "stats.inl"
 #include "swizzle.inl"

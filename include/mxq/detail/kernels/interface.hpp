@@ -94,6 +94,52 @@ struct ErrorSums {
 inline constexpr std::size_t panel_rows = 128;
 inline constexpr std::size_t panel_cols = 64;
 
+/// The float micro-kernel reads its left operand from strips of this many rows, each of `strip_depth` floats.
+inline constexpr std::size_t strip_rows = 12;
+inline constexpr std::size_t strip_depth = 256;
+
+/// Rows of packed weights with their factors, for dot_codes.
+struct CodeRows {
+  const std::uint8_t* codes;
+  std::ptrdiff_t stride;
+  std::size_t rows, cols;
+  const float* factors;
+  std::size_t factors_per_row;
+};
+
+/// 32 int8 activations, ready to meet weights that were made unsigned by adding an offset.
+struct ActivationBlock {
+  std::uint32_t words[8];
+  std::int32_t corrections[2];  ///< Minus the offset times the activations' sum, for each weight block that they span.
+  float factor;
+};
+
+/// The integer kernels take weights in chunks of this many columns.
+inline constexpr std::size_t chunk_cols = 512;
+
+/// An element whose values are small integers times `unit`, as unsigned bytes: the integer plus `offset`.
+template <class E>
+struct UnsignedCodes {
+  float unit = 0;
+  unsigned offset = 128;
+  alignas(cache_line) std::uint8_t table[64] = {};
+
+  constexpr UnsignedCodes() noexcept {
+    if constexpr (E::is_integer) {
+      unit = E::step;
+    } else {
+      unit = E::min_subnormal;
+      offset = static_cast<unsigned>(E::max / unit);
+      for (unsigned code = 0; code < 64; ++code) {
+        table[code] = static_cast<std::uint8_t>((mxq::decode<E>(static_cast<std::uint8_t>(code)) + E::max) / unit);
+      }
+    }
+  }
+};
+
+template <class E>
+inline constexpr UnsignedCodes<E> unsigned_codes{};
+
 /// Whether data goes into a stored layout or comes out of it.
 enum class Direction { store, load };
 

@@ -29,6 +29,18 @@ MXQ_INLINE U32 max_of_each(U32 (&vectors)[lanes]) noexcept {
 }
 
 template <std::size_t Width = 1>
+MXQ_INLINE float reduce_sum(F32 values) noexcept {
+  if constexpr (Width < lanes) {
+    U32 even = as<U32>(values);
+    U32 odd = even;
+    exchange<Width>(even, odd);
+    return reduce_sum<2 * Width>(as<F32>(even) + as<F32>(odd));
+  } else {
+    return load<float>(&values);
+  }
+}
+
+template <std::size_t Width = 1>
 MXQ_INLINE std::uint32_t reduce_max(U32 values) noexcept {
   if constexpr (Width < lanes) {
     U32 swapped = values;

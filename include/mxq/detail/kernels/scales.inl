@@ -33,6 +33,11 @@ void block_maxima(const float* values, std::size_t blocks, std::uint32_t* maxima
 /// 2^(byte - 127) for bytes up to 254.
 MXQ_INLINE F32 e8m0_values(U32 bytes) noexcept { return as<F32>(lane_max(bytes << 23, splat(1U << 22))); }
 
+MXQ_INLINE F32 e8m0_factors(const std::uint8_t* scales) noexcept {
+  const U32 bytes = as<U32>(load_lanes(scales));
+  return as<F32>(if_above(bytes, E8M0::max_code, splat(quiet_nan_bits), as<U32>(e8m0_values(bytes))));
+}
+
 /// Turns the maxima of `blocks` blocks into scales, and into the factors that encode_values takes. Arrays are read and
 /// written up to a whole vector. Returns whether any scale is NaN.
 template <class E, ScaleKind Kind>
@@ -70,24 +75,22 @@ bool choose_scales(const std::uint32_t* maxima, std::size_t blocks, const ScaleS
   return reduce_max(largest) >= infinity_bits;
 }
 
-/// The factors that decode_values takes, from `count` scales. Arrays are read and written up to two whole vectors.
+/// The values of `count` scales times `gain`. Arrays are read and written up to two whole vectors.
 template <ScaleKind Kind>
-void scale_factors(const void* scales, std::size_t count, float global_scale, float* factors) noexcept {
+void scale_factors(const void* scales, std::size_t count, float global_scale, float gain, float* factors) noexcept {
   const auto* const bytes = static_cast<const std::uint8_t*>(scales);
   for (std::size_t first = 0; first < count; first += 2 * lanes) {
-    MXQ_UNROLL
-    for (std::size_t half = 0; half < 2; ++half) {
-      const std::size_t at = first + half * lanes;
-      if constexpr (Kind == ScaleKind::e8m0) {
-        const U32 byte = as<U32>(load_lanes(bytes + at));
-        store(factors + at, if_above(byte, 254, splat(quiet_nan_bits), as<U32>(e8m0_values(byte))));
-      } else if constexpr (Kind == ScaleKind::e4m3) {
-        const Pair pair = decode_pair<E4M3, 8>(bytes + first, 0);
-        const F32 scale = multiply(half == 0 ? pair.low : pair.high, splat(decode_gain<E4M3>));
-        store(factors + at, multiply(splat(global_scale), scale));
-      } else {
-        store(factors + at, load<F32>(bytes + at * sizeof(float)));
-      }
+    Pair pair;
+    if constexpr (Kind == ScaleKind::e8m0) {
+      pair = {e8m0_factors(bytes + first), e8m0_factors(bytes + first + lanes)};
+    } else if constexpr (Kind == ScaleKind::e4m3) {
+      pair = decode_pair<E4M3, 8>(bytes + first, 0);
+      pair = {multiply(multiply(pair.low, splat(decode_gain<E4M3>)), splat(global_scale)),
+              multiply(multiply(pair.high, splat(decode_gain<E4M3>)), splat(global_scale))};
+    } else {
+      pair = {load<F32>(bytes + first * sizeof(float)), load<F32>(bytes + (first + lanes) * sizeof(float))};
     }
+    store(factors + first, multiply(pair.low, splat(gain)));
+    store(factors + first + lanes, multiply(pair.high, splat(gain)));
   }
 }

@@ -22,6 +22,36 @@ MXQ_INLINE __m256i raw(U32 value) noexcept { return as<__m256i>(value); }
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm256_fmadd_ps(a, b, c); }
 
+template <unsigned Max>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+  // vpmaddubsw adds two products in 16 bits, with saturation: as many are added there as cannot overflow.
+  const __m256i ones = _mm256_set1_epi16(1);
+  I16 narrow{};
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    const U32 first = Max > 127 ? unsigned_quad[i] & 0x00FF00FFU : unsigned_quad[i];
+    narrow += as<I16>(_mm256_maddubs_epi16(raw(first), raw(signed_quad[i])));
+    if (Max > 31 || i == 3) {
+      sum += as<I32>(_mm256_madd_epi16(as<__m256i>(narrow), ones));
+      narrow = I16{};
+    }
+    if constexpr (Max > 127) {
+      sum += as<I32>(_mm256_madd_epi16(_mm256_maddubs_epi16(raw(unsigned_quad[i] ^ first), raw(signed_quad[i])), ones));
+    }
+  }
+  return sum;
+}
+
+template <std::size_t Bits>
+MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
+  if constexpr (Bits == 4) {
+    return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), raw(bytes & 0x0F0F0F0FU)));
+  } else {
+    return as<U32>(_mm256_blendv_epi8(raw(lookup_bytes<Bits - 1>(table, bytes)),
+                                      raw(lookup_bytes<Bits - 1>(table + (1 << (Bits - 1)), bytes)), raw(bytes << (8 - Bits))));
+  }
+}
+
 template <std::size_t Width>
 MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
   const __m256i x = raw(a);

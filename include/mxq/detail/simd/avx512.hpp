@@ -50,6 +50,20 @@ MXQ_INLINE __m512i permute_bytes(const ByteIndices& order, __m512i bytes) noexce
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm512_fmadd_ps(a, b, c); }
 
+template <unsigned Max>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    sum = as<I32>(_mm512_dpbusd_epi32(as<__m512i>(sum), raw(unsigned_quad[i]), raw(signed_quad[i])));
+  }
+  return sum;
+}
+
+template <std::size_t Bits>
+MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
+  return as<U32>(_mm512_permutexvar_epi8(raw(bytes), load<__m512i>(table)));
+}
+
 template <std::size_t Width>
 MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
   const __m512i x = raw(a);

@@ -6,7 +6,7 @@
 #include "../config.hpp"
 #include "portable.hpp"
 
-/// MXQ_KERNEL(isa, name) is the address of the kernel `name` as compiled for `isa`.
+/// MXQ_KERNEL(isa, name) is the address of the kernel or constant `name` as compiled for `isa`.
 #if MXQ_X86
 #include "avx2.hpp"
 #include "avx512.hpp"

@@ -42,6 +42,28 @@ MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }
 
+template <unsigned Max>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+  auto total = as<int32x4_t>(sum);
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    const U16 unsigned_pairs = as<U16>(unsigned_quad[i]);
+    const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_quad[i]) << 8) >> 8);
+    const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_quad[i]) >> 8);
+    total = vpadalq_s16(vpadalq_s16(total, as<int16x8_t>(even)), as<int16x8_t>(odd));
+  }
+  return as<I32>(total);
+}
+
+template <std::size_t Bits>
+MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
+  if constexpr (Bits == 4) {
+    return as<U32>(vqtbl1q_u8(vld1q_u8(table), raw_bytes(bytes & 0x0F0F0F0FU)));
+  } else {
+    return as<U32>(vqtbl4q_u8(vld1q_u8_x4(table), raw_bytes(bytes & 0x3F3F3F3FU)));
+  }
+}
+
 template <std::size_t Width>
 MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
   const U32 x = a;

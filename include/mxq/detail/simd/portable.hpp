@@ -35,7 +35,24 @@ MXQ_INLINE To convert(From value) noexcept {
 MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
 
 /// a * b + c, fused or not.
-MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return a * b + c; }
+MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
+
+/// Adds to each lane the 16 products of its bytes in four vectors: unsigned ones, at most `Max`, times signed ones.
+template <unsigned Max>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+  for (std::size_t byte = 0; byte < 16; ++byte) {
+    sum += reinterpret_cast<const std::uint8_t*>(unsigned_quad)[byte] *
+           static_cast<std::int8_t>(reinterpret_cast<const std::uint8_t*>(signed_quad)[byte]);
+  }
+  return sum;
+}
+
+/// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
+template <std::size_t Bits>
+MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
+  const U32 entries[4] = {table[bytes % 64], table[(bytes >> 8) % 64], table[(bytes >> 16) % 64], table[(bytes >> 24) % 64]};
+  return entries[0] | entries[1] << 8 | entries[2] << 16 | entries[3] << 24;
+}
 
 /// Swaps the odd groups of `Width` lanes in `a` with the even groups in `b`. One lane has no groups.
 template <std::size_t Width>

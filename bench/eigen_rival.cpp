@@ -1,0 +1,15 @@
+#include <Eigen/Core>
+
+#include "rivals.hpp"
+
+namespace mxq::bench {
+
+void eigen_gemv(const FloatProduct& product) {
+  using RowMajor = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  const auto n = static_cast<Eigen::Index>(product.n);
+  const auto k = static_cast<Eigen::Index>(product.k);
+  Eigen::Map<Eigen::VectorXf>(product.y, n).noalias() =
+      Eigen::Map<const RowMajor>(product.w, n, k) * Eigen::Map<const Eigen::VectorXf>(product.x, k);
+}
+
+}  // namespace mxq::bench

@@ -1,0 +1,71 @@
+// An operand of a product, quantized or not, as a source of floats.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../engine/decode_job.hpp"
+#include "../engine/operands.hpp"
+#include "../engine/tile_io.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+struct Operand {
+  std::size_t rows, cols;
+  Values values;  ///< Of a quantized operand, only the kernel, which then copies floats.
+  Packed packed;
+  Decoder decoder;
+
+  [[nodiscard]] bool is_quantized() const noexcept { return decoder.decode != nullptr; }
+  [[nodiscard]] const Geometry& geometry() const noexcept { return decoder.geometry; }
+
+  /// Writes a region, which starts on a block or at a multiple of 64 inside a long one, to the floats of `out`. Meanwhile it
+  /// prefetches the codes of `next`.
+  MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
+    if (!is_quantized()) return values.convert(values.grid.part(region), out);
+    NextTile ahead{no_lookahead(&buffers), codes_lookahead(packed, geometry(), next)};
+    const bool one_block_wide = geometry().kernel_block == 0;
+    for (std::size_t col = 0, width = 0; col < region.cols; col += width) {
+      width = smaller(region.cols - col, strip_depth);
+      if (one_block_wide) width = smaller(width, geometry().block_cols - (region.col + col) % geometry().block_cols);
+      for (std::size_t row = 0; row < region.rows; row += tile_capacity / strip_depth) {
+        const std::size_t height = smaller(region.rows - row, tile_capacity / strip_depth);
+        read_tile(Tile({region.row + row, region.col + col, height, width}, geometry()),
+                  out.part({row, col, height, width}), ahead, buffers);
+      }
+    }
+  }
+
+  /// The factors of a tile's blocks times `gain`, with `scales` as room for the scales on the way.
+  MXQ_NOINLINE void read_factors(const Tile& tile, float gain, void* scales, float* factors) const noexcept {
+    move_scales<Direction::load>(packed.scales, geometry(), tile, static_cast<std::uint8_t*>(scales));
+    decoder.scale_factors(scales, tile.blocks(), decoder.global_scale, gain, factors);
+  }
+
+ private:
+  void read_tile(const Tile& tile, const Grid& out, NextTile& ahead, TileBuffers& buffers) const noexcept {
+    if (tile.cols % kernel_step == 0 && out.has_runs() && packed.elements.has_runs()) {
+      read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
+      for (std::size_t row = 0; row < tile.rows; ++row) {
+        decoder.decode(packed.elements.at(tile.row + row, geometry().bytes(tile.col)), tile.cols,
+                       buffers.decode_factors + row * tile.blocks_per_row, reinterpret_cast<float*>(out.at(row, 0)), ahead);
+      }
+    } else {
+      move_scales<Direction::load>(packed.scales, geometry(), tile, buffers.scale_bytes());
+      decode_tile(decoder, tile, read_codes(packed, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);
+      values.convert(detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
+    }
+  }
+};
+
+template <class View>
+Operand operand_of(const View& view, Isa isa) noexcept {
+  if constexpr (Quantized<View>) {
+    return {view.rows(), view.cols(), detail::input_values(MatrixView<float>(), isa), detail::packed_of(view, isa),
+            decoder_of<typename View::format_type>(view.global_scale(), isa)};
+  } else {
+    return {view.rows(), view.cols(), detail::input_values(view, isa), {}, {}};
+  }
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,86 @@
+// The general product. One operand is decoded strip by strip into the first-level cache and broadcast; the other waits
+// as floats in the second-level cache and is read as vectors. In a * transpose(b) the strips are the weights, whose
+// rows then need no repacking; in a * b they are the activations.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+
+#include "method.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+class PanelMethod {
+ public:
+  static Method make(const Operands& operands) noexcept {
+    const bool nt = operands.product == Product::nt;
+    const Extent strips{strip_rows, 341 * strip_rows};
+    const Extent vectors = nt ? Extent{32, 512} : Extent{128, 256};
+    const std::size_t width = smaller(round_up(nt ? operands.a.rows : operands.b.cols, vectors.granule), vectors.limit);
+    constexpr std::size_t cached_floats = std::size_t{1} << 17;
+    const std::size_t depth_block = smaller(cached_floats / width / strip_depth * strip_depth, operands.depth());
+    return {&accumulate, nt ? vectors : strips, nt ? strips : vectors, nt, depth_block,
+            (width + 16) * depth_block * sizeof(float)};
+  }
+
+ private:
+  /// Where column c of row k of the vector operand lies: at data + c * col_step + k * pitch, for c on a panel's edge.
+  struct Panels {
+    float* data;
+    std::size_t col_step, pitch;
+  };
+
+  static Panels pack(const Operands& operands, const Block& block, std::size_t first, std::size_t depth) noexcept {
+    auto* const data = static_cast<float*>(block.work);
+    const std::size_t width = *MXQ_KERNEL(operands.isa, panel_width);
+    if (operands.product == Product::nn) {
+      const std::size_t pitch = round_up(block.cols, 32) + 16;  // Not a power of two, which would crowd cache sets.
+      const Region region{first, block.col, depth, block.cols};
+      if (block.cols % width != 0) std::memset(data, 0, depth * pitch * sizeof(float));
+      operands.b.read(region, detail::grid_of(data, depth, block.cols, pitch), region, block.buffers);
+      return {data, 1, pitch};
+    }
+    for (std::size_t row = 0; row < block.rows; row += width) {
+      const Region region{block.row + row, first, smaller(width, block.rows - row), depth};
+      if (region.rows < width) std::memset(data + row * depth, 0, width * depth * sizeof(float));
+      operands.a.read(region, detail::grid_of(data + row * depth, depth, region.rows, width).transposed(), region,
+                      block.buffers);
+    }
+    return {data, depth, width};
+  }
+
+  static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
+    const Isa isa = operands.isa;
+    const bool nt = operands.product == Product::nt;
+    const Operand& source = nt ? operands.b : operands.a;
+    const std::size_t top = nt ? block.col : block.row;
+    const Grid sums = nt ? block.sums.transposed() : block.sums;
+    const std::size_t width = *MXQ_KERNEL(isa, panel_width);
+    alignas(cache_line) float strip[strip_rows * strip_depth];
+
+    for (std::size_t first = 0; first < operands.depth(); first += method.depth_block) {
+      const std::size_t depth = smaller(method.depth_block, operands.depth() - first);
+      const Panels panels = pack(operands, block, first, depth);
+      const auto region_at = [&](std::size_t row, std::size_t k) {
+        return Region{top + row, first + k, smaller(strip_rows, sums.rows - row), smaller(strip_depth, depth - k)};
+      };
+      for (std::size_t row = 0; row < sums.rows; row += strip_rows) {
+        if (sums.rows - row < strip_rows) std::memset(strip, 0, sizeof(strip));
+        for (std::size_t k = 0; k < depth; k += strip_depth) {
+          const Region region = region_at(row, k);
+          source.read(region, detail::grid_of(strip, region.rows, region.cols, strip_depth),
+                      region_at(row + strip_rows < sums.rows ? row + strip_rows : row, k), block.buffers);
+          for (std::size_t col = 0; col < sums.cols; col += width) {
+            const auto kernel = region.rows <= 3               ? MXQ_KERNEL(isa, multiply_panel<1, 2>)
+                                : sums.cols - col <= width / 2 ? MXQ_KERNEL(isa, multiply_panel<strip_rows, 1>)
+                                                               : MXQ_KERNEL(isa, multiply_panel<strip_rows, 2>);
+            kernel(strip, region.rows, region.cols, panels.data + col * panels.col_step + k * panels.pitch, panels.pitch,
+                   reinterpret_cast<float*>(sums.at(row, col)), absolute(sums.row_stride) / sizeof(float));
+          }
+        }
+      }
+    }
+  }
+};
+
+}  // namespace mxq::detail::inline MXQ_ABI
