@@ -77,8 +77,33 @@ auto with_view(const M& operand, const Use& use) {
   }
 }
 
+template <class B>
+auto weights_of(const B& b) {
+  static_assert(Quantized<B>, "mxq: the right operand of a product must be quantized");
+  return b.view();
+}
+
 template <class Scalar>
 using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+/// Room for a product of `cols` columns with the left operand `a`. Its type is `Scalar`, or for void that of `a`.
+template <class Scalar, class A>
+auto new_product(const char* call, const A& a, std::size_t cols, const GemmOptions& options) {
+  require(options.output == Output::overwrite, call, ": output is accumulate, expected an output matrix to add to");
+  if constexpr (Quantized<A>) {
+    return RowMajorMatrix<std::conditional_t<std::is_void_v<Scalar>, float, Scalar>>(as_signed(a.rows()),
+                                                                                     as_signed(cols));
+  } else {
+    using Item = std::conditional_t<std::is_void_v<Scalar>, typename A::Scalar, Scalar>;
+    if constexpr (!A::IsVectorAtCompileTime) {
+      return RowMajorMatrix<Item>(a.rows(), as_signed(cols));
+    } else if constexpr (A::RowsAtCompileTime == 1) {
+      return Eigen::RowVectorX<Item>(as_signed(cols));
+    } else {
+      return Eigen::VectorX<Item>(as_signed(cols));
+    }
+  }
+}
 
 }  // namespace detail::inline MXQ_ABI::eigen
 
@@ -159,6 +184,36 @@ template <Format F, detail::eigen::Dense M>
     mxq::fake_quantize<F>(result, result, options, context);
   }
   return result;
+}
+
+/// y = a * transpose(b), where `a` is Eigen's or quantized and `b` is quantized. A vector `a` makes it y = b * a.
+template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
+void gemm_nt(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
+  detail::eigen::with_view(
+      a, [&](auto in) { mxq::gemm_nt(in, detail::eigen::weights_of(b), detail::eigen::view_of(y), options, context); });
+}
+
+/// y = a * b.
+template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
+void gemm_nn(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
+  detail::eigen::with_view(
+      a, [&](auto in) { mxq::gemm_nn(in, detail::eigen::weights_of(b), detail::eigen::view_of(y), options, context); });
+}
+
+/// Returns a row-major matrix, or a vector that stands as a vector `a` does. Unless `Scalar` is given, it has the
+/// scalar type of `a`, or float if that is quantized.
+template <class Scalar = void, detail::eigen::Operand A, class B>
+[[nodiscard]] auto gemm_nt(const A& a, const B& b, const GemmOptions& options = {}, const Context& context = {}) {
+  auto y = detail::eigen::new_product<Scalar>("gemm_nt", a, detail::eigen::weights_of(b).rows(), options);
+  mxq::gemm_nt(a, b, y, options, context);
+  return y;
+}
+
+template <class Scalar = void, detail::eigen::Operand A, class B>
+[[nodiscard]] auto gemm_nn(const A& a, const B& b, const GemmOptions& options = {}, const Context& context = {}) {
+  auto y = detail::eigen::new_product<Scalar>("gemm_nn", a, detail::eigen::weights_of(b).cols(), options);
+  mxq::gemm_nn(a, b, y, options, context);
+  return y;
 }
 
 }  // namespace MXQ_ABI

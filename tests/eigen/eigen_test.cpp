@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <random>
 #include <stdexcept>
@@ -8,6 +9,8 @@
 #include <vector>
 
 #include <mxq/eigen.hpp>
+
+#include "table/format_table.hpp"
 
 namespace {
 
@@ -171,6 +174,95 @@ TEST(EigenTest, TheOtherVerbsTakeEigenToo) {
   mxq::QuantizedMatrix<Format> cache(3, 40);
   mxq::quantize_into(m.row(7), cache.slice_rows(1, 1));
   EXPECT_EQ(decoded(cache.slice_rows(1, 1)), round_trip(values_of(m.row(7))));
+}
+
+/// Expects `y` within the documented bound of Eigen's double product of `a` and `b`. `ulp` is the output type's.
+template <class Y>
+void expect_product(const Y& y, const MatrixXd& a, const MatrixXd& b, double ulp = 0x1p-23) {
+  const MatrixXd exact = a.lazyProduct(b);
+  const MatrixXd magnitudes = a.cwiseAbs().lazyProduct(b.cwiseAbs());
+  const auto depth = static_cast<double>(a.cols());
+  const MatrixXd found = y.template cast<double>();
+  ASSERT_EQ(found.rows(), exact.rows());
+  ASSERT_EQ(found.cols(), exact.cols());
+  const Eigen::ArrayXXd bound =
+      (depth + 8) * 0x1p-23 * magnitudes.array() + depth * 0x1p-126 + ulp * exact.array().abs();
+  EXPECT_TRUE(((found - exact).array().abs() <= bound).all())
+      << "[" << a.rows() << ", " << b.cols() << ", " << depth << "]";
+}
+
+TEST(EigenTest, ProductsInEveryFormatAreWithinTheBoundOfEigensDoubleProduct) {
+  for (const mxq::table::Entry& format : mxq::table::formats()) {
+    SCOPED_TRACE(format.name);
+    // The extreme scales of the weights meet opposite ones in the activations, so that sums stay in range.
+    for (const float scale : {1.0F, 0x1p-124F, 0x1p124F}) {
+      for (const auto& [m, n, k] : {std::array<Index, 3>{1, 1, 1}, {1, 35, 257}, {3, 130, 46}, {19, 33, 131}}) {
+        const MatrixXf source = random_matrix(n, k) * scale;
+        const mxq::table::AnyMatrix weights(format, mxq::view(source).rows(), mxq::view(source).cols());
+        format.quantize_into(mxq::view(source), weights.view(), {}, {});
+        MatrixXd w(n, k);
+        format.reference_dequantize(weights.view(), mxq::view(w));
+
+        const MatrixXf x = random_matrix(m, k) / std::sqrt(scale);
+        MatrixXf y(m, n);
+        format.gemm_nt(mxq::view(x), weights.view(), mxq::view(y), {}, {});
+        expect_product(y, x.cast<double>(), w.transpose());
+        const MatrixXf v = random_matrix(m, n) / std::sqrt(scale);
+        MatrixXf z(m, k);
+        format.gemm_nn(mxq::view(v), weights.view(), mxq::view(z), {}, {});
+        expect_product(z, v.cast<double>(), w);
+      }
+    }
+  }
+}
+
+class EigenProductTest : public testing::Test {
+ protected:
+  const MatrixXf x = random_matrix(5, 70);
+  const mxq::QuantizedMatrix<Format> weights = mxq::quantize<Format>(random_matrix(9, 70));
+  const MatrixXd w = mxq::dequantize<double>(weights);
+};
+
+TEST_F(EigenProductTest, TakesAndReturnsMatrices) {
+  expect_product(mxq::gemm_nt(x, weights), x.cast<double>(), w.transpose());
+  expect_product(mxq::gemm_nn(-x.leftCols(9), weights), -x.leftCols(9).cast<double>(), w);
+
+  const auto activations = mxq::quantize<mxq::MXINT8>(x);
+  expect_product(mxq::gemm_nt(activations, weights), mxq::dequantize<double>(activations), w.transpose());
+
+  const RowMajor<Eigen::half> halves = x.cast<Eigen::half>();
+  static_assert(std::is_same_v<decltype(mxq::gemm_nt(halves, weights)), RowMajor<Eigen::half>>);
+  expect_product(mxq::gemm_nt(halves, weights), halves.cast<double>(), w.transpose(), 0x1p-10);
+  expect_product(mxq::gemm_nt<float>(halves, weights), halves.cast<double>(), w.transpose());
+}
+
+TEST_F(EigenProductTest, AVectorGivesAVectorThatStandsTheSameWay) {
+  const Eigen::VectorXf column = x.row(2);
+  expect_product(mxq::gemm_nt(column, weights), w, column.cast<double>());
+  expect_product(mxq::gemm_nt(x.row(2), weights), x.row(2).cast<double>(), w.transpose());
+}
+
+TEST_F(EigenProductTest, AddsABiasAndAccumulatesIntoABlock) {
+  const Eigen::VectorXf bias = random_matrix(9, 1);
+  MatrixXf frame = MatrixXf::Ones(7, 9);
+  mxq::gemm_nt(x, weights, frame.topRows(5), {.bias = {bias.data(), 9}, .output = mxq::Output::accumulate});
+  MatrixXd a(5, 72);
+  MatrixXd b(72, 9);
+  a << x.cast<double>(), MatrixXd::Ones(5, 2);
+  b << w.transpose(), bias.cast<double>().transpose(), MatrixXd::Ones(1, 9);
+  expect_product(frame.topRows(5), a, b);
+  EXPECT_TRUE(frame.bottomRows(2).isOnes(0));
+}
+
+TEST_F(EigenProductTest, DoubleOperandsKeepDoublePrecision) {
+  const MatrixXd fine = x.cast<double>() / 3;
+  EXPECT_LT((mxq::gemm_nt(fine, weights) - fine.lazyProduct(w.transpose())).norm(), 1e-12);
+  EXPECT_LT((mxq::gemm_nn(fine.leftCols(9), weights) - fine.leftCols(9).lazyProduct(w)).norm(), 1e-12);
+}
+
+TEST_F(EigenProductTest, RefusesWrongShapesAndAccumulatingIntoNothing) {
+  expect_refused([&] { return mxq::gemm_nn(x, weights); }, "has shape [9, 70], expected [70, 70]");
+  expect_refused([&] { return mxq::gemm_nt(x, weights, {.output = mxq::Output::accumulate}); }, "accumulate");
 }
 
 }  // namespace
