@@ -238,6 +238,50 @@ TEST_P(OutsideTest, SwizzledScalesMatch) {
   }
 }
 
+/// Expects `found` within `roundings` float roundings of the sum of magnitudes from NumPy's float64 product.
+template <class T>
+void expect_product(File& file, const std::string& stem, const std::vector<T>& found, double roundings) {
+  const auto product = file[stem + ".product"].values<double>();
+  const auto magnitudes = file[stem + ".magnitudes"].values<double>();
+  ASSERT_EQ(found.size(), product.size());
+  for (std::size_t i = 0; i < found.size(); ++i) EXPECT_NEAR(found[i], product[i], roundings * 0x1p-23 * magnitudes[i]);
+}
+
+TEST(CommittedSetTest, ProductsMatchFloat64) {
+  File file(committed_folder / "products.safetensors");
+  const auto a = file["a"].matrix<float>();
+  const auto b = file["b"].matrix<float>();
+  std::vector<double> exact(a.rows() * b.rows());
+  Floats fast(exact.size());
+  const auto check = [&](const std::string& stem, const auto& left, const auto& right) {
+    SCOPED_TRACE(stem);
+    mxq::reference::gemm_nt(left, right, mxq::view(exact, a.rows(), b.rows()));
+    expect_product(file, stem, exact, 1e-7);
+    for (const Path& path : paths()) {
+      if (!path) continue;
+      SCOPED_TRACE(name_of(path));
+      mxq::gemm_nt(left, right, mxq::view(fast, a.rows(), b.rows()), {}, *path);
+      expect_product(file, stem, fast, static_cast<double>(a.cols() + 8));
+    }
+    mxq::reference::abs_gemm_nt(left, right, mxq::view(exact, a.rows(), b.rows()));
+    EXPECT_NEAR(exact.back(), file[stem + ".magnitudes"].values<double>().back(), 1e-11);
+  };
+  const auto check_format = [&]<class F>(F /*format*/, const std::string& name) {
+    const auto weights = mxq::reference::quantize<F>(b);
+    check("float." + name, a, weights);
+    check(name + "." + name, mxq::reference::quantize<F>(a), weights);
+  };
+  check_format(mxq::MXFP8_E4M3{}, "e4m3");
+  check_format(mxq::MXFP8_E5M2{}, "e5m2");
+  check_format(mxq::MXFP6_E2M3{}, "e2m3");
+  check_format(mxq::MXFP6_E3M2{}, "e3m2");
+  check_format(mxq::MXFP4{}, "e2m1");
+  check_format(mxq::NVFP4{}, "nvfp4");
+  check_format(mxq::PerRow<mxq::E4M3>{}, "fp8_row");
+  check("e4m3.e2m1", mxq::reference::quantize<mxq::MXFP8_E4M3>(a), mxq::reference::quantize<mxq::MXFP4>(b));
+  check("e2m3.e3m2", mxq::reference::quantize<mxq::MXFP6_E2M3>(a), mxq::reference::quantize<mxq::MXFP6_E3M2>(b));
+}
+
 // The rows of mx_special where implementations part ways.
 constexpr std::size_t special_rows = 28;
 constexpr std::size_t first_non_finite = 3;
