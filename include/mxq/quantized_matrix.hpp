@@ -111,7 +111,7 @@ class BasicQuantizedMatrix {
   MXQ_HOST_MEMBER BasicQuantizedMatrix(detail::Uninitialized /*tag*/, std::size_t rows, std::size_t cols,
                                        Storage storage = Storage::dense)
       : allocation_{rows, cols, storage}, buffer_((allocation_.check("QuantizedMatrix"), allocation_.size())) {
-    if (storage != Storage::dense && allocation_.scales_bytes() != 0) {
+    if (storage != Storage::dense && buffer_.size() != 0) {
       std::memset(buffer_.data() + allocation_.scales_offset(), 0, allocation_.scales_bytes());
     }
   }

@@ -96,6 +96,7 @@
 #define MXQ_MEMBER MXQ_HOST_MEMBER MXQ_DEVICE
 #ifdef __NVCC__
 #pragma nv_diag_suppress 2648  // nvcc takes the tag of a member template for a repeated one.
+#pragma nv_diag_suppress 1675  // It does not know MXQ_UNROLL's pragma, which is for the host compiler.
 #endif
 
 /// Keeps a function to the first x86-64 instruction set, whatever the command line says. It marks what Context's

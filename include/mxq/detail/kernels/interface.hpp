@@ -38,7 +38,7 @@ struct Lookahead {
   template <std::size_t Values>
   MXQ_INLINE void fetch() noexcept {
     MXQ_UNROLL
-    for (std::size_t i = 0; i < Values / 16; ++i) prefetch(run + offset + i * spacing);
+    for (std::size_t i = 0; i != Values / 16; ++i) prefetch(run + offset + i * spacing);
     advance(Values / 16 * spacing);
   }
 

@@ -5,7 +5,7 @@ template <std::size_t Width = 1>
 MXQ_INLINE void transpose(U32 (&vectors)[lanes]) noexcept {
   if constexpr (Width < lanes) {
     MXQ_UNROLL
-    for (std::size_t pair = 0; pair < lanes / 2; ++pair) {
+    for (std::size_t pair = 0; pair != lanes / 2; ++pair) {
       const std::size_t i = pair / Width * 2 * Width + pair % Width;
       exchange<Width>(vectors[i], vectors[i + Width]);
     }
