@@ -1,0 +1,94 @@
+// Random data, timing and comparing on the GPU.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <mxq/cuda/cuda.cuh>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using Matrix = mxq::cuda::Matrix<__nv_bfloat16>;
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+static __global__ void fill_gaussian(__nv_bfloat16* values, std::size_t count, std::uint64_t seed) {
+  const std::size_t index = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  std::uint64_t bits = (index + (seed << 40)) * 0x9E3779B97F4A7C15U;
+  for (int round = 0; round < 2; ++round) bits = (bits ^ bits >> 31) * 0xBF58476D1CE4E5B9U;
+  const float radius = sqrtf(-2 * logf(static_cast<float>((bits >> 40) + 1) * 0x1p-24F));
+  if (index < count) values[index] = radius * cospif(static_cast<float>(bits >> 16 & 0xFFFFFF) * 0x1p-23F);
+}
+
+inline Matrix gaussian(std::size_t rows, std::size_t cols) {
+  static std::uint64_t seed = 0;
+  Matrix matrix(rows, cols);
+  fill_gaussian<<<static_cast<unsigned>((rows * cols + 255) / 256), 256>>>(matrix.data(), rows * cols, ++seed);
+  check(cudaGetLastError());
+  return matrix;
+}
+
+/// The values of a corner of `matrix`, at most 64 x 1024: the last rows and columns.
+inline std::vector<float> corner_of(const Matrix& matrix) {
+  const std::size_t rows = std::min<std::size_t>(matrix.rows(), 64);
+  const std::size_t cols = std::min<std::size_t>(matrix.cols(), 1024);
+  std::vector<mxq::BFloat16> values(rows * cols);
+  mxq::cuda::copy(matrix.view().slice_rows(matrix.rows() - rows, rows).slice_cols(matrix.cols() - cols, cols),
+                  mxq::view(values, rows, cols));
+  check(cudaDeviceSynchronize());
+  return {values.begin(), values.end()};
+}
+
+/// A timing counts only if its result was right: the relative distance of the corners is at most `limit`.
+inline void require_close(const std::string& job, const Matrix& found, const Matrix& expected, double limit) {
+  const std::vector<float> a = corner_of(found);
+  const std::vector<float> b = corner_of(expected);
+  double error = 0;
+  double total = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    error += std::pow(a[i] - b[i], 2);
+    total += std::pow(b[i], 2);
+  }
+  if (!(std::sqrt(error / total) <= limit)) throw std::runtime_error(job + " gave a wrong result");
+}
+
+inline double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+/// The median microseconds of one call of each job on the default stream. The jobs take turns; a sample is `calls`
+/// calls between two events, after one that keeps the GPU busy while the rest are queued.
+inline std::vector<double> time_in_turns(const std::vector<std::function<void()>>& jobs, int calls = 8,
+                                         int samples = 15) {
+  cudaEvent_t start = nullptr;
+  cudaEvent_t stop = nullptr;
+  check(cudaEventCreate(&start));
+  check(cudaEventCreate(&stop));
+  std::vector<std::vector<double>> times(jobs.size());
+  for (int sample = 0; sample < samples; ++sample) {
+    for (std::size_t job = 0; job < jobs.size(); ++job) {
+      jobs[job]();
+      check(cudaEventRecord(start));
+      for (int call = 0; call < calls; ++call) jobs[job]();
+      check(cudaEventRecord(stop));
+      check(cudaEventSynchronize(stop));
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, start, stop));
+      times[job].push_back(1e3 * milliseconds / calls);
+    }
+  }
+  check(cudaEventDestroy(start));
+  check(cudaEventDestroy(stop));
+  std::vector<double> medians(jobs.size());
+  std::ranges::transform(times, medians.begin(), median);
+  return medians;
+}
+
+}  // namespace bench

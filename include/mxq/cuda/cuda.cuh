@@ -1,0 +1,11 @@
+// All of mxq::cuda. It needs nvcc, sm_80 or later, and cuBLASLt.
+#pragma once
+
+#include "blas.hpp"
+#include "dequantize.cuh"
+#include "error.hpp"
+#include "gemm.cuh"
+#include "memory.hpp"
+#include "quantize.cuh"
+#include "swizzle.cuh"
+#include "view.hpp"

@@ -1,0 +1,114 @@
+// Dequantizing on a GPU, to the values of mxq::reference.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../detail/validate.hpp"
+#include "../options.hpp"
+#include "detail/codes.cuh"
+#include "view.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::gpu {
+
+struct DequantizeJob {
+  // A thread's cell: each row of it is one 16-byte store of 16-bit values, and several rows keep loads in flight.
+  static constexpr int cell_rows = 4;
+  static constexpr int cell_cols = 8;
+
+  Blocks source;
+  Values destination;
+  Tiling tiling;
+};
+
+template <class F>
+__global__ void __launch_bounds__(Tiling::threads, 4) dequantize_cells(const __grid_constant__ DequantizeJob job) {
+  using E = typename F::element_type;
+  using Scale = typename F::scale_type;
+  constexpr int rows = DequantizeJob::cell_rows;
+  constexpr int cols = DequantizeJob::cell_cols;
+  const Position cell = job.tiling.cell();
+  const Position first{cell.row * rows, cell.col * cols};
+  const Position end{job.destination.grid.rows, job.destination.grid.cols};
+  if (first.row >= end.row || first.col >= end.col) return;
+
+  const Blocks& source = job.source;
+  const int count = gpu::run_at<cols>(first, end, end.col).count;
+  // Rows past the end repeat the last one, and are not stored.
+  const auto last = static_cast<unsigned>(smaller<std::size_t>(end.row - 1 - first.row, rows));
+  const auto scale_of = [&](unsigned r, int i) {
+    const std::size_t col = (first.col + i) / F::block_cols;
+    if constexpr (F::block_rows != 1) return source.scales.at<Scale>((first.row + min(r, last)) / F::block_rows, col);
+    // No cell crosses a group of 32 swizzled rows.
+    const Grid& grid = source.scales.grid;
+    return *reinterpret_cast<const Scale*>(grid.data + source.scales.offset(first.row, col) +
+                                           min(r, last) * grid.row_stride);
+  };
+  const std::uint8_t* const first_code = address(source.elements, first.row, gpu::byte_of<E>(first.col));
+  const auto codes_of = [&](unsigned r) { return first_code + min(r, last) * source.elements.row_stride; };
+
+  Scale scales[rows];
+  Packed<E, cols> codes[rows];
+#pragma unroll
+  for (int r = 0; r < rows; ++r) scales[r] = scale_of(r, 0);
+  if (source.access == Access::row_vectors && count == cols) {
+#pragma unroll
+    for (int r = 0; r < rows; ++r) codes[r] = gpu::load_eight<E>(codes_of(r));
+  } else {
+#pragma unroll
+    for (int r = 0; r < rows; ++r) {
+      codes[r] =
+          gpu::gather_bytes<sizeof(codes[r]) / 4>(codes_of(r), source.elements.col_stride, gpu::bytes_of<E>(count));
+    }
+  }
+
+  constexpr bool spans_blocks = F::block_cols != whole_axis && F::block_cols % cols != 0;
+  const float global_scale = F::scale_kind == ScaleKind::e4m3 ? source.global_scale.get() : 1.0F;
+#pragma unroll
+  for (int top = 0; top < rows; top += 2) {
+    Run runs[2];
+    Floats<cols> values[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int stored = top + r <= static_cast<int>(last) ? count : 0;
+      runs[r] = {first.row + top + r, first.col, stored, stored};
+      float factor = gpu::factor_of<F>(scales[top + r], global_scale);
+#pragma unroll
+      for (int i = 0; i < cols; ++i) {
+        if (spans_blocks && i < count) factor = gpu::factor_of<F>(scale_of(top + r, i), global_scale);
+        values[r].at[i] = exact_multiply(gpu::decode_at<E>(codes[top + r], i), factor);
+      }
+    }
+    gpu::store_runs(job.destination, runs, values);
+  }
+}
+
+template <class View>
+void launch_dequantize(const Queue& queue, const View& source, const Values& destination) {
+  const Grid& grid = destination.grid;
+  if (grid.empty()) return;
+  const Shape cells{ceil_div(grid.rows, DequantizeJob::cell_rows), ceil_div(grid.cols, DequantizeJob::cell_cols)};
+  const DequantizeJob job{gpu::blocks_of<DequantizeJob::cell_cols>(source), destination,
+                          grid.is_column_major() ? Tiling{2, 1, true} : Tiling::along_rows(cells.cols)};
+  queue.launch(dequantize_cells<typename View::format_type>, job.tiling.grid(queue, cells), Tiling::threads, job);
+}
+
+}  // namespace detail::inline MXQ_ABI::gpu
+
+namespace cuda::inline MXQ_ABI {
+
+/// Stores the values of `source`, whose scales may be plain or swizzled.
+/// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
+template <Quantized Q, class T, class Memory>
+void dequantize(const Q& source, mxq::MatrixView<T, Memory> destination, NoOptions /*options*/ = {},
+                cudaStream_t stream = nullptr) {
+  const detail::gpu::Queue queue{"cuda::dequantize", stream};
+  const auto in = detail::gpu::device_view(source);
+  const detail::gpu::Values out = detail::gpu::values_of(destination);
+  detail::check_dequantize(queue.call, in, destination);
+  detail::gpu::launch_dequantize(queue, in, out);
+}
+
+}  // namespace cuda::inline MXQ_ABI
+}  // namespace mxq

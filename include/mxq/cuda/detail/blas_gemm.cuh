@@ -1,0 +1,134 @@
+// Products through cuBLASLt, whose column-major output is our transposed one: its A is our right operand.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../blas.hpp"
+#include "epilogue.cuh"
+
+namespace mxq::detail::inline MXQ_ABI::gpu {
+
+inline constexpr std::size_t blas_alignment = 16;
+inline constexpr std::size_t blas_workspace_size = std::size_t{32} << 20;  // What NVIDIA advises for Hopper.
+
+inline cudaDataType blas_type(ValueType type) noexcept {
+  return type == ValueType::float32 ? CUDA_R_32F : (type == ValueType::float16 ? CUDA_R_16F : CUDA_R_16BF);
+}
+
+/// Whether cuBLASLt can use the matrix in place, at full speed.
+inline bool suits_blas(const Grid& grid) noexcept {
+  return is_aligned(grid, blas_alignment) && (grid.rows <= 1 || grid.row_stride >= as_signed(grid.cols * grid.item));
+}
+
+template <class T>
+Values take_matrix(Arena& arena, Shape shape) {
+  const std::size_t pitch = round_up(shape.cols, blas_alignment / sizeof(T));
+  return gpu::values_of(cuda::view(arena.take<T>(shape.rows * pitch), shape.rows, shape.cols, as_signed(pitch)));
+}
+
+struct BlasOperand {
+  Grid grid;
+  cudaDataType type;
+};
+
+struct BlasProduct {
+  BlasOperand left, right;
+  Epilogue epilogue;
+  Values sums;  ///< Where cuBLASLt writes: the output, or floats for the epilogue.
+  bool needs_epilogue;
+  void* workspace;
+};
+
+/// Whether cuBLASLt can apply the scales of FP8 operands itself: two scalars, or on Hopper two aligned vectors.
+inline bool blas_can_scale(const char* call, const RowFactors& left, const RowFactors& right) {
+  const auto all = [&](std::ptrdiff_t stride) {
+    return left.stride == stride && right.stride == stride &&
+           (reinterpret_cast<std::uintptr_t>(left.first.stored) |
+            reinterpret_cast<std::uintptr_t>(right.first.stored)) %
+                   blas_alignment ==
+               0;
+  };
+  return all(0) || (CUDART_VERSION >= 12090 && all(1) && card_capability(call) == 90);
+}
+
+inline BlasProduct plan_blas(const char* call, Arena& arena, BlasOperand left, BlasOperand right,
+                             const Epilogue& epilogue) {
+  const Values& output = epilogue.output;
+  // cuBLASLt may round a product to 16 bits before it adds the old output, which would round twice.
+  const bool takes_type =
+      output.type == ValueType::float32 ||
+      (epilogue.mode == Output::overwrite && (left.grid.item == 1 || blas_type(output.type) == left.type));
+  const bool is_direct = suits_blas(output.grid) && takes_type && epilogue.bias == nullptr &&
+                         blas_can_scale(call, epilogue.left, epilogue.right);
+  return {left,       right,
+          epilogue,   is_direct ? output : gpu::take_matrix<float>(arena, output.grid.shape()),
+          !is_direct, arena.take<std::uint8_t>(blas_workspace_size)};
+}
+
+/// The descriptors live on the stack, so nothing is allocated.
+inline void launch_blas(const Queue& queue, cublasLtHandle_t handle, const BlasProduct& product) {
+  const auto describing = [&](cublasStatus_t status) { gpu::check(queue.call, "describing the product", status); };
+  cublasLtMatmulDescOpaque_t operation{};
+  describing(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    describing(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  const Epilogue& epilogue = product.epilogue;
+  if (!product.needs_epilogue && epilogue.left.first.stored != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, epilogue.right.first.stored);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, epilogue.left.first.stored);
+#if CUDART_VERSION >= 12090
+    if (epilogue.left.stride != 0) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    }
+#endif
+  }
+
+  const auto layout_of = [&](const BlasOperand& matrix) {
+    const Grid& grid = matrix.grid;
+    const std::size_t pitch =
+        grid.rows > 1 ? absolute(grid.row_stride) : round_up(grid.cols * grid.item, blas_alignment);
+    cublasLtMatrixLayoutOpaque_t layout{};
+    describing(cublasLtMatrixLayoutInit(&layout, matrix.type, grid.cols, grid.rows, as_signed(pitch / grid.item)));
+    return layout;
+  };
+  auto a = layout_of(product.right);
+  auto b = layout_of(product.left);
+  auto d = layout_of({product.sums.grid, blas_type(product.sums.type)});
+
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  describing(cublasLtMatmulPreferenceInit(&preference));
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    describing(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{blas_workspace_size});
+  // Partial sums in the output's type would break the error bound.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  for (const auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    prefer(attribute, std::uint32_t{blas_alignment});
+  }
+
+  constexpr const char* choosing = "choosing a cuBLASLt kernel";
+  cublasLtMatmulHeuristicResult_t choice{};
+  int found = 0;
+  gpu::check(queue.call, choosing,
+             cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &d, &d, &preference, 1, &choice, &found));
+  if (found == 0) gpu::fail_on_device(queue.call, choosing, "there is none for these operands");
+
+  const float alpha = 1.0F;
+  const float beta = !product.needs_epilogue && epilogue.mode == Output::accumulate ? 1.0F : 0.0F;
+  void* const sums = product.sums.grid.data;
+  gpu::check(queue.call, "running cuBLASLt",
+             cublasLtMatmul(handle, &operation, &alpha, product.right.grid.data, &a, product.left.grid.data, &b, &beta,
+                            sums, &d, sums, &d, &choice.algo, product.workspace, blas_workspace_size, queue.stream));
+  if (product.needs_epilogue) launch_finish(queue, product.sums, epilogue);
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu

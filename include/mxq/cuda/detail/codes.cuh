@@ -1,0 +1,249 @@
+// Encoding, decoding and moving runs of packed codes. Every constant follows from the element's traits.
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../detail/exact.hpp"
+#include "../../element.hpp"
+#include "../../format.hpp"
+#include "values.cuh"
+
+namespace mxq::detail::inline MXQ_ABI::gpu {
+
+template <int Count>
+struct Words {
+  std::uint32_t at[Count];
+};
+
+/// `Length` codes as they lie in memory.
+template <class E, int Length>
+using Packed = Words<(Length * storage_bits<E> + 31) / 32>;
+
+inline constexpr std::uint32_t each_byte = 0x01010101U;
+
+/// Byte `Byte` of each of four words.
+template <int Byte>
+__device__ std::uint32_t collect_bytes(const std::uint32_t (&words)[4]) {
+  constexpr unsigned pick = Byte + (Byte + 4) * 16;
+  return __byte_perm(__byte_perm(words[0], words[1], pick), __byte_perm(words[2], words[3], pick), 0x5410);
+}
+
+/// A word whose lowest byte is the code of a value that is not NaN, without the sign of a Minifloat. Adding a number
+/// whose last place is the code's makes the adder do the rounding.
+template <class E>
+__device__ std::uint32_t round_to_code(float value) {
+  if constexpr (E::is_integer) {
+    return __float_as_uint(fmaf(fminf(fmaxf(value, -E::max), E::max), 1 / E::step, 0x1.8p23F));
+  } else if constexpr (E::mantissa_bits == 0) {
+    return mxq::encode<E>(value) & (E::sign_mask - 1U);  // Ties go by the exponent's parity, which the adder ignores.
+  } else if constexpr (E::exponent_bits == 2 && E::bias == 1) {
+    // Over so few binades the code is the least of three straight lines, which spares the busier integer unit.
+    constexpr float slope = 1 << E::mantissa_bits;
+    const auto line = [&](float gain, float start) {
+      return __float_as_int(fmaf(fabsf(value), gain, 0x1p23F + start));
+    };
+    constexpr int largest = bits_of(0x1p23F) + E::max_code;
+    return min(__vimin3_s32(line(slope, 0), line(slope / 2, slope), line(slope / 4, 2 * slope)), largest);
+  } else {
+    constexpr int dropped = 23 - E::mantissa_bits;
+    constexpr int offset = (256 - ((128 - E::bias) << E::mantissa_bits) % 256) % 256;  // Rebiases the low byte.
+    constexpr float magic = float_of(bits_of(power_of_two(dropped)) + offset);
+    const float magnitude = fminf(fabsf(value), E::max);
+    const std::uint32_t binade = __float_as_uint(fmaxf(magnitude, E::min_normal)) & infinity_bits;
+    return __float_as_uint(fmaf(__uint_as_float(binade), magic, magnitude)) + (binade >> dropped);
+  }
+}
+
+#if __CUDA_ARCH__ >= 890
+/// The card's own conversion to FP8. It serves the FP6 elements too, whose codes are the smallest of an FP8 element.
+template <class E>
+__device__ __forceinline__ std::uint32_t convert_four(const float* values) {
+  using Wide = std::conditional_t<E::mantissa_bits == 3, E4M3, E5M2>;
+  constexpr auto kind = E::mantissa_bits == 3 ? __NV_E4M3 : __NV_E5M2;
+  float fitted[4] = {values[0], values[1], values[2], values[3]};
+  if constexpr (E::bits != 8) {
+#pragma unroll
+    for (float& value : fitted) {
+      asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(E::max));
+      value *= Wide::min_normal / E::min_normal;
+    }
+  }
+  const std::uint32_t codes =
+      __byte_perm(__nv_cvt_float2_to_fp8x2({fitted[0], fitted[1]}, __NV_SATFINITE, kind),
+                  __nv_cvt_float2_to_fp8x2({fitted[2], fitted[3]}, __NV_SATFINITE, kind), 0x5410);
+  constexpr std::uint32_t signs = E::sign_mask * each_byte;
+  return E::bits == 8 ? codes : (codes & 0x7F * each_byte) | (codes >> (8 - E::bits) & signs);
+}
+#endif
+
+/// Four codes, one per byte. Only with `MayBeNan` may a value be NaN.
+template <class E, bool MayBeNan>
+__device__ __forceinline__ std::uint32_t encode_four(const float* values) {
+#if __CUDA_ARCH__ >= 890
+  if constexpr (std::is_same_v<E, E4M3> || std::is_same_v<E, E5M2> ||
+                (!MayBeNan && (std::is_same_v<E, E2M3> || std::is_same_v<E, E3M2>))) {
+    return gpu::convert_four<E>(values);
+  } else
+#endif
+  {
+    std::uint32_t rounded[4];
+    std::uint32_t bits[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool nan = MayBeNan && is_nan(values[i]);
+      rounded[i] = nan ? E::nan_code : gpu::round_to_code<E>(values[i]);
+      bits[i] = nan ? 0 : __float_as_uint(values[i]);
+    }
+    const std::uint32_t codes = gpu::collect_bytes<0>(rounded);
+    if constexpr (E::is_integer) return codes;
+    std::uint32_t signs = gpu::collect_bytes<3>(bits);
+    if constexpr (E::specials == Specials::fnuz) signs &= codes + 0x7F * each_byte;  // Zero has no sign.
+    return codes | (signs >> (8 - E::bits) & E::sign_mask * each_byte);
+  }
+}
+
+template <class E, bool MayBeNan>
+__device__ __forceinline__ Packed<E, 16> encode_run(const Floats<16>& values) {
+  std::uint32_t four[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    four[i] = gpu::encode_four<E, MayBeNan>(values.at + 4 * i);
+    if constexpr (storage_bits<E> == 4) {
+      four[i] += four[i] >> 4;  // Bytes 0 and 2 hold the codes.
+    } else if constexpr (storage_bits<E> == 6) {
+      const std::uint32_t pairs = (four[i] & 0x003F003FU) | (four[i] >> 2 & ~0x003F003FU);
+      four[i] = (pairs & 0xFFFU) | (pairs >> 4 & ~0xFFFU);  // Bytes 0 to 2 do.
+    }
+  }
+  if constexpr (storage_bits<E> == 4) {
+    return {__byte_perm(four[0], four[1], 0x6420), __byte_perm(four[2], four[3], 0x6420)};
+  } else if constexpr (storage_bits<E> == 6) {
+    return {__byte_perm(four[0], four[1], 0x4210), __byte_perm(four[1], four[2], 0x5421),
+            __byte_perm(four[2], four[3], 0x6542)};
+  } else {
+    return {four[0], four[1], four[2], four[3]};
+  }
+}
+
+/// The value of the code in the highest bits of `word`; the other bits do not matter. A NaN may be any NaN.
+template <class E>
+__device__ float decode_top(std::uint32_t word) {
+  if constexpr (E::is_integer) {
+    constexpr std::uint32_t zero = 0x4B000080U;  // 2^23 + 128, whose lowest byte counts ones.
+    return fmaf(float_of(word >> 24 ^ zero), E::step, -float_of(zero) * E::step);
+  } else {
+    // With its fields moved into a float's, a code is its value times a power of two, subnormals included.
+    constexpr int shift = 23 - E::mantissa_bits;
+    std::uint32_t bits = static_cast<std::uint32_t>(static_cast<int>(word) >> (8 - E::exponent_bits)) &
+                         (sign_bit | (E::sign_mask - 1U) << shift);
+    if constexpr (E::specials == Specials::fnuz) {
+      if (bits == sign_bit) bits = quiet_nan_bits;
+    } else if constexpr (E::specials != Specials::none) {
+      constexpr float largest = float_of(std::uint32_t{E::max_code} << shift);
+      if (fabsf(float_of(bits)) > largest) bits |= E::specials == Specials::ieee ? infinity_bits : quiet_nan_bits;
+    }
+    constexpr float rebias = power_of_two(127 - E::bias);
+    return exact_multiply(float_of(bits), rebias);
+  }
+}
+
+template <class E, int Count>
+__device__ __forceinline__ float decode_at(const Words<Count>& codes, int index) {
+  const int end = index * static_cast<int>(storage_bits<E>) + E::bits;
+  const int last = (end - 1) / 32;
+  const int spare = 32 * (last + 1) - end;
+  return gpu::decode_top<E>(spare + E::bits <= 32
+                                ? codes.at[last] << spare
+                                : __funnelshift_l(codes.at[larger(last, 1) - 1], codes.at[last], spare));
+}
+
+/// What the decoded elements of a block are multiplied by.
+template <class F>
+__device__ float factor_of(typename F::scale_type scale, float global_scale) {
+  if constexpr (F::scale_kind == ScaleKind::e8m0) {
+    return mxq::decode<E8M0>(scale);
+  } else if constexpr (F::scale_kind == ScaleKind::e4m3) {
+    return exact_multiply(global_scale, gpu::decode_top<E4M3>(std::uint32_t{scale} << 24));
+  } else {
+    return scale;
+  }
+}
+
+template <int Count>
+__device__ __noinline__ Words<Count> gather_bytes(const std::uint8_t* first, std::ptrdiff_t stride, int bytes) {
+  Words<Count> words{};
+#pragma unroll
+  for (int i = 0; i < 4 * Count; ++i) {
+    if (i < bytes) words.at[i / 4] |= std::uint32_t{first[i * stride]} << (i % 4 * 8);
+  }
+  return words;
+}
+
+template <int Count>
+__device__ __noinline__ void scatter_bytes(std::uint8_t* first, std::ptrdiff_t stride, int bytes, Words<Count> words) {
+#pragma unroll
+  for (int i = 0; i < 4 * Count; ++i) {
+    if (i < bytes) first[i * stride] = static_cast<std::uint8_t>(words.at[i / 4] >> (i % 4 * 8));
+  }
+}
+
+/// The byte of a row at which the code of column `col` starts.
+template <class E>
+__device__ std::size_t byte_of(std::size_t col) {
+  return storage_bits<E> == 8 ? col : col / 2 * (storage_bits<E> / 2) / 2;
+}
+
+template <class E>
+__device__ int bytes_of(int codes) {
+  return (codes * static_cast<int>(storage_bits<E>) + 7) / 8;
+}
+
+/// Eight codes under Access::row_vectors.
+template <class E>
+__device__ Packed<E, 8> load_eight(const std::uint8_t* first) {
+  if constexpr (storage_bits<E> == 4) {
+    return {*reinterpret_cast<const std::uint32_t*>(first)};
+  } else if constexpr (storage_bits<E> == 6) {
+    const auto* const halves = reinterpret_cast<const std::uint16_t*>(first);
+    return {__byte_perm(halves[0], halves[1], 0x5410), halves[2]};
+  } else {
+    const uint2 both = *reinterpret_cast<const uint2*>(first);
+    return {both.x, both.y};
+  }
+}
+
+/// Stores the codes of two runs. Under Access::column_pairs the second must lie right below the first.
+template <class E>
+__device__ __forceinline__ void store_codes(const Blocks& destination, const Run (&runs)[2],
+                                            const Packed<E, 16> (&codes)[2]) {
+  const Grid& grid = destination.elements;
+  if (destination.access == Access::column_pairs && runs[1].slots == 16) {
+    std::uint8_t* const first = address(grid, runs[0].row, gpu::byte_of<E>(runs[0].col));
+#pragma unroll
+    for (int i = 0; i < gpu::bytes_of<E>(16); ++i) {
+      *reinterpret_cast<std::uint16_t*>(first + i * grid.col_stride) =
+          static_cast<std::uint16_t>(__byte_perm(codes[0].at[i / 4], codes[1].at[i / 4], i % 4 * 0x11 + 0x40));
+    }
+    return;
+  }
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    std::uint8_t* const first = address(grid, runs[r].row, gpu::byte_of<E>(runs[r].col));
+    const auto& words = codes[r].at;
+    if (destination.access != Access::row_vectors || runs[r].slots != 16) {
+      if (runs[r].slots != 0) gpu::scatter_bytes(first, grid.col_stride, gpu::bytes_of<E>(runs[r].slots), codes[r]);
+    } else if constexpr (storage_bits<E> == 4) {
+      *reinterpret_cast<uint2*>(first) = {words[0], words[1]};
+    } else if constexpr (storage_bits<E> == 6) {
+      *reinterpret_cast<uint3*>(first) = {words[0], words[1], words[2]};
+    } else {
+      *reinterpret_cast<uint4*>(first) = {words[0], words[1], words[2], words[3]};
+    }
+  }
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu

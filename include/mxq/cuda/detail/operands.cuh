@@ -1,0 +1,137 @@
+// Matrices as kernels see them. Value type, strides and scale layout are run-time data, so that a kernel is compiled
+// once per format.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../../detail/grid.hpp"
+#include "../../quantized_view.hpp"
+#include "launch.cuh"
+
+namespace mxq::detail::inline MXQ_ABI::gpu {
+
+/// The widest way in which a matrix can be read and written.
+enum class Access {
+  row_vectors,   ///< Rows are runs of memory, aligned for vectors.
+  column_pairs,  ///< Columns are runs of memory, aligned for the items of an even row and the next.
+  items,
+};
+
+inline bool is_aligned(const Grid& grid, std::size_t alignment) noexcept {
+  return grid.col_stride == as_signed(grid.item) && reinterpret_cast<std::uintptr_t>(grid.data) % alignment == 0 &&
+         (grid.rows <= 1 || absolute(grid.row_stride) % alignment == 0);
+}
+
+inline Access access_of(const Grid& grid, std::size_t vector_bytes) noexcept {
+  if (is_aligned(grid, vector_bytes)) return Access::row_vectors;
+  return grid.is_column_major() && is_aligned(grid.transposed(), 2 * grid.item) ? Access::column_pairs : Access::items;
+}
+
+template <class T = std::uint8_t>
+__device__ T* address(const Grid& grid, std::size_t row, std::size_t col) {
+  return reinterpret_cast<T*>(grid.data + as_signed(row) * grid.row_stride + as_signed(col) * grid.col_stride);
+}
+
+enum class ValueType { float32, float16, bfloat16 };
+
+template <class T>
+constexpr ValueType value_type_of() noexcept {
+  static_assert(Value<T> && sizeof(T) <= sizeof(float), "mxq: values on a GPU must be float, __half or __nv_bfloat16");
+  if (std::is_same_v<const T, const float>) return ValueType::float32;
+  return std::is_same_v<const T, const Float16> ? ValueType::float16 : ValueType::bfloat16;
+}
+
+struct Values {
+  Grid grid;
+  ValueType type;
+  Access access;
+};
+
+template <class T, class Memory>
+Values values_of(MatrixView<T, Memory> view) noexcept {
+  gpu::assert_on_device<Memory>();
+  const Grid grid = detail::grid_of(view);
+  return {grid, gpu::value_type_of<T>(), access_of(grid, 16)};
+}
+
+/// A float in device memory, or else a constant.
+struct Scalar {
+  float* stored;
+  float fixed;
+
+  [[nodiscard]] __device__ float get() const { return stored != nullptr ? *stored : fixed; }
+};
+
+struct Scales {
+  /// With swizzled scales, the strides are those within 32 rows and 4 columns, and these are what more of them add.
+  Grid grid;
+  std::ptrdiff_t per_32_rows, per_128_rows, per_4_cols;
+  Shape written;  ///< The shape with any padding that quantizing fills.
+
+  [[nodiscard]] __device__ std::ptrdiff_t offset(std::size_t row, std::size_t col) const {
+    return as_signed(row) * grid.row_stride + as_signed(row / 32) * per_32_rows + as_signed(row / 128) * per_128_rows +
+           as_signed(col) * grid.col_stride + as_signed(col / 4) * per_4_cols;
+  }
+
+  template <class T>
+  [[nodiscard]] __device__ T& at(std::size_t row, std::size_t col) const {
+    return *reinterpret_cast<T*>(grid.data + offset(row, col));
+  }
+};
+
+/// A quantized matrix.
+struct Blocks {
+  Grid elements;
+  Access access;
+  Scales scales;
+  Scalar global_scale;
+};
+
+/// The largest power of two that divides the bytes of `Count` packed codes.
+template <class E, int Count>
+inline constexpr std::size_t packed_alignment = mxq::packed_size<E>(Count) & (0 - mxq::packed_size<E>(Count));
+
+/// For a kernel that moves `Count` codes at a time.
+template <int Count, class View>
+Blocks blocks_of(const View& view) noexcept {
+  using E = typename View::format_type::element_type;
+  const Grid elements = detail::grid_of(view.elements());
+  const Shape shape = detail::shape_of(view.scales());
+  Scales scales{detail::grid_of(view.scales()), 0, 0, 0, shape};
+  if constexpr (View::scale_layout == ScaleLayout::swizzled) {
+    const auto at = [&](std::size_t row, std::size_t col) {
+      return as_signed(mxq::swizzled_offset(row, col, shape.cols));
+    };
+    scales = {{scales.grid.data, shape.rows, shape.cols, at(1, 0), at(0, 1), 1},
+              at(32, 0) - 32 * at(1, 0),
+              at(128, 0) - 4 * at(32, 0),
+              at(0, 4) - 4 * at(0, 1),
+              {round_up(shape.rows, 128), round_up(shape.cols, 4)}};
+  }
+  float* const stored = const_cast<float*>(view.global_scale_data());
+  return {elements,
+          access_of(elements, packed_alignment<E, Count>),
+          scales,
+          {stored, stored == nullptr ? view.global_scale() : 0.0F}};
+}
+
+/// Neighbours in a row that one thread handles together.
+struct Run {
+  std::size_t row, col;
+  int count;  ///< Its values.
+  int slots;  ///< Its values and the padding after them.
+};
+
+/// The run of at most `Length` from `first` on, where values end at `end` and padding at column `padded_end`.
+template <int Length>
+__device__ Run run_at(Position first, Position end, std::size_t padded_end) {
+  const auto until = [&](std::size_t limit) {
+    return first.row < end.row && first.col < limit ? static_cast<int>(smaller<std::size_t>(limit - first.col, Length))
+                                                    : 0;
+  };
+  return {first.row, first.col, until(end.col), until(padded_end)};
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu

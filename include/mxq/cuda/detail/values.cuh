@@ -1,0 +1,204 @@
+// Moving float, half and bfloat16 values between memory and registers. Arithmetic that may meet a subnormal is in
+// PTX, where --use_fast_math cannot make it flush.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "../../detail/float_bits.hpp"
+#include "../../half.hpp"
+#include "operands.cuh"
+
+namespace mxq::detail::inline MXQ_ABI::gpu {
+
+template <int Count>
+struct Floats {
+  float at[Count];
+};
+
+/// The larger of `largest` and the magnitude of `value`; a NaN beats everything.
+__device__ inline float larger_magnitude(float largest, float value) {
+  float result;
+  asm("{ .reg .f32 t; abs.f32 t, %2; max.NaN.f32 %0, %1, t; }" : "=f"(result) : "f"(largest), "f"(value));
+  return result;
+}
+
+template <int Count>
+__device__ float amax_of(const Floats<Count>& values) {
+  float largest = 0;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) largest = larger_magnitude(largest, values.at[i]);
+  return largest;
+}
+
+/// The two 16-bit floats of a word.
+template <class T>
+__device__ float2 widen(std::uint32_t pair) {
+  if constexpr (std::is_same_v<T, BFloat16>) return {float_of(pair << 16), float_of(pair & 0xFFFF0000U)};
+  float2 result;
+  asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+      : "=f"(result.x), "=f"(result.y)
+      : "r"(pair));
+  return result;
+}
+
+/// Two 16-bit floats in a word, rounded to nearest. A NaN becomes 7FFF.
+template <class T>
+__device__ std::uint32_t narrow(float low, float high) {
+  std::uint32_t pair;
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  }
+  return pair;
+}
+
+/// How two neighbouring values of type T are stored. The card's arithmetic spells every NaN as the largest signed
+/// integer, so a minimum turns it into the quiet NaN that the host stores.
+template <class T>
+struct Pair {
+  using Bits = std::uint32_t;
+  __device__ static float2 read(Bits bits) { return gpu::widen<T>(bits); }
+  __device__ static Bits write(float a, float b) {
+    return __vmins2(gpu::narrow<T>(a, b), T::quiet_nan_bits * 0x10001U);
+  }
+};
+
+template <>
+struct Pair<float> {
+  using Bits = int2;
+  __device__ static float2 read(Bits bits) { return {__int_as_float(bits.x), __int_as_float(bits.y)}; }
+  __device__ static Bits write(float a, float b) {
+    return {min(__float_as_int(a), int{quiet_nan_bits}), min(__float_as_int(b), int{quiet_nan_bits})};
+  }
+};
+
+/// 16 bytes of values.
+template <class T>
+union Vector {
+  static constexpr int length = 16 / sizeof(T);
+  uint4 whole;
+  typename Pair<T>::Bits pairs[length / 2];
+};
+
+template <class Visitor>
+__device__ __forceinline__ void visit_type(ValueType type, Visitor visitor) {
+  switch (type) {
+    case ValueType::bfloat16: return visitor(BFloat16{});
+    case ValueType::float16: return visitor(Float16{});
+    default: return visitor(float{});
+  }
+}
+
+__device__ inline float load_value(const std::uint8_t* place, ValueType type) {
+  if (type == ValueType::float32) return *reinterpret_cast<const float*>(place);
+  const std::uint32_t bits = *reinterpret_cast<const std::uint16_t*>(place);
+  return type == ValueType::float16 ? gpu::widen<Float16>(bits).x : gpu::widen<BFloat16>(bits).x;
+}
+
+__device__ inline void store_value(std::uint8_t* place, ValueType type, float value) {
+  if (type == ValueType::float32) {
+    *reinterpret_cast<int*>(place) = Pair<float>::write(value, value).x;
+  } else {
+    *reinterpret_cast<std::uint16_t*>(place) = static_cast<std::uint16_t>(
+        type == ValueType::float16 ? Pair<Float16>::write(value, value) : Pair<BFloat16>::write(value, value));
+  }
+}
+
+// The next two serve edges and odd strides. As calls, they are compiled once and not into every kernel.
+
+template <int Length>
+__device__ __noinline__ Floats<Length> gather(const std::uint8_t* first, std::ptrdiff_t stride, ValueType type,
+                                              int count) {
+  Floats<Length> values;
+#pragma unroll
+  for (int i = 0; i < Length; ++i) values.at[i] = i < count ? load_value(first + i * stride, type) : 0.0F;
+  return values;
+}
+
+template <int Length>
+__device__ __noinline__ void scatter(std::uint8_t* first, std::ptrdiff_t stride, ValueType type, int count,
+                                     Floats<Length> values) {
+#pragma unroll
+  for (int i = 0; i < Length; ++i) {
+    if (i < count) store_value(first + i * stride, type, values.at[i]);
+  }
+}
+
+/// Loads two runs, with zeros as padding. Under Access::column_pairs the second must lie right below the first.
+/// A second run without slots may come back as a copy of the first.
+template <int Length>
+__device__ __forceinline__ void load_runs(const Values& source, const Run (&runs)[2], Floats<Length> (&values)[2]) {
+  const std::uint8_t* const first = address(source.grid, runs[0].row, runs[0].col);
+  const std::uint8_t* const places[2] = {first,
+                                         runs[1].slots == 0 ? first : address(source.grid, runs[1].row, runs[1].col)};
+  if (source.access == Access::row_vectors && runs[0].count == Length &&
+      (runs[1].count == Length || runs[1].slots == 0)) {
+    visit_type(source.type, [&]<class T>(T /*tag*/) {
+      constexpr int step = Vector<T>::length;
+#pragma unroll
+      for (int i = 0; i < 2 * Length; i += step) {
+        const Vector<T> vector{reinterpret_cast<const uint4*>(places[i / Length])[i % Length / step]};
+#pragma unroll
+        for (int j = 0; j < step; j += 2) {
+          const float2 pair = Pair<T>::read(vector.pairs[j / 2]);
+          values[i / Length].at[i % Length + j] = pair.x;
+          values[i / Length].at[i % Length + j + 1] = pair.y;
+        }
+      }
+    });
+  } else if (source.access == Access::column_pairs && runs[1].count == Length) {
+    visit_type(source.type, [&]<class T>(T /*tag*/) {
+#pragma unroll
+      for (int i = 0; i < Length; ++i) {
+        const float2 pair =
+            Pair<T>::read(*reinterpret_cast<const typename Pair<T>::Bits*>(first + i * source.grid.col_stride));
+        values[0].at[i] = pair.x;
+        values[1].at[i] = pair.y;
+      }
+    });
+  } else {
+    values[0] = gpu::gather<Length>(places[0], source.grid.col_stride, source.type, runs[0].count);
+    values[1] = gpu::gather<Length>(places[1], source.grid.col_stride, source.type, runs[1].count);
+  }
+}
+
+/// Stores two runs. Under Access::column_pairs the second must lie right below the first.
+template <int Length>
+__device__ __forceinline__ void store_runs(const Values& destination, const Run (&runs)[2],
+                                           const Floats<Length> (&values)[2]) {
+  const Grid& grid = destination.grid;
+  if (destination.access == Access::column_pairs && runs[1].count == Length) {
+    visit_type(destination.type, [&]<class T>(T /*tag*/) {
+#pragma unroll
+      for (int i = 0; i < Length; ++i) {
+        *gpu::address<typename Pair<T>::Bits>(grid, runs[0].row, runs[0].col + i) =
+            Pair<T>::write(values[0].at[i], values[1].at[i]);
+      }
+    });
+    return;
+  }
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    std::uint8_t* const first = address(grid, runs[r].row, runs[r].col);
+    if (destination.access == Access::row_vectors && runs[r].count == Length) {
+      visit_type(destination.type, [&]<class T>(T /*tag*/) {
+        constexpr int step = Vector<T>::length;
+#pragma unroll
+        for (int i = 0; i < Length; i += step) {
+          Vector<T> vector;
+#pragma unroll
+          for (int j = 0; j < step; j += 2) {
+            vector.pairs[j / 2] = Pair<T>::write(values[r].at[i + j], values[r].at[i + j + 1]);
+          }
+          reinterpret_cast<uint4*>(first)[i / step] = vector.whole;
+        }
+      });
+    } else if (runs[r].count != 0) {
+      gpu::scatter<Length>(first, grid.col_stride, destination.type, runs[r].count, values[r]);
+    }
+  }
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -1,0 +1,50 @@
+// Failures of the CUDA runtime and of cuBLASLt. Misuse throws std::invalid_argument, as on the host.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "../detail/config.hpp"
+
+namespace mxq::cuda {
+
+/// A call into CUDA failed, or the card is not supported.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace mxq::cuda
+
+namespace mxq::detail::inline MXQ_ABI::gpu {
+
+[[noreturn]] MXQ_NOINLINE inline void fail_on_device(const char* call, const char* step, const char* cause) {
+  char text[512];
+  std::snprintf(text, sizeof(text), "mxq: %s: %s: %s", call, step, cause);
+#if MXQ_EXCEPTIONS
+  throw cuda::Error(text);
+#else
+  std::fprintf(stderr, "%s\n", text);
+  std::abort();
+#endif
+}
+
+inline void check(const char* call, const char* step, cudaError_t status) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());  // It is reported here, so the caller's next check must not find it again.
+  gpu::fail_on_device(call, step, cudaGetErrorString(status));
+}
+
+/// `capability` is 10 * major + minor.
+inline void require_capability(const char* call, int capability) {
+  if (capability >= 80) return;
+  char cause[80];
+  std::snprintf(cause, sizeof(cause), "compute capability is %d.%d, expected 8.0 or later", capability / 10,
+                capability % 10);
+  gpu::fail_on_device(call, "unsupported GPU", cause);
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu

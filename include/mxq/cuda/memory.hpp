@@ -1,0 +1,214 @@
+// Owners of device memory, and copies to and from the host. Nothing else in mxq::cuda allocates or waits.
+// A host compiler can include this header.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "../detail/grid.hpp"
+#include "../quantized_matrix.hpp"
+#include "error.hpp"
+#include "view.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::gpu {
+
+inline bool has_forward_runs(const Grid& grid) noexcept {
+  return grid.has_runs() && (grid.rows == 1 || grid.row_stride >= as_signed(grid.cols * grid.item));
+}
+
+inline void copy_grid(Grid source, Grid destination, cudaStream_t stream) {
+  constexpr const char* call = "cuda::copy";
+  require_shape(call, "the destination", destination.shape(), source.shape());
+  require_readable(call, {"the source", source});
+  require_writable(call, {"the destination", destination});
+  require_apart(call, {"the destination", destination}, {"the source", source});
+  if (source.empty()) return;
+  if (!has_forward_runs(source) || !has_forward_runs(destination)) {
+    source = source.transposed();
+    destination = destination.transposed();
+  }
+  require(has_forward_runs(source) && has_forward_runs(destination), call,
+          ": the strides differ in kind, expected two row-major or two column-major matrices");
+  const std::size_t width = source.cols * source.item;
+  gpu::check(call, "copying",
+             source.is_dense() && destination.is_dense()
+                 ? cudaMemcpyAsync(destination.data, source.data, source.rows * width, cudaMemcpyDefault, stream)
+                 : cudaMemcpy2DAsync(destination.data, absolute(destination.row_stride), source.data,
+                                     absolute(source.row_stride), width, source.rows, cudaMemcpyDefault, stream));
+}
+
+inline void wait(const char* call, cudaStream_t stream) {
+  gpu::check(call, "waiting for the stream", cudaStreamSynchronize(stream));
+}
+
+}  // namespace detail::inline MXQ_ABI::gpu
+
+namespace cuda {
+inline namespace MXQ_ABI {
+
+/// Copies between any two memories, as cudaMemcpyAsync does: wait for the stream before the host reads the result.
+/// Throws std::invalid_argument unless the shapes agree and both matrices are row-major or both column-major.
+template <class In, class From, class Out, class To>
+void copy(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destination, cudaStream_t stream = nullptr) {
+  static_assert(std::is_same_v<std::remove_const_t<In>, Out>, "mxq: copy needs a writable view of the same type");
+  detail::gpu::copy_grid(detail::grid_of(source), detail::grid_of(destination), stream);
+}
+
+}  // namespace MXQ_ABI
+
+/// Owns bytes on the current device, all zero at first. It converts to a Workspace.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  MXQ_HOST_MEMBER explicit Buffer(std::size_t size) : size_(size) {
+    if (size == 0) return;
+    void* data = nullptr;
+    detail::gpu::check("cuda::Buffer", "allocating", cudaMalloc(&data, size));
+    data_.reset(data);
+    detail::gpu::check("cuda::Buffer", "clearing", cudaMemsetAsync(data, 0, size, cudaStreamPerThread));
+    detail::gpu::wait("cuda::Buffer", cudaStreamPerThread);
+  }
+
+  [[nodiscard]] MXQ_HOST_MEMBER std::uint8_t* data() const noexcept { return static_cast<std::uint8_t*>(data_.get()); }
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return data_ ? size_ : 0; }
+  MXQ_HOST_MEMBER operator Workspace() const& noexcept { return {data(), size()}; }
+  operator Workspace() const&& = delete;  // It would dangle.
+
+ private:
+  struct Free {
+    // A destructor cannot throw; a failure stays behind for the next checked call.
+    MXQ_HOST_MEMBER void operator()(void* data) const noexcept { static_cast<void>(cudaFree(data)); }
+  };
+
+  std::unique_ptr<void, Free> data_;
+  std::size_t size_ = 0;
+};
+
+/// Owns a dense row-major matrix on the current device. It can be moved, which leaves it empty, but not copied.
+template <class T>
+class Matrix {
+ public:
+  using value_type = typename detail::Viewed<T>::type;
+
+  Matrix() = default;
+
+  /// All zeros.
+  MXQ_HOST_MEMBER Matrix(std::size_t rows, std::size_t cols)
+      : buffer_(detail::checked_area("cuda::Matrix", detail::checked_area("cuda::Matrix", rows, cols), sizeof(T))),
+        rows_(rows),
+        cols_(cols) {}
+
+  /// A copy of a row-major host matrix, complete on return.
+  MXQ_HOST_MEMBER explicit Matrix(mxq::MatrixView<const value_type> host) : Matrix(host.rows(), host.cols()) {
+    cuda::copy(host, view(), cudaStreamPerThread);
+    detail::gpu::wait("cuda::Matrix", cudaStreamPerThread);
+  }
+
+  MXQ_HOST_MEMBER Matrix(Matrix&& other) noexcept { *this = std::move(other); }
+  MXQ_HOST_MEMBER Matrix& operator=(Matrix&& other) noexcept {
+    buffer_ = std::move(other.buffer_);
+    rows_ = std::exchange(other.rows_, 0);
+    cols_ = std::exchange(other.cols_, 0);
+    return *this;
+  }
+
+  /// Copies to the host after the work on `stream`, and waits for that.
+  MXQ_HOST_MEMBER void to_host(mxq::MatrixView<value_type> host, cudaStream_t stream = nullptr) const {
+    cuda::copy(view(), host, stream);
+    detail::gpu::wait("cuda::Matrix::to_host", stream);
+  }
+
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t rows() const noexcept { return rows_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return cols_; }
+  [[nodiscard]] MXQ_HOST_MEMBER T* data() noexcept { return reinterpret_cast<T*>(buffer_.data()); }
+  [[nodiscard]] MXQ_HOST_MEMBER const T* data() const noexcept { return reinterpret_cast<const T*>(buffer_.data()); }
+  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<T> view() noexcept { return cuda::view(data(), rows_, cols_); }
+  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> view() const noexcept { return cuda::view(data(), rows_, cols_); }
+
+ private:
+  Buffer buffer_;
+  std::size_t rows_ = 0;
+  std::size_t cols_ = 0;
+};
+
+/// Owns a quantized matrix on the current device, laid out as its host counterpart is. It can be moved, which leaves
+/// it empty, but not copied. Use it through QuantizedMatrix and SwizzledMatrix.
+template <Format F, ScaleLayout Layout>
+class BasicQuantizedMatrix {
+ public:
+  using format_type = F;
+  using memory_type = Device;
+  using View = BasicQuantizedView<F, Layout, Device>;
+  using ConstView = BasicQuantizedView<const F, Layout, Device>;
+  using HostMatrix = mxq::BasicQuantizedMatrix<F, Layout>;
+
+  BasicQuantizedMatrix() = default;
+
+  /// All bytes zero, which decodes to zeros.
+  MXQ_HOST_MEMBER BasicQuantizedMatrix(std::size_t rows, std::size_t cols, Storage storage = Storage::dense)
+      : allocation_{rows, cols, storage}, buffer_((allocation_.check("cuda::QuantizedMatrix"), allocation_.size())) {}
+
+  /// A copy of a host matrix, complete on return.
+  MXQ_HOST_MEMBER explicit BasicQuantizedMatrix(const HostMatrix& host)
+      : BasicQuantizedMatrix(host.view(), host.storage()) {}
+
+  /// A copy of a host view, which must be column-major for Storage::padded_columns and row-major otherwise.
+  MXQ_HOST_MEMBER explicit BasicQuantizedMatrix(typename HostMatrix::ConstView host, Storage storage = Storage::dense)
+      : BasicQuantizedMatrix(host.rows(), host.cols(), storage) {
+    const float global_scale = host.global_scale();
+    copy_parts(host, &global_scale, view(), cudaStreamPerThread);
+  }
+
+  MXQ_HOST_MEMBER BasicQuantizedMatrix(BasicQuantizedMatrix&& other) noexcept { *this = std::move(other); }
+  MXQ_HOST_MEMBER BasicQuantizedMatrix& operator=(BasicQuantizedMatrix&& other) noexcept {
+    buffer_ = std::move(other.buffer_);
+    allocation_ = std::exchange(other.allocation_, {0, 0, Storage::dense});
+    return *this;
+  }
+
+  /// Copies to the host after the work on `stream`, and waits for that.
+  [[nodiscard]] MXQ_HOST_MEMBER HostMatrix to_host(cudaStream_t stream = nullptr) const {
+    HostMatrix host(rows(), cols(), storage());
+    if (buffer_.size() != 0) copy_parts(view(), view().global_scale_data(), host.view(), stream);
+    return host;
+  }
+
+  [[nodiscard]] MXQ_HOST_MEMBER View view() { return allocation_.template view<Device>(buffer_.data()); }
+  [[nodiscard]] MXQ_HOST_MEMBER ConstView view() const { return allocation_.template view<Device>(buffer_.data()); }
+
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t rows() const noexcept { return allocation_.rows; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return allocation_.cols; }
+  [[nodiscard]] MXQ_HOST_MEMBER Storage storage() const noexcept { return allocation_.storage; }
+
+ private:
+  template <class From, class To>
+  MXQ_HOST_MEMBER static void copy_parts(const From& from, const float* global_scale, const To& to,
+                                         cudaStream_t stream) {
+    detail::gpu::copy_grid(detail::grid_of(from.elements()), detail::grid_of(to.elements()), stream);
+    detail::gpu::copy_grid(detail::grid_of(from.scales()), detail::grid_of(to.scales()), stream);
+    if (to.global_scale_data() != nullptr) {
+      detail::gpu::copy_grid(detail::grid_of(global_scale, 1, 1, 1), detail::grid_of(to.global_scale_data(), 1, 1, 1),
+                             stream);
+    }
+    detail::gpu::wait("cuda::QuantizedMatrix", stream);
+  }
+
+  detail::Allocation<F, Layout> allocation_{0, 0, Storage::dense};
+  Buffer buffer_;
+};
+
+template <class F>
+using QuantizedMatrix = BasicQuantizedMatrix<F, ScaleLayout::plain>;
+
+template <class F>
+using SwizzledMatrix = BasicQuantizedMatrix<F, ScaleLayout::swizzled>;
+
+}  // namespace cuda
+}  // namespace mxq

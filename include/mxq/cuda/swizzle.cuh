@@ -1,0 +1,193 @@
+// Moving scales into and out of the 128x4 layout on a GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "../options.hpp"
+#include "detail/operands.cuh"
+#include "view.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::gpu {
+
+inline constexpr std::size_t swizzles_per_launch = 64;
+inline constexpr unsigned tile_bytes = 512;
+inline constexpr unsigned tiles_per_block = 8;  // A thread moves 16 bytes, so a tile takes 32 of them.
+
+struct SwizzlePair {
+  std::uint8_t* plain;
+  std::uint8_t* tiled;
+  std::size_t rows, cols;
+  std::ptrdiff_t row_stride, col_stride;
+};
+
+template <std::size_t Capacity>
+struct SwizzleJob {
+  SwizzlePair pairs[Capacity];
+  unsigned first_block[Capacity];  ///< Ascending; unused ones lie past the grid.
+};
+static_assert(sizeof(SwizzleJob<swizzles_per_launch>) <= 4096, "the job must fit in a kernel's parameters");
+
+enum class Direction { to_tiles, from_tiles };
+
+/// A thread moves 16 bytes of a tile: four columns of four rows that lie 32 apart.
+template <Direction Way, std::size_t Capacity>
+__global__ void __launch_bounds__(tiles_per_block* warp_size)
+    move_tiles(const __grid_constant__ SwizzleJob<Capacity> job) {
+  unsigned index = 0;
+  for (unsigned step = Capacity / 2; step != 0; step /= 2) {
+    if (job.first_block[index + step] <= blockIdx.x) index += step;
+  }
+  const SwizzlePair& pair = job.pairs[index];
+
+  // Neighbouring lanes follow the memory of the plain matrix.
+  const bool along_rows = pair.col_stride == 1;
+  const unsigned tile = (blockIdx.x - job.first_block[index]) * tiles_per_block +
+                        (along_rows ? threadIdx.x % tiles_per_block : threadIdx.x / warp_size);
+  const unsigned line = along_rows ? threadIdx.x / tiles_per_block : threadIdx.x % warp_size;
+  const auto tiles_across = static_cast<unsigned>(ceil_div(pair.cols, 4));
+  const std::size_t top = std::size_t{tile / tiles_across} * 128;
+  const std::size_t col = std::size_t{tile % tiles_across} * 4;
+  if (top >= pair.rows) return;
+
+  std::uint8_t* const tiled = pair.tiled + std::size_t{tile} * tile_bytes + line * 16;
+  std::uint32_t words[4] = {};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const std::size_t row = top + line + 32 * i;
+    if (row >= pair.rows) continue;
+    std::uint8_t* const plain = pair.plain + as_signed(row) * pair.row_stride + as_signed(col) * pair.col_stride;
+    if (Way == Direction::to_tiles && along_rows && col + 4 <= pair.cols &&
+        reinterpret_cast<std::uintptr_t>(plain) % 4 == 0) {
+      words[i] = *reinterpret_cast<const std::uint32_t*>(plain);
+      continue;
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (col + j >= pair.cols) continue;
+      if constexpr (Way == Direction::to_tiles) {
+        words[i] |= std::uint32_t{plain[j * pair.col_stride]} << (8 * j);
+      } else {
+        plain[j * pair.col_stride] = tiled[4 * i + j];
+      }
+    }
+  }
+  if constexpr (Way == Direction::to_tiles) {
+    if (reinterpret_cast<std::uintptr_t>(tiled) % 16 == 0) {
+      *reinterpret_cast<uint4*>(tiled) = {words[0], words[1], words[2], words[3]};
+    } else {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) tiled[i] = static_cast<std::uint8_t>(words[i / 4] >> (i % 4 * 8));
+    }
+  }
+}
+
+/// One launch per `Capacity` pairs that are not empty. Short lists take a small one, whose parameters cost less.
+template <Direction Way, std::size_t Capacity, class Plain, class Tiled>
+void launch_swizzles(const Queue& queue, std::span<Plain> plain, std::span<Tiled> tiled) {
+  for (std::size_t next = 0; next < plain.size();) {
+    SwizzleJob<Capacity> job{};
+    std::size_t used = 0;
+    std::size_t blocks = 0;
+    for (; used < Capacity && next < plain.size(); ++next) {
+      const Grid grid = detail::grid_of(plain[next]);
+      if (grid.empty()) continue;
+      job.pairs[used] = {grid.data,      detail::grid_of(tiled[next]).data, grid.rows, grid.cols, grid.row_stride,
+                         grid.col_stride};
+      job.first_block[used++] = static_cast<unsigned>(blocks);
+      blocks += ceil_div(tiled[next].size() / tile_bytes, tiles_per_block);
+    }
+    for (; used < Capacity; ++used) job.first_block[used] = ~0U;
+    if (blocks != 0) queue.launch(move_tiles<Way, Capacity>, queue.grid(blocks, 1), tiles_per_block * warp_size, job);
+  }
+}
+
+/// The addresses between the lowest and the highest byte of some grids.
+struct Hull {
+  std::uintptr_t begin = ~std::uintptr_t{0};
+  std::uintptr_t end = 0;
+
+  void add(const Grid& grid) noexcept {
+    if (grid.empty()) return;
+    begin = smaller(begin, lowest_address(grid));
+    end = larger(end, lowest_address(grid) + span_modulo(grid, 0));
+  }
+
+  [[nodiscard]] bool meets(const Grid& grid) const noexcept {
+    return !grid.empty() && lowest_address(grid) < end && begin < lowest_address(grid) + span_modulo(grid, 0);
+  }
+};
+
+/// Lists that lie in order in memory are checked in linear time.
+template <class Source, class Destination>
+void check_swizzles(const char* call, std::span<Source> sources, std::span<Destination> destinations) {
+  require_size(call, "the list of destinations", destinations.size(), sources.size());
+  Hull read;
+  Hull written;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const Shape found = detail::shape_of(destinations[i]);
+    const Shape expected = detail::shape_of(sources[i]);
+    require(found.rows == expected.rows && found.cols == expected.cols, call, ": destination ", i, " has shape ", found,
+            ", expected ", expected);
+    require_readable(call, {"a source", detail::grid_of(sources[i])});
+    read.add(detail::grid_of(sources[i]));
+  }
+  for (std::size_t i = 0; i < destinations.size(); ++i) {
+    const Grid output = detail::grid_of(destinations[i]);
+    require_writable(call, {"a destination", output});
+    const auto require_apart_from = [&](const Hull& hull, const char* name, auto others) {
+      if (!hull.meets(output)) return;
+      for (std::size_t j = 0; j < others.size(); ++j) {
+        require(!may_overlap(output, detail::grid_of(others[j])), call, ": destination ", i, " overlaps ", name, j,
+                ", expected separate memory");
+      }
+    };
+    require_apart_from(read, "source ", sources);
+    require_apart_from(written, "destination ", destinations.first(i));
+    written.add(output);
+  }
+}
+
+}  // namespace detail::inline MXQ_ABI::gpu
+
+// These throw std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
+namespace cuda::inline MXQ_ABI {
+
+/// Swizzles each source into its destination, padding included, in one launch per 64 matrices. Both lists are in host
+/// memory and are not needed after the call. For TransformerEngine's column-wise scales, pass their transposed().
+template <class = void>  // A template is compiled only where it is called.
+void swizzle_many_into(std::span<const MatrixView<const std::uint8_t>> sources,
+                       std::span<const SwizzledScales<std::uint8_t>> destinations, NoOptions /*options*/ = {},
+                       cudaStream_t stream = nullptr) {
+  namespace gpu = detail::gpu;
+  const gpu::Queue queue{"cuda::swizzle_many_into", stream};
+  gpu::check_swizzles(queue.call, sources, destinations);
+  if (constexpr std::size_t few = 8; sources.size() <= few) {
+    gpu::launch_swizzles<gpu::Direction::to_tiles, few>(queue, sources, destinations);
+  } else {
+    gpu::launch_swizzles<gpu::Direction::to_tiles, gpu::swizzles_per_launch>(queue, sources, destinations);
+  }
+}
+
+template <class = void>
+void swizzle(MatrixView<const std::uint8_t> source, SwizzledScales<std::uint8_t> destination,
+             NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
+  namespace gpu = detail::gpu;
+  const gpu::Queue queue{"cuda::swizzle", stream};
+  gpu::check_swizzles(queue.call, std::span(&source, 1), std::span(&destination, 1));
+  gpu::launch_swizzles<gpu::Direction::to_tiles, 1>(queue, std::span(&source, 1), std::span(&destination, 1));
+}
+
+template <class = void>
+void unswizzle(SwizzledScales<const std::uint8_t> source, MatrixView<std::uint8_t> destination,
+               NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
+  namespace gpu = detail::gpu;
+  const gpu::Queue queue{"cuda::unswizzle", stream};
+  gpu::check_swizzles(queue.call, std::span(&source, 1), std::span(&destination, 1));
+  gpu::launch_swizzles<gpu::Direction::from_tiles, 1>(queue, std::span(&destination, 1), std::span(&source, 1));
+}
+
+}  // namespace cuda::inline MXQ_ABI
+}  // namespace mxq

@@ -1,0 +1,69 @@
+// Views of device memory. A host compiler can include this header.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "../detail/config.hpp"
+#include "../half.hpp"
+#include "../quantized_view.hpp"
+#include "../view.hpp"
+
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
+namespace mxq {
+namespace detail {
+
+/// CUDA's 16-bit floats are viewed as ours, which have the same bits.
+template <class T>
+struct Viewed {
+  using type = std::conditional_t<std::is_same_v<T, __half>, Float16,
+                                  std::conditional_t<std::is_same_v<T, __nv_bfloat16>, BFloat16, T>>;
+};
+
+template <class T>
+struct Viewed<const T> {
+  using type = const typename Viewed<T>::type;
+};
+
+}  // namespace detail
+
+namespace cuda {
+
+template <class T>
+using MatrixView = mxq::MatrixView<typename detail::Viewed<T>::type, Device>;
+
+template <class Byte>
+using SwizzledScales = mxq::SwizzledScales<Byte, Device>;
+
+template <class F>
+using QuantizedView = mxq::QuantizedView<F, Device>;
+
+template <class F>
+using SwizzledView = mxq::SwizzledView<F, Device>;
+
+/// Device memory that a call may overwrite until its work on the stream is done. It needs no alignment.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t size = 0;
+};
+
+inline namespace MXQ_ABI {
+
+/// Views device memory, with strides in items.
+template <class T>
+[[nodiscard]] MatrixView<T> view(T* data, std::size_t rows, std::size_t cols, std::ptrdiff_t row_stride,
+                                 std::ptrdiff_t col_stride = 1) noexcept {
+  return {reinterpret_cast<typename detail::Viewed<T>::type*>(data), rows, cols, row_stride, col_stride};
+}
+
+/// Views device memory as a dense row-major matrix.
+template <class T>
+[[nodiscard]] MatrixView<T> view(T* data, std::size_t rows, std::size_t cols) noexcept {
+  return cuda::view(data, rows, cols, detail::as_signed(cols));
+}
+
+}  // namespace MXQ_ABI
+}  // namespace cuda
+}  // namespace mxq

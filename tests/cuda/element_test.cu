@@ -1,0 +1,97 @@
+// The element traits in device code.
+#include <mxq/cuda/detail/quantize_kernels.cuh>
+
+#include "mirror.cuh"
+
+namespace {
+
+using namespace test;
+
+template <class Visitor>
+void for_each_element(Visitor visitor) {
+  using mxq::Minifloat;
+  for_each_type<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E3M2, mxq::E2M1, mxq::E4M3FNUZ, mxq::E5M2FNUZ, mxq::Fixed8,
+                mxq::Int8, Minifloat<3, 0>, Minifloat<2, 2>, Minifloat<3, 4, mxq::Specials::ieee>>([&]<class E>(E tag) {
+    current_case() = mxq::MX<E>::name;
+    visitor(tag);
+  });
+}
+
+/// What a user's own kernel may do with the traits, scale rules and layout formulas.
+template <class E>
+__host__ __device__ float round_trip(std::size_t index) {
+  const float value = mxq::BFloat16::from_bits(static_cast<std::uint16_t>(index));
+  const std::uint8_t scale = mxq::mx_scale<E>(value, mxq::ScaleRule::rceil);
+  const std::size_t offset = mxq::swizzled_offset(index, scale, 256);
+  return offset / 4 % 2 == 0 ? mxq::decode<E>(mxq::encode<E>(value)) : mxq::decode<mxq::E8M0>(scale);
+}
+
+template <class E>
+__global__ void store_round_trips(mxq::cuda::MatrixView<float> results) {
+  results(blockIdx.x, threadIdx.x) = round_trip<E>(blockIdx.x * blockDim.x + threadIdx.x);
+}
+
+/// Flags any float or code on which the kernels' conversions differ from mxq::encode and mxq::decode.
+template <class E>
+__global__ void flag_differences(unsigned* differences) {
+  namespace detail = mxq::detail;
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+  for (unsigned low = 0; low < 256; low += 4) {
+    float values[4];
+    for (unsigned i = 0; i < 4; ++i) values[i] = detail::float_of(thread << 8 | (low + i));
+    const std::uint32_t codes = detail::gpu::encode_four<E, true>(values);
+    const bool has_nan = detail::is_nan(values[3]);
+    if (!has_nan && detail::gpu::encode_four<E, false>(values) != codes) atomicOr(differences, 1U);
+    for (unsigned i = 0; i < 4; ++i) {
+      if ((codes >> 8 * i & 0xFF) != mxq::encode<E>(values[i])) atomicOr(differences, 1U);
+    }
+  }
+  const float found = detail::gpu::decode_top<E>(thread << 8);
+  const float expected = mxq::decode<E>(static_cast<std::uint8_t>(thread >> (24 - E::bits)));
+  if (detail::is_nan(expected) ? !detail::is_nan(found) : detail::bits_of(found) != detail::bits_of(expected)) {
+    atomicOr(differences, 2U);
+  }
+}
+
+/// Every significand, over 16,384 divisors: the 4096 at each end of a binade, and others throughout the range.
+__global__ void flag_wrong_quotients(unsigned* differences) {
+  namespace detail = mxq::detail;
+  const float value = detail::float_of(detail::bits_of(1.0F) + blockIdx.x * blockDim.x + threadIdx.x);
+  for (unsigned i = 0; i < 16384; ++i) {
+    const float divisor = detail::float_of(i < 8192 ? detail::bits_of(2.0F) - 4096 + i
+                                                    : detail::bits_of(0x1p-60F) + i * 2654435761U % (120U << 23));
+    if (detail::gpu::divide_by_reciprocal(value, divisor, __frcp_rn(divisor)) != detail::exact_divide(value, divisor)) {
+      atomicOr(differences, 1U);
+    }
+  }
+}
+
+}  // namespace
+
+TEST(UserKernelsGetTheHostsResults, gpu) {
+  for_each_element([]<class E>(E /*tag*/) {
+    Mirror<float> results({256, 256}, Order::dense);
+    for (std::size_t i = 0; i < 65536; ++i) results.host().data()[i] = round_trip<E>(i);
+    store_round_trips<E><<<256, 256>>>(results.device());
+    check(cudaGetLastError());
+    results.check_same("results");
+  });
+}
+
+TEST(EveryFloatAndCodeConvertsAsOnTheHost, large_gpu) {
+  for_each_element([]<class E>(E /*tag*/) {
+    Mirror<unsigned> differences({1, 1}, Order::dense);
+    differences.fill([](std::size_t, std::size_t) { return 0; });
+    flag_differences<E><<<65536, 256>>>(differences.device().data());
+    check(cudaGetLastError());
+    differences.check_same("flags (1: encode, 2: decode)");
+  });
+}
+
+TEST(DividingByTheReciprocalIsExact, large_gpu) {
+  Mirror<unsigned> differences({1, 1}, Order::dense);
+  differences.fill([](std::size_t, std::size_t) { return 0; });
+  flag_wrong_quotients<<<32768, 256>>>(differences.device().data());
+  check(cudaGetLastError());
+  differences.check_same("flags");
+}

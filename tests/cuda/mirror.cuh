@@ -1,0 +1,178 @@
+// Memory that exists twice. The reference works on the host's copy and the kernels on the device's; comparing all of
+// it then also shows any byte that was written outside a view, or left unwritten inside one.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <mxq/cuda/memory.hpp>
+#include <mxq/reference.hpp>
+#include <random>
+#include <vector>
+
+#include "harness.hpp"
+
+namespace test {
+
+using Shape = mxq::detail::Shape;
+
+inline std::mt19937& random_bits() {
+  static std::mt19937 engine(2718);
+  return engine;
+}
+
+inline unsigned below(unsigned limit) { return static_cast<unsigned>(random_bits()() % limit); }
+
+inline void check(cudaError_t status) { CHECK(status == cudaSuccess, "", cudaGetErrorString(status)); }
+
+inline void require_free_gigabytes(std::size_t count) {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes));
+  if (free_bytes >> 30 < count) throw Skip{text("it needs ", count, " GiB of GPU memory")};
+}
+
+/// Captures what `work(stream)` queues, runs it and returns its number of steps. Capturing fails if the work allocates,
+/// waits or uses the default stream.
+template <class Work>
+std::size_t run_as_graph(Work work) {
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t runnable = nullptr;
+  std::size_t steps = 0;
+  check(cudaStreamCreate(&stream));
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  try {
+    work(stream);
+  } catch (...) {
+    cudaStreamEndCapture(stream, &graph);  // Or the tests after this one would fail too.
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph));
+  check(cudaGraphGetNodes(graph, nullptr, &steps));
+  check(cudaGraphInstantiate(&runnable, graph));
+  check(cudaGraphLaunch(runnable, stream));
+  check(cudaStreamSynchronize(stream));
+  check(cudaGraphExecDestroy(runnable));
+  check(cudaGraphDestroy(graph));
+  check(cudaStreamDestroy(stream));
+  return steps;
+}
+
+/// How a matrix lies in its buffer.
+enum class Order {
+  dense,
+  rows,       ///< Aligned rows with gaps.
+  columns,    ///< Aligned columns with gaps.
+  unaligned,  ///< Dense, one item off.
+  scattered,  ///< Backwards on both axes, with gaps.
+};
+
+template <class T>
+class Mirror {
+ public:
+  /// Filled with random bytes.
+  Mirror(Shape shape, Order order) : shape_(shape) {
+    const auto rows = static_cast<std::ptrdiff_t>(shape.rows);
+    const auto cols = static_cast<std::ptrdiff_t>(shape.cols);
+    row_stride_ = order == Order::rows ? cols / 16 * 16 + 16 : cols;
+    if (order == Order::columns) row_stride_ = 1, col_stride_ = rows / 16 * 16 + 16;
+    if (order == Order::scattered) row_stride_ = -2 * cols - 1, col_stride_ = -2;
+    if (rows == 0 || cols == 0) return;
+    const std::ptrdiff_t span = std::abs((rows - 1) * row_stride_ + (cols - 1) * col_stride_);
+    first_ = order == Order::scattered ? span : (order == Order::unaligned ? 1 : 0);
+    bytes_.resize(static_cast<std::size_t>(span + (order == Order::unaligned ? 2 : 1)) * sizeof(T));
+    for (std::uint8_t& byte : bytes_) byte = static_cast<std::uint8_t>(random_bits()());
+    buffer_ = mxq::cuda::Buffer(bytes_.size());
+    upload();
+  }
+
+  template <class Memory>
+  mxq::MatrixView<T, Memory> in() {
+    T* const base = reinterpret_cast<T*>(std::is_same_v<Memory, mxq::Host> ? bytes_.data() : buffer_.data());
+    return {base + first_, shape_.rows, shape_.cols, row_stride_, col_stride_};
+  }
+  mxq::MatrixView<T> host() { return in<mxq::Host>(); }
+  mxq::cuda::MatrixView<T> device() { return in<mxq::Device>(); }
+
+  void upload() { check(cudaMemcpy(buffer_.data(), bytes_.data(), bytes_.size(), cudaMemcpyHostToDevice)); }
+  void download() { check(cudaMemcpy(bytes_.data(), buffer_.data(), bytes_.size(), cudaMemcpyDeviceToHost)); }
+  const std::vector<std::uint8_t>& bytes() const { return bytes_; }
+
+  template <class Generator>
+  void fill(Generator generate) {
+    for (std::size_t row = 0; row < shape_.rows; ++row) {
+      for (std::size_t col = 0; col < shape_.cols; ++col) host()(row, col) = static_cast<T>(generate(row, col));
+    }
+    upload();
+  }
+
+  void check_same(const char* name) {
+    const std::vector<std::uint8_t> expected = bytes_;
+    download();
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      CHECK(bytes_[i] == expected[i], "", name, " at byte ", i, ": ", +bytes_[i], ", expected ", +expected[i]);
+    }
+  }
+
+ private:
+  Shape shape_;
+  std::ptrdiff_t first_ = 0;
+  std::ptrdiff_t row_stride_ = 0;
+  std::ptrdiff_t col_stride_ = 1;
+  std::vector<std::uint8_t> bytes_;
+  mxq::cuda::Buffer buffer_;
+};
+
+template <class F, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain>
+struct QuantizedMirror {
+  static constexpr bool is_plain = Layout == mxq::ScaleLayout::plain;
+
+  Shape shape;
+  Shape blocks{mxq::scale_rows<F>(shape.rows), mxq::scale_cols<F>(shape.cols)};
+  Mirror<std::uint8_t> elements;
+  Mirror<typename F::scale_type> scales;
+  Mirror<float> global_scale{{1, 1}, Order::dense};
+
+  QuantizedMirror(Shape size, Order order)
+      : shape(size),
+        elements({size.rows, mxq::row_bytes<F>(size.cols)}, order),
+        scales(is_plain ? blocks : Shape{1, mxq::swizzled_size(blocks.rows, blocks.cols)},
+               is_plain || order == Order::unaligned ? order : Order::dense) {}
+
+  template <class Memory>
+  mxq::BasicQuantizedView<F, Layout, Memory> in() {
+    const auto stored = scales.template in<Memory>();
+    typename mxq::BasicQuantizedView<F, Layout, Memory>::Scales view;
+    if constexpr (is_plain) {
+      view = stored;
+    } else {
+      view = {stored.data(), stored.size(), blocks.rows, blocks.cols};
+    }
+    if constexpr (F::scale_kind == mxq::ScaleKind::e4m3) {
+      return {elements.in<Memory>(), view, shape.cols, global_scale.in<Memory>().data()};
+    } else {
+      return {elements.in<Memory>(), view, shape.cols};
+    }
+  }
+  auto host() { return in<mxq::Host>(); }
+  auto device() { return in<mxq::Device>(); }
+
+  void upload() {
+    elements.upload();
+    scales.upload();
+    global_scale.upload();
+  }
+
+  void check_same() {
+    global_scale.check_same("global scale");
+    scales.check_same("scales");
+    elements.check_same("elements");
+  }
+};
+
+template <class... Types, class Visitor>
+void for_each_type(Visitor visitor) {
+  (visitor(Types{}), ...);
+}
+
+}  // namespace test

@@ -1,0 +1,282 @@
+// quantize_into, dequantize, fake_quantize and amax against the reference, byte for byte.
+#include <cmath>
+#include <limits>
+#include <mxq/cuda/dequantize.cuh>
+#include <mxq/cuda/quantize.cuh>
+#include <mxq/visit.hpp>
+
+#include "mirror.cuh"
+
+namespace {
+
+using namespace test;
+using mxq::ScaleKind;
+using mxq::ScaleLayout;
+
+enum class Flavour { gaussian, ties, wide, tiny, zeros, special };
+constexpr unsigned flavours = 6;
+
+float draw(Flavour flavour, std::size_t row, std::size_t col) {
+  const float sign = below(2) == 0 ? 1.0F : -1.0F;
+  const float normal = std::normal_distribution<float>()(random_bits());
+  const auto region = static_cast<int>((row * 131 + col / 32 * 17) % 281);
+  switch (flavour) {
+    case Flavour::ties: {  // Few bits, so midpoints and the rules' thresholds, and the floats next to them.
+      const float value = std::ldexp(static_cast<float>(below(64) + 1), static_cast<int>(below(12)) - 9);
+      return sign * std::nextafter(value, value * static_cast<float>(below(3)));
+    }
+    case Flavour::wide:
+      return sign * std::ldexp(1 + static_cast<float>(below(256)) / 256, region - 153 - int(below(9)));
+    case Flavour::tiny: return std::ldexp(normal, -125 - static_cast<int>(row % 24));
+    case Flavour::zeros: return row % 2 == 0 || below(50) != 0 ? sign * 0.0F : normal;
+    case Flavour::special:
+      if (below(90) != 0) return normal;
+      return sign * (below(2) == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN());
+    default: return normal;
+  }
+}
+
+struct Case {
+  Shape shape;
+  Order values;
+  Order codes;
+  Flavour flavour;
+  unsigned variant;  ///< Picks the options.
+};
+
+/// Every shape meets every path; the rest is drawn.
+std::vector<Case> draw_cases() {
+  constexpr Shape shapes[] = {{0, 40}, {3, 0},   {1, 1},     {2, 31},   {5, 33},   {7, 46},
+                              {1, 64}, {64, 96}, {131, 272}, {3, 1100}, {2, 33000}};
+  constexpr Order orders[][2] = {{Order::dense, Order::dense},         {Order::rows, Order::rows},
+                                 {Order::columns, Order::dense},       {Order::columns, Order::columns},
+                                 {Order::unaligned, Order::unaligned}, {Order::scattered, Order::scattered},
+                                 {Order::rows, Order::columns}};
+  std::vector<Case> cases;
+  for (const Shape shape : shapes) {
+    for (const auto& order : orders) cases.push_back({shape, order[0], order[1], Flavour(below(flavours)), below(4)});
+  }
+  for (unsigned i = 0; i < flavours * 4; ++i)
+    cases.push_back({{40, 160}, Order::dense, Order::dense, Flavour(i / 4), i % 4});
+  return cases;
+}
+
+/// Calls `visitor(F{}, T{}, case)` for the named formats, and for others that each take a path of their own.
+template <class Visitor>
+void for_each_case(Visitor visitor) {
+  const auto visit_format = [&]<class F>(F format) {
+    for_each_type<float, mxq::Float16, mxq::BFloat16>([&]<class T>(T value) {
+      for (const Case& test : draw_cases()) {
+        current_case() = text(F::name, " type ", int(mxq::detail::gpu::value_type_of<T>()), " shape ", test.shape.rows,
+                              "x", test.shape.cols, " orders ", int(test.values), " ", int(test.codes), " flavour ",
+                              int(test.flavour), " variant ", test.variant);
+        visitor(format, value, test);
+      }
+    });
+  };
+  mxq::for_each_format(visit_format);
+  for_each_type<mxq::PerTile<mxq::Int8, 1, 128>, mxq::PerTile<mxq::E4M3FNUZ, 3, 5>, mxq::MX<mxq::Minifloat<2, 2>, 20>>(
+      visit_format);
+}
+
+/// The same options for the host and the device.
+struct Options {
+  Mirror<float> scales{{0, 0}, Order::dense};
+  mxq::cuda::Buffer workspace;
+  mxq::QuantizeOptions host;
+  mxq::cuda::QuantizeOptions device;
+
+  Options(ScaleKind kind, Shape blocks, unsigned variant, std::size_t workspace_size) : workspace(workspace_size) {
+    device.workspace = workspace;
+    if (kind == ScaleKind::e8m0) {
+      host.scale_rule = device.scale_rule = mxq::ScaleRule(variant);
+    } else if (variant >= 2 && kind == ScaleKind::e4m3) {
+      host.global_scale = device.global_scale = variant == 2 ? 0.003F : 0x1p-120F;
+    } else if (variant == 2) {
+      host.scale = device.scale = 0.25F;
+    } else if (variant == 3) {
+      scales = {blocks, Order::scattered};
+      scales.fill([](std::size_t, std::size_t) { return std::ldexp(float(below(999) + 1), int(below(260)) - 145); });
+      host.scales = scales.host();
+      device.scales = scales.device();
+    }
+  }
+};
+
+template <class F>
+Options options_for(const Case& test) {
+  return {F::scale_kind,
+          {mxq::scale_rows<F>(test.shape.rows), mxq::scale_cols<F>(test.shape.cols)},
+          test.variant,
+          mxq::cuda::quantize_workspace_size<F>()};
+}
+
+/// Values of type T on the device, and the same as floats for the reference.
+template <class T>
+struct Source {
+  Mirror<T> values;
+  std::vector<float> floats;
+
+  explicit Source(const Case& test) : values(test.shape, test.values) {
+    values.fill([&](std::size_t row, std::size_t col) {
+      const T value(draw(test.flavour, row, col));
+      floats.push_back(value);
+      return value;
+    });
+  }
+
+  mxq::MatrixView<float> host() { return mxq::view(floats, values.host().rows(), values.host().cols()); }
+};
+
+template <class F, class Visitor>
+void for_each_layout(const Case& test, Visitor visitor) {
+  visitor(QuantizedMirror<F>(test.shape, test.codes));
+  if constexpr (F::scale_kind != ScaleKind::float32) {
+    current_case() += " swizzled";
+    visitor(QuantizedMirror<F, ScaleLayout::swizzled>(test.shape, test.codes));
+  }
+}
+
+/// Repeats `pattern`, a few rows, down the rows of `matrix`.
+template <class T>
+void repeat_rows(mxq::MatrixView<T, mxq::Device> pattern, mxq::MatrixView<T, mxq::Device> matrix) {
+  mxq::cuda::copy(pattern, matrix.slice_rows(0, pattern.rows()));
+  for (std::size_t done = pattern.rows(); done < matrix.rows(); done *= 2) {
+    const std::size_t count = std::min(done, matrix.rows() - done);
+    mxq::cuda::copy(matrix.slice_rows(0, count), matrix.slice_rows(done, count));
+  }
+}
+
+}  // namespace
+
+TEST(QuantizeGivesTheReferenceBytes, gpu) {
+  for_each_case([]<class F, class T>(F /*format*/, T /*value*/, const Case& test) {
+    Source<T> source(test);
+    const Options options = options_for<F>(test);
+    for_each_layout<F>(test, [&](auto result) {
+      mxq::reference::quantize_into(source.host(), result.host(), options.host);
+      mxq::cuda::quantize_into(source.values.device(), result.device(), options.device);
+      result.check_same();
+    });
+  });
+}
+
+// The codes and scales are random bytes, so NaN, infinity, subnormal scales and set padding are all among them.
+TEST(DequantizeGivesTheReferenceValues, gpu) {
+  for_each_case([]<class F, class T>(F /*format*/, T /*value*/, const Case& test) {
+    for_each_layout<F>(test, [&](auto source) {
+      Mirror<T> result(test.shape, test.values);
+      mxq::reference::dequantize(source.host(), result.host());
+      mxq::cuda::dequantize(source.device(), result.device());
+      result.check_same("values");
+    });
+  });
+}
+
+TEST(FakeQuantizeGivesTheReferenceValues, gpu) {
+  for_each_case([]<class F, class T>(F /*format*/, T /*value*/, const Case& test) {
+    Source<T> source(test);
+    const Options options = options_for<F>(test);
+    const auto quantized = mxq::reference::quantize<F>(source.host(), options.host);
+
+    Mirror<float> other(test.shape, test.codes);
+    mxq::reference::dequantize(quantized, other.host());
+    mxq::cuda::fake_quantize<F>(source.values.device(), other.device(), options.device);
+    other.check_same("values");
+
+    mxq::reference::dequantize(quantized, source.values.host());
+    mxq::cuda::fake_quantize<F>(source.values.device(), source.values.device(), options.device);
+    source.values.check_same("values in place");
+  });
+}
+
+TEST(AmaxSeesEveryValueAndNan, gpu) {
+  for (const Case& test : draw_cases()) {
+    Source<mxq::BFloat16> source(test);
+    Mirror<float> result({1, 1}, Order::dense);
+    result.host()(0, 0) = mxq::detail::golden::amax(source.host());
+    mxq::cuda::amax(source.values.device(), result.device().data());
+    result.check_same("amax");
+  }
+}
+
+TEST(ABadScaleInDeviceMemoryMakesItsBlockNan, gpu) {
+  const float supplied[] = {0.0F, -1.0F, std::numeric_limits<float>::infinity(), 2.0F};
+  const mxq::cuda::Matrix<float> scales(mxq::view(supplied, 4, 1));
+  Mirror<float> values({4, 20}, Order::dense);
+  values.fill([](std::size_t, std::size_t) { return 3; });
+  mxq::cuda::fake_quantize<mxq::PerRow<mxq::E4M3>>(values.device(), values.device(), {.scales = scales.view()});
+  values.download();
+  for (std::size_t row = 0; row < 3; ++row) CHECK(std::isnan(values.host()(row, 19)));
+  CHECK(values.host()(3, 19) == 3);
+}
+
+// Over 2^32 values, in more rows than a grid's second axis holds. Only the last rows differ from the others.
+TEST(TheLastRowsOfAHugeMatrixAreRight, large_gpu) {
+  const std::size_t rows = 1048573;
+  const std::size_t cols = 4160;
+  require_free_gigabytes(14);
+
+  mxq::cuda::Matrix<mxq::BFloat16> matrix(rows, cols);
+  for_each_type<mxq::MXFP6_E3M2, mxq::MXFP8_E4M3, mxq::PerRow<mxq::E4M3>, mxq::PerTensor<mxq::E4M3>>([&]<class F>(F) {
+    for (const bool by_column : {false, true}) {
+      if (by_column && F::scale_kind != ScaleKind::e8m0) continue;
+      current_case() = text(F::name, by_column ? " by column" : "");
+      // The last 29 rows are the last block of each column.
+      Source<mxq::BFloat16> filler({{1, cols}, Order::dense, Order::dense, Flavour::gaussian, 0});
+      Source<mxq::BFloat16> last({{29, cols}, Order::dense, Order::dense, Flavour::ties, 0});
+      const auto tail = matrix.view().slice_rows(rows - 29, 29);
+      repeat_rows(filler.values.device(), matrix.view());
+      mxq::cuda::copy(last.values.device(), tail);
+      const auto orient = [&](auto view) { return by_column ? view.transposed() : view; };
+
+      mxq::cuda::QuantizedMatrix<F> quantized(orient(matrix.view()).rows(), orient(matrix.view()).cols());
+      const mxq::cuda::Buffer workspace(mxq::cuda::quantize_workspace_size<F>());
+      mxq::cuda::quantize_into(orient(matrix.view()), quantized, {.workspace = workspace});
+      mxq::cuda::dequantize(quantized, orient(matrix.view()));
+      mxq::cuda::copy(tail, last.values.device());
+      mxq::reference::dequantize(mxq::reference::quantize<F>(orient(last.host())), orient(last.values.host()));
+      last.values.check_same("the last rows");
+    }
+  });
+}
+
+TEST(BothPassesRunInAGraphAndASliceLeavesTheRestAlone, gpu) {
+  const Case test{{6, 96}, Order::dense, Order::dense, Flavour::gaussian, 0};
+  Source<float> source(test);
+  const Options options = options_for<mxq::NVFP4>(test);
+  QuantizedMirror<mxq::NVFP4> whole(test.shape, Order::dense);
+  QuantizedMirror<mxq::MXFP6_E2M3> cache({20, 256}, Order::dense);
+  const auto slice = [](auto view) { return view.slice_rows(3, 6).slice_cols(32, 96); };
+  mxq::reference::quantize_into(source.host(), whole.host());
+  mxq::reference::quantize_into(source.host(), slice(cache.host()));
+  const std::size_t steps = run_as_graph([&](cudaStream_t stream) {
+    mxq::cuda::quantize_into(source.values.device(), whole.device(), options.device, stream);
+    mxq::cuda::quantize_into(source.values.device(), slice(cache.device()), {}, stream);
+    mxq::cuda::dequantize(whole.device(), source.values.device(), {}, stream);
+  });
+  CHECK(steps == 5, "", steps);
+  mxq::reference::dequantize(whole.host(), source.values.host());
+  whole.check_same();
+  cache.check_same();
+  source.values.check_same("values");
+}
+
+TEST(QuantizeRefusesMisuse, nothing) {
+  static float memory[1024];
+  const auto bytes = reinterpret_cast<std::uint8_t*>(memory);
+  const auto x = mxq::cuda::view(memory + 256, 2, 32);
+  const mxq::cuda::QuantizedView<mxq::MXFP4> q(mxq::cuda::view(bytes, 2, 16), mxq::cuda::view(bytes + 32, 2, 1), 32);
+  const std::size_t size = mxq::cuda::quantize_workspace_size<mxq::NVFP4>();
+  CHECK(mxq::cuda::quantize_workspace_size<mxq::NVFP4>({.global_scale = 1}) == 0);
+  CHECK(mxq::cuda::quantize_workspace_size<mxq::PerRow<mxq::E4M3>>() == 0);
+  CHECK_REFUSED("has shape [2, 32], expected [32, 2]", mxq::cuda::quantize_into(x.transposed(), q));
+  CHECK_REFUSED("has shape [1, 32], expected [2, 32]", mxq::cuda::dequantize(q, x.slice_rows(0, 1)));
+  CHECK_REFUSED("scale is set, but mxfp4 cannot use it", mxq::cuda::quantize_into(x, q, {.scale = 1}));
+  CHECK_REFUSED("overlaps the source", mxq::cuda::quantize_into(mxq::cuda::view(memory, 2, 32), q));
+  CHECK_REFUSED(text("workspace has size 0, expected at least ", size), mxq::cuda::fake_quantize<mxq::NVFP4>(x, x));
+  CHECK_REFUSED("workspace is null", mxq::cuda::fake_quantize<mxq::NVFP4>(x, x, {.workspace = {nullptr, size}}));
+  CHECK_REFUSED("workspace overlaps the source",
+                mxq::cuda::fake_quantize<mxq::NVFP4>(x, x, {.workspace = {x.data(), size}}));
+  CHECK_REFUSED("the result is null", mxq::cuda::amax(x, nullptr));
+}

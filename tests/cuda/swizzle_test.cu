@@ -1,0 +1,89 @@
+// The swizzles against the offset formula.
+#include <deque>
+#include <mxq/cuda/swizzle.cuh>
+
+#include "mirror.cuh"
+
+namespace {
+
+using namespace test;
+
+/// Random scales and a buffer of random bytes, whose host copy holds what swizzling must leave.
+struct Tensor {
+  Mirror<std::uint8_t> plain;
+  Mirror<std::uint8_t> tiled;
+
+  Tensor(Shape shape, Order order)
+      : plain(shape, order),
+        tiled({1, mxq::swizzled_size(shape.rows, shape.cols)}, order == Order::unaligned ? order : Order::dense) {
+    std::fill_n(tiled.host().data(), tiled.host().size(), 0);
+    for (std::size_t row = 0; row < shape.rows; ++row) {
+      for (std::size_t col = 0; col < shape.cols; ++col) {
+        tiled.host()(0, mxq::swizzled_offset(row, col, shape.cols)) = plain.host()(row, col);
+      }
+    }
+  }
+
+  mxq::cuda::SwizzledScales<std::uint8_t> destination() {
+    return {tiled.device().data(), tiled.device().size(), plain.device().rows(), plain.device().cols()};
+  }
+};
+
+}  // namespace
+
+TEST(SwizzleWritesItsPaddingAndUnswizzleUndoesIt, gpu) {
+  for (const Shape shape : {Shape{0, 3}, {5, 0}, {1, 1}, {127, 3}, {128, 4}, {130, 5}, {33, 90}, {384, 128}}) {
+    for (const Order order : {Order::dense, Order::rows, Order::columns, Order::unaligned, Order::scattered}) {
+      current_case() = text(shape.rows, "x", shape.cols, " order ", int(order));
+      Tensor tensor(shape, order);
+      mxq::cuda::swizzle(tensor.plain.device(), tensor.destination());
+      tensor.tiled.check_same("tiles");
+
+      Mirror<std::uint8_t> restored(shape, order);
+      for (std::size_t i = 0; i < shape.rows * shape.cols; ++i) {
+        restored.host()(i / shape.cols, i % shape.cols) = tensor.plain.host()(i / shape.cols, i % shape.cols);
+      }
+      mxq::cuda::unswizzle(tensor.destination(), restored.device());
+      restored.check_same("restored scales");
+    }
+  }
+}
+
+TEST(SwizzleManyTakesOneLaunchPer64Tensors, gpu) {
+  for (const std::size_t count : {0, 1, 8, 9, 64, 65, 200}) {
+    current_case() = text(count, " tensors");
+    std::deque<Tensor> tensors;
+    std::vector<mxq::cuda::MatrixView<const std::uint8_t>> sources;
+    std::vector<mxq::cuda::SwizzledScales<std::uint8_t>> destinations;
+    const auto add = [&](Shape shape) {
+      sources.push_back(tensors.emplace_back(shape, Order(below(5))).plain.device());
+      destinations.push_back(tensors.back().destination());
+    };
+    for (std::size_t i = 0; i < count; ++i) {
+      add({below(300) + 1, below(40) + 1});
+      if (i % 10 == 5) add({0, 8});
+    }
+    const std::size_t launches =
+        run_as_graph([&](cudaStream_t stream) { mxq::cuda::swizzle_many_into(sources, destinations, {}, stream); });
+    CHECK(launches == (count + 63) / 64, "", launches);
+    for (Tensor& tensor : tensors) tensor.tiled.check_same("tiles");
+  }
+}
+
+TEST(SwizzleRefusesBadLists, nothing) {
+  static std::uint8_t memory[2048];
+  using Sources = std::vector<mxq::cuda::MatrixView<const std::uint8_t>>;
+  using Destinations = std::vector<mxq::cuda::SwizzledScales<std::uint8_t>>;
+  const Sources sources{mxq::cuda::view(memory, 2, 2), mxq::cuda::view(memory + 4, 2, 2)};
+  const auto tiles = [](std::size_t at, std::size_t rows = 2) {
+    return Destinations::value_type(memory + at, 512, rows, 2);
+  };
+  CHECK_REFUSED("has size 1, expected 2", mxq::cuda::swizzle_many_into(sources, Destinations{tiles(512)}));
+  CHECK_REFUSED("destination 1 has shape [3, 2], expected [2, 2]",
+                mxq::cuda::swizzle_many_into(sources, Destinations{tiles(512), tiles(1024, 3)}));
+  CHECK_REFUSED("destination 1 overlaps destination 0",
+                mxq::cuda::swizzle_many_into(sources, Destinations{tiles(512), tiles(1023)}));
+  CHECK_REFUSED("destination 0 overlaps source 1",
+                mxq::cuda::swizzle_many_into(sources, Destinations{tiles(7), tiles(1024)}));
+  CHECK_REFUSED("is null", mxq::cuda::swizzle({nullptr, 2, 2, 2}, tiles(0)));
+}
