@@ -72,7 +72,8 @@ case $variant in
     grep -q "^mxq: dequantize: context.threads is 0" misuse.log || fail "without exceptions, a wrong call said nothing"
     ;;
   generic)
-    build "$cxx" -O2 -ffast-math -DMXQ_GENERIC_COMPILER
+    common+=(-DMXQ_GENERIC_COMPILER)
+    build "$cxx" -O2 -ffast-math
     expect_digests portable ./generic
     ;;
   mixed_unoptimized) mix plain -O0 ;;

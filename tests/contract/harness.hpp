@@ -44,6 +44,7 @@ struct Range {
 
 inline constexpr Range ordinary{122, 6, false};
 inline constexpr Range tiny{0, 12, false};
+inline constexpr Range large{200, 6, false};
 inline constexpr Range everything{0, 255, true};
 
 struct Random {
@@ -80,6 +81,23 @@ void fill(mxq::MatrixView<T> values, Range range) {
       }
     }
   }
+}
+
+/// Whether a product keeps its error bound, and is NaN exactly where the reference is.
+inline bool is_within_bound(mxq::MatrixView<const float> found, mxq::MatrixView<const double> exact,
+                            mxq::MatrixView<const double> magnitudes, std::size_t depth) {
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    // On bits, since -ffast-math lets the compiler assume that there is no NaN.
+    const std::uint32_t magnitude = __builtin_bit_cast(std::uint32_t, found.data()[i]) << 1;
+    const bool expects_nan = __builtin_bit_cast(std::uint64_t, exact.data()[i]) << 1 > std::uint64_t{0x7FF} << 53;
+    if (expects_nan ? magnitude <= 0xFF000000U : magnitude >= 0xFF000000U) return false;
+    if (expects_nan) continue;
+    const auto terms = static_cast<double>(depth);
+    const double bound = (terms + 9) * 0x1p-23 * magnitudes.data()[i] + terms * 0x1p-126;
+    const double error = found.data()[i] - exact.data()[i];
+    if (error > bound || -error > bound) return false;
+  }
+  return true;
 }
 
 /// Counts comparisons, reports those that fail, and hashes the reference's results.

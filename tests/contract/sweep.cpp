@@ -94,6 +94,51 @@ void check_other_forms(Checker& check) {
   });
 }
 
+enum class Product { nt, nn };
+
+template <Product P, class A, class B>
+void check_product(Checker& check, const A& a, const B& b, Hash hash) {
+  const std::size_t cols = P == Product::nt ? b.rows() : b.cols();
+  const Matrix<double> exact(a.rows(), cols);
+  const Matrix<double> magnitudes(a.rows(), cols);
+  if constexpr (P == Product::nt) {
+    mxq::reference::gemm_nt(a, b, exact.view);
+    mxq::reference::abs_gemm_nt(a, b, magnitudes.view);
+  } else {
+    mxq::reference::gemm_nn(a, b, exact.view);
+    mxq::reference::abs_gemm_nn(a, b, magnitudes.view);
+  }
+  if (hash == Hash::yes) check.hash(exact.view);
+
+  mxq::GemmScratch scratch;
+  check.for_each_isa([&](const mxq::Context& context) {
+    const Matrix<float> y(a.rows(), cols);
+    if constexpr (P == Product::nt) {
+      mxq::gemm_nt(a, b, y.view, {.scratch = &scratch}, context);
+    } else {
+      mxq::gemm_nn(a, b, y.view, {}, context);
+    }
+    check.expect(is_within_bound(y.view, exact.view, magnitudes.view, a.cols()),
+                 P == Product::nt ? "gemm_nt" : "gemm_nn", a.rows(), cols);
+  });
+}
+
+template <class F>
+void check_products(Checker& check, std::size_t m, std::size_t n, std::size_t k, Range range, Hash hash = Hash::yes) {
+  const Matrix<float> source(n, k);
+  const Matrix<float> x(m, n + k);
+  fill(source.view, range);
+  fill(x.view, range.lowest == tiny.lowest ? large : ordinary);
+  auto weights = mxq::reference::quantize<F>(source.view);
+  if constexpr (F::scale_kind == mxq::ScaleKind::e8m0) {
+    if (n > 2) weights.scales()(2, 0) = mxq::E8M0::nan_code;
+  }
+  check_product<Product::nt>(check, x.view.slice_cols(0, k), weights, hash);
+  check_product<Product::nn>(check, x.view.slice_cols(0, n), weights, hash);
+  check_product<Product::nt>(check, mxq::reference::quantize<mxq::PerTile<mxq::Int8, 1, 32>>(x.view.slice_cols(0, k)),
+                             weights, hash);
+}
+
 template <class F>
 void check_format(Checker& check) {
   check.begin(F::name.data());
@@ -101,6 +146,10 @@ void check_format(Checker& check) {
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
   if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
   check_other_forms<F>(check);
+  check_products<F>(check, 1, 5, 289, ordinary);
+  check_products<F>(check, 9, 7, 70, ordinary);
+  check_products<F>(check, 2, 3, 64, tiny);
+  if (!check.job().is_quick) check_products<F>(check, 6, 200, 520, ordinary, Hash::no);
 }
 
 template <class T>
