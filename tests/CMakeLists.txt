@@ -28,3 +28,9 @@ foreach(area IN LISTS areas)
   cmake_path(GET area PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# Sanitized code takes twice as long to compile when it is optimized, which pays only where the tests spend their time.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  target_compile_options(mxq_table PRIVATE -O1)
+  target_compile_options(mxq_test_support PRIVATE -O1)
+endif()

@@ -6,7 +6,7 @@ foreach(dependency Eigen3::Eigen nlohmann_json::nlohmann_json)
   list(APPEND system_includes ${folders})
 endforeach()
 list(REMOVE_ITEM system_includes ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
-list(TRANSFORM system_includes PREPEND -isystem)
+list(TRANSFORM system_includes PREPEND "-isystem;")
 
 function(add_compile_test name label test compiler)
   add_test(NAME ${name} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/compile_tests.py ${test} ${compiler}
@@ -18,3 +18,12 @@ add_compile_test(headers compiles headers ${CMAKE_CXX_COMPILER} -std=c++20 -fope
 # Without OpenMP: Debian can hold that of only one clang, and the sanitizer build uses version 14.
 add_compile_test(headers_clang22_cxx23 toolchains headers clang++-22 -std=c++23 ${MXQ_WARNINGS})
 add_compile_test(misuse compiles misuse ${CMAKE_CXX_COMPILER} -std=c++20)
+add_compile_test(documented_programs compiles programs ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp -Wall -Wextra -Werror)
+if(CMAKE_CUDA_COMPILER)
+  add_compile_test(cuda_headers toolchains cuda_headers ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80
+                   --Werror=all-warnings)
+endif()
+
+file(GLOB compile_time_sources ${PROJECT_SOURCE_DIR}/bench/compile_time/*.cpp)
+mxq_list_for_tools(compile_time_sources ${compile_time_sources})
+target_link_libraries(compile_time_sources PRIVATE Eigen3::Eigen)

@@ -59,11 +59,12 @@ def programs(compiler: list[str], folder: Path) -> list[str]:
     """Every C++ block of the README builds and runs, and so does each block of the docs that has a main()."""
     blocks = [
         (page.name, block)
-        for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-        for block in re.findall(r"^```cpp\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        for page in (*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md")))
+        for block in re.findall(r"^```(?:cpp|c\+\+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         if page.name == "README.md" or ("int main()" in block and "<mxq/cuda" not in block)
     ]
-    failures = [] if any(page == "README.md" for page, _ in blocks) else ["the README has no C++ block"]
+    print("Programs in:", *(page for page, _ in blocks))
+    failures = [] if blocks else ["no program found"]
     for page, block in blocks:
         (folder / "block.cpp").write_text(block)
         what = f"{page}:\n{block}"

@@ -50,6 +50,12 @@ case $way in
     expect "the error without nlohmann/json" \
       "$(cmake out "$without_json" 2>&1 | grep -o 'component io needs nlohmann_json')" "component io needs nlohmann_json"
     ;;
+  cuda) # Only built: running it needs a GPU.
+    install_and_move
+    cmake -S project -B out -G Ninja -DWAY=find_package -DCMAKE_PREFIX_PATH="$work/moved here" -DWITH_CUDA=ON \
+      -DCMAKE_CUDA_ARCHITECTURES=80
+    cmake --build out --target cuda_consumer
+    ;;
   add_subdirectory)
     build_project -DWAY=add_subdirectory -DSOURCE="$root" -DWITH_IO=ON
     expect_io_runs

@@ -17,6 +17,13 @@ add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE mxq::mxq)
 install(TARGETS consumer)
 
+if(WITH_CUDA)
+  enable_language(CUDA)
+  find_package(mxq REQUIRED COMPONENTS cuda)
+  add_executable(cuda_consumer device.cu)
+  target_link_libraries(cuda_consumer PRIVATE mxq::cuda)
+endif()
+
 if(WITH_IO)
   if(WAY STREQUAL "find_package")
     find_package(mxq REQUIRED COMPONENTS io)
