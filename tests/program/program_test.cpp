@@ -90,7 +90,7 @@ TEST_F(Commands, BandsGiveWhatTheWholeMatrixWould) {
   for (const char* format : {"mxfp6_e2m3", "nvfp4", "fp8_tensor", "fp8_tile"})
     expect_round_trip(few, tall, table::find(format), -1);
 
-  const io::Shape large = {2100, 4001};  // More than one band across the rows, too.
+  const io::Shape large = {4200, 4001};  // More than one band across the rows, too.
   const std::vector<float> many = put_weight(large);
   expect_round_trip(many, large, table::find("fp8_tile"), -2);
   succeed("quantize out -o again --format nvfp4 --requantize --threads 2");

@@ -87,7 +87,7 @@ class Converter {
     const table::Entry& format = step.format != nullptr ? *step.format : table::find(step.weight.format());
     const std::optional<io::DType> dtype = io::detail::find_dtype(step.spec.format);
     WeightReader reader(step.weight, context);
-    BandQuantizer quantizer(format, arguments_.scale_rule.value_or(ScaleRule::floor), context);
+    BandQuantizer quantizer(format, arguments_.scale_rule.value_or(ScaleRule::floor), scratch_, context);
     float amax = 0;
     bool is_finite = true;
     for_each_band(step.weight, axis, quantizer.tile_rows(), context, [&](const Band& band) {
@@ -122,6 +122,7 @@ class Converter {
 
   const Arguments& arguments_;
   io::CheckpointWriter writer_;
+  io::detail::RowScratch scratch_;
   mxq::detail::Buffer decoded_;
   std::vector<std::string> non_finite_;
 };

@@ -231,10 +231,12 @@ void print_as_text(const Report& report, const Arguments& arguments) {
 void run_report(const Arguments& arguments) {
   const Selection selection(arguments, Sensitive::take);
   const io::Checkpoint model = open_model(arguments);
+  io::detail::RowScratch scratch;
   Report report;
   for (const table::Entry& format : table::formats()) {
     if (arguments.formats.empty() || std::ranges::count(arguments.formats, format.name) != 0) {
-      report.quantizers.emplace_back(format, arguments.scale_rule.value_or(ScaleRule::floor), arguments.context);
+      report.quantizers.emplace_back(format, arguments.scale_rule.value_or(ScaleRule::floor), scratch,
+                                     arguments.context);
     }
   }
   std::size_t values = 0;

@@ -17,7 +17,6 @@ using io::detail::stack_of;
 
 /// Small enough to stay in a core's cache on its way from one step to the next.
 constexpr std::size_t values_per_thread = std::size_t{1} << 20;
-/// Also the size of a band that runs across the file's rows, each of which costs a pass over its matrix.
 constexpr std::size_t most_values = std::size_t{1} << 23;
 
 void for_each_band_of(std::size_t matrix, io::detail::Stack stack, std::size_t tile, std::size_t values,
@@ -34,6 +33,16 @@ std::size_t tile_rows_of(const io::Weight& weight) {
   return weight.is_quantized() ? io::detail::tile_rows(*Internals::stored(weight).format) : 1;
 }
 
+io::DType value_type_of(const io::Weight& weight) {
+  return weight.is_quantized() ? io::DType::f32 : weight.tensor().dtype();
+}
+
+/// A band that runs across the file's rows costs a pass over its matrix, so it is as large as memory allows.
+std::size_t values_across_rows(const io::Weight& weight) {
+  constexpr std::size_t bytes = std::size_t{64} << 20;
+  return bytes * 8 / io::dtype_bits(value_type_of(weight));
+}
+
 template <class T>
 MatrixView<T> orient(T* data, const Block& block, io::Axis axis) {
   const MatrixView<T> values = mxq::view(data, block.rows, block.cols);
@@ -46,7 +55,7 @@ void for_each_band(const io::Weight& weight, io::Axis axis, std::size_t tile, co
                    const std::function<void(const Band&)>& visit) {
   const bool is_in_file_order = axis == io::Axis::last && weight.axis() == io::Axis::last;
   const std::size_t values =
-      is_in_file_order ? std::min(values_per_thread * context.threads, most_values) : most_values;
+      is_in_file_order ? std::min(values_per_thread * context.threads, most_values) : values_across_rows(weight);
   const io::detail::Stack stack = stack_of(weight.shape(), axis);
   for (std::size_t matrix = 0; weight.stored_bytes() != 0 && matrix < stack.matrices; ++matrix) {
     for_each_band_of(matrix, stack, std::lcm(tile, tile_rows_of(weight)), values, visit);
@@ -114,6 +123,14 @@ Block WeightReader::values(const Band& band, io::Axis axis) {
 }
 
 Block WeightReader::values_along(const Band& band) {
+  Block block = unaligned_values_along(band);
+  if (reinterpret_cast<std::uintptr_t>(block.data) % (io::dtype_bits(block.dtype) / 8) != 0) {
+    block.data = static_cast<std::uint8_t*>(std::memcpy(reserve(along_, held_count_), block.data, held_count_));
+  }
+  return block;
+}
+
+Block WeightReader::unaligned_values_along(const Band& band) {
   if (weight_.is_quantized()) {
     return dequantize_rows(table::find(weight_.format()), quantized(band), weight_.axis(), io::DType::f32, along_,
                            context_);
@@ -123,25 +140,21 @@ Block WeightReader::values_along(const Band& band) {
   Block block{tensor.dtype(), nullptr, band.count, stack.cols};
   hold((band.matrix * stack.rows + band.first) * block.row_bytes(), band.count * block.row_bytes());
   block.data = tensor.bytes().data() + held_first_;
-  if (reinterpret_cast<std::uintptr_t>(block.data) % (io::dtype_bits(block.dtype) / 8) != 0) {
-    block.data = static_cast<std::uint8_t*>(std::memcpy(reserve(along_, held_count_), block.data, held_count_));
-  }
   return block;
 }
 
 Block WeightReader::values_across(const Band& band) {
   const io::detail::Stack stack = stack_of(weight_.shape(), weight_.axis());
-  if (band.count == stack.cols && stack.rows * stack.cols <= most_values)
-    return values_along({band.matrix, 0, stack.rows});
+  if (band.count == stack.cols) return values_along({band.matrix, 0, stack.rows});
 
   // Each band along the weight's own axis holds a rectangle of the result.
   const bool is_columns = weight_.axis() == io::Axis::last;
-  const io::DType dtype = weight_.is_quantized() ? io::DType::f32 : weight_.tensor().dtype();
+  const io::DType dtype = value_type_of(weight_);
   const std::size_t item = io::dtype_bits(dtype) / 8;
   const Block result{dtype, reserve(across_, stack.rows * band.count * item), is_columns ? stack.rows : band.count,
                      is_columns ? band.count : stack.rows};
-  for_each_band_of(band.matrix, stack, tile_rows_of(weight_), values_per_thread, [&](const Band& own) {
-    const Block part = values_along(own);
+  for_each_band_of(band.matrix, stack, tile_rows_of(weight_), most_values, [&](const Band& own) {
+    const Block part = unaligned_values_along(own);
     const std::uint8_t* const from = part.data + band.first * (is_columns ? item : part.row_bytes());
     std::uint8_t* const to = across_.data() + own.first * (is_columns ? result.row_bytes() : item);
     for (std::size_t row = 0; row < (is_columns ? own.count : band.count); ++row) {

@@ -63,6 +63,7 @@ class WeightReader {
 
  private:
   Block values_along(const Band& band);
+  Block unaligned_values_along(const Band& band);
   Block values_across(const Band& band);
   void hold(std::size_t first, std::size_t count);
 
@@ -78,15 +79,15 @@ class WeightReader {
 /// Quantizes bands to the bytes that their whole matrix would give.
 class BandQuantizer {
  public:
-  BandQuantizer(const table::Entry& format, ScaleRule rule, const Context& context)
-      : format_(format), rule_(rule), context_(context) {}
+  BandQuantizer(const table::Entry& format, ScaleRule rule, io::detail::RowScratch& scratch, const Context& context)
+      : format_(format), rule_(rule), scratch_(scratch), context_(context) {}
 
   [[nodiscard]] const table::Entry& format() const { return format_; }
   /// Bands must start on a multiple of this.
   [[nodiscard]] std::size_t tile_rows() const;
   /// Whether a scale depends on all of a matrix.
   [[nodiscard]] bool needs_amax() const;
-  /// The result lasts until the next call. `matrix_amax` matters only where needs_amax().
+  /// The result lies in the scratch memory. `matrix_amax` matters only where needs_amax().
   QuantizedRows quantize(const Block& values, io::Axis axis, float matrix_amax);
   /// Whether a NaN or an infinity among the values has made a block of `rows` NaN.
   [[nodiscard]] bool has_nan_block(const QuantizedRows& rows) const;
@@ -94,8 +95,8 @@ class BandQuantizer {
  private:
   const table::Entry& format_;
   ScaleRule rule_;
+  io::detail::RowScratch& scratch_;
   const Context& context_;
-  io::detail::RowScratch scratch_;
 };
 
 }  // namespace mxq::program

@@ -40,7 +40,8 @@ class OutputFile {
   }
 
   MXQ_HOST_MEMBER void write(std::size_t offset, Bytes bytes) {
-    unflushed_ += bytes.size();
+    // The pages around a short write tend to be written again, so flushing them early would be wasted.
+    if (bytes.size() >= std::size_t{256} << 10) unflushed_ += bytes.size();
     while (!bytes.empty()) {
       const ssize_t written = ::pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
       if (written < 0 && errno == EINTR) continue;
