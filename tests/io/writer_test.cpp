@@ -31,7 +31,7 @@ template <class F>
 QuantizedMatrix<F> sample_matrix(std::size_t index) {
   std::vector<float> values(3 * 37);
   for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = (static_cast<float>(i * 37 % 101) - 50) / (index == 0 ? 16 : 3);
+    values[i] = (static_cast<float>(i * 37 % 101) - 50) / (index == 0 ? 16.0F : 3.0F);
   return reference::quantize<F>(view(values, 3, 37));
 }
 

@@ -64,6 +64,13 @@ class Probe {
     return std::visit([this](auto view) { return multiply_view(view); }, weights);
   }
 
+  [[nodiscard]] std::vector<float> multiply(const table::AnyView& weights, const Context& context) const {
+    std::vector<float> result(weights.rows() * batch);
+    weights.format->gemm_nt(mxq::view(activations_, weights.cols, batch).transposed(), weights,
+                            mxq::view(result, weights.rows(), batch).transposed(), {}, context);
+    return result;
+  }
+
  private:
   /// A few rows at a time, which suits both storage orders.
   template <class T>
@@ -122,7 +129,6 @@ std::vector<Measurement> measure(const io::Weight& weight, std::vector<BandQuant
 
   WeightReader reader(weight, context);
   const Probe probe(stack.cols);
-  mxq::detail::Buffer decoded;
   float amax = 0;
   for_each_band(weight, axis, tile, context, [&](const Band& band) {
     if (band.first == 0 && std::ranges::any_of(quantizers, &BandQuantizer::needs_amax)) amax = reader.amax(band.matrix);
@@ -136,8 +142,7 @@ std::vector<Measurement> measure(const io::Weight& weight, std::vector<BandQuant
         rows = quantizers[i].quantize(values, axis, amax);
       });
       results[i].values += format.error_stats(values.oriented(axis), any_view(format, rows), context);
-      const Block rounded = dequantize_rows(format, rows, io::Axis::last, io::DType::f32, decoded, context);
-      results[i].product += compare(product, probe.multiply(rounded.oriented(io::Axis::last)));
+      results[i].product += compare(product, probe.multiply(any_view(format, rows), context));
     }
     progress.advance(band.count * stack.cols);
   });

@@ -129,7 +129,8 @@ class ShardWriter {
     });
     Json header = Json::object();
     for (const auto& [key, value] : shard.metadata) {
-      require_utf8(key + ' ' + value);
+      require_utf8(key);
+      require_utf8(value);
       header[metadata_key][key] = value;
     }
     std::size_t size = 0;
