@@ -156,10 +156,14 @@ MXQ_DEVICE constexpr To bit_cast(const From& from) noexcept {
 #endif
 }
 
+enum class Cache { second_level = 2, first_level = 3 };
+
 /// Asks for the cache line at `address`, which need not be valid.
+template <Cache Level = Cache::second_level>
 MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) noexcept {
 #if MXQ_GNU
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));
 #endif
 }
 

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <type_traits>
 
+#include "code_rows.hpp"
+#include "integer_activations.hpp"
 #include "method.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
@@ -26,8 +28,9 @@ class IntegerMethod : public Method {
 
   template <class A, class B, class E = typename B::element_type>
   IntegerMethod(A /*activations*/, B /*weights*/, const Operands& operands) noexcept
-      : Method{&accumulate, {8, max_rows}, {max_weight_rows, 4096}, false, smaller<std::size_t>(operands.depth(), 16384), 0},
-        expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
+      : Method{&accumulate, {8, max_rows}, {max_weight_rows, 4096}, false, smaller<std::size_t>(operands.depth(), max_row_depth), 0},
+        dot_(MXQ_KERNEL(operands.isa, dot_integers<E, B::block_cols>)),
+ expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
         multiply_(MXQ_KERNEL(operands.isa, multiply_integers<B::block_cols, 2 * unsigned_codes<E>.offset>)),
         weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
         offset_(static_cast<std::int32_t>(unsigned_codes<E>.offset)),
@@ -47,49 +50,9 @@ class IntegerMethod : public Method {
     std::uint8_t scales[max_factors];
     float factors[max_factors];
     float sums[max_rows * max_weight_rows];
+    CodeRowWalk::Room row_room;
+ ActivationRow activation_rows[few_rows];
   };
-
-  /// Four bytes that lie at the even places of `bytes`, side by side.
-  static std::uint32_t even_bytes(std::uint64_t bytes) noexcept {
-    bytes &= 0x00FF00FF00FF00FF;
-    bytes = (bytes | bytes >> 8) & 0x0000FFFF0000FFFF;
-    return static_cast<std::uint32_t>(bytes | bytes >> 16);
-  }
-
-  static std::int32_t sum_of_signed_bytes(std::uint64_t bytes) noexcept {
-    bytes ^= 0x8080808080808080;
-    const std::uint64_t pairs = (bytes & 0x00FF00FF00FF00FF) + (bytes >> 8 & 0x00FF00FF00FF00FF);
-    return static_cast<std::int32_t>(pairs * 0x0001000100010001 >> 48) - 8 * 128;
-  }
-
-  /// Writes the blocks of `region` as [blocks, rows], in the order that expand_weights gives the weights.
-  void pack_activations(const Operands& operands, Region region, ActivationBlock* out, TileBuffers& buffers) const noexcept {
-    const Operand& a = operands.a;
-    const Geometry& weights = operands.b.geometry();
-    for (std::size_t row = 0; row < region.rows; ++row) {
-      for (std::size_t col = 0; col < region.cols; col += tile_capacity) {
-        const Tile tile({region.row + row, region.col + col, 1, smaller(tile_capacity, region.cols - col)}, a.geometry());
-        a.read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
-        a.packed.copy_bytes(a.packed.elements.part(tile), detail::grid_of(buffers.codes, 1, tile.cols, tile.cols));
-        std::memset(buffers.codes + tile.cols, 0, tile.pitch - tile.cols);
-        for (std::size_t i = 0; i < tile.blocks(); ++i) {
-          ActivationBlock block{{}, {}, buffers.decode_factors[i]};
-          // Here an activation may itself overflow; an infinite factor leaves its sums to the exact path.
-          if (is_finite(block.factor) && magnitude_bits(block.factor) > bits_of(power_of_two(120))) {
-            block.factor = float_of(infinity_bits);
-          }
-          MXQ_UNROLL
-          for (std::size_t part = 0; part < 4; ++part) {
-            const auto bytes = portable::load<std::uint64_t>(buffers.codes + 32 * i + 8 * part);
-            block.words[2 * part] = weights.bits == 4 ? even_bytes(bytes) : static_cast<std::uint32_t>(bytes);
-            block.words[2 * part + 1] = weights.bits == 4 ? even_bytes(bytes >> 8) : static_cast<std::uint32_t>(bytes >> 32);
-            block.corrections[weights.block_cols == 16 ? part / 2 : 0] -= offset_ * sum_of_signed_bytes(bytes);
-          }
-          out[(col / 32 + i) * region.rows + row] = block;
-        }
-      }
-    }
-  }
 
   /// Fills work.words and work.factors. Whatever lies past the region meets zero activations or is not stored.
   void unpack_weights(const Operand& weights, Region region, Lookahead& ahead, Work& work, TileBuffers& buffers) const noexcept {
@@ -117,34 +80,55 @@ class IntegerMethod : public Method {
 
   static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
     const auto& self = static_cast<const IntegerMethod&>(method);
-    const Operand& weights = operands.b;
     Work& work = *static_cast<Work*>(block.work);
     auto* const activations = reinterpret_cast<ActivationBlock*>(&work + 1);
-    const Grid local_sums = detail::grid_of(work.sums, block.rows, self.weight_rows_, self.weight_rows_);
-
     for (std::size_t first = 0; first < operands.depth(); first += method.depth_block) {
       const std::size_t depth = smaller(method.depth_block, operands.depth() - first);
-      self.pack_activations(operands, {block.row, first, block.rows, depth}, activations, block.buffers);
-      const auto rows_at = [&](std::size_t n) {
-        return Region{block.col + n, first, smaller(self.weight_rows_, block.cols - n), depth};
-      };
-      for (std::size_t n = 0; n < block.cols; n += self.weight_rows_) {
-        // These rows are read side by side, so the next ones are fetched in the order of memory meanwhile.
-        const Region next = rows_at(n + self.weight_rows_ < block.cols ? n + self.weight_rows_ : n);
-        Lookahead ahead = lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next),
-                                       weights.geometry().bits == 6 ? 48 : 64);
-        const Grid sums = block.sums.part({0, n, block.rows, self.weight_rows_});
-        weights.values.convert(sums, local_sums);
-        for (std::size_t k = 0; k < depth; k += chunk_cols) {
-          const Region chunk{block.col + n, first + k, rows_at(n).rows, smaller(chunk_cols, depth - k)};
-          self.unpack_weights(weights, chunk, ahead, work, block.buffers);
-          self.multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows, work.sums);
-        }
-        weights.values.convert(local_sums, sums);
+      pack_activations(operands.a, {block.row, first, block.rows, depth}, operands.b.geometry(), self.offset_,
+                       activations, block.buffers);
+      const std::size_t by_rows = reads_row_by_row(operands) ? depth - depth % chunk_cols : 0;
+      if (by_rows != 0) self.add_row_by_row(operands, block, first, by_rows, activations, work);
+      if (by_rows != depth) {
+        self.add_side_by_side(operands.b, block, first + by_rows, depth - by_rows, activations + by_rows / 32 * block.rows, work);
       }
     }
   }
 
+  void add_row_by_row(const Operands& operands, const Block& block, std::size_t first, std::size_t depth,
+                      const ActivationBlock* activations, Work& work) const noexcept {
+    for (std::size_t m = 0; m < block.rows; ++m) {
+      work.activation_rows[m].fill(activations + m, block.rows, depth / 32, operands.b.geometry(), offset_,
+                                   *MXQ_KERNEL(operands.isa, lanes));
+    }
+    CodeRowWalk walk(operands.b, {block.col, first, block.cols, depth}, gain_, work.row_room);
+    for (CodeRows rows; walk.next(rows);) {
+      for (std::size_t m = 0; m < block.rows; ++m) {
+        dot_(rows, work.activation_rows[m].words, work.activation_rows[m].factors, block.sum_at(m, 0));
+      }
+    }
+  }
+
+  void add_side_by_side(const Operand& weights, const Block& block, std::size_t first, std::size_t depth,
+                        const ActivationBlock* activations, Work& work) const noexcept {
+    const Grid local_sums = detail::grid_of(work.sums, block.rows, weight_rows_, weight_rows_);
+    const auto rows_at = [&](std::size_t n) { return Region{block.col + n, first, smaller(weight_rows_, block.cols - n), depth}; };
+    for (std::size_t n = 0; n < block.cols; n += weight_rows_) {
+      // Meanwhile the next rows are fetched in the order of memory.
+      const Region next = rows_at(n + weight_rows_ < block.cols ? n + weight_rows_ : n);
+      Lookahead ahead = lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next),
+                                     weights.geometry().bits == 6 ? 48 : 64);
+      const Grid sums = block.sums.part({0, n, block.rows, weight_rows_});
+      weights.values.convert(sums, local_sums);
+      for (std::size_t k = 0; k < depth; k += chunk_cols) {
+        const Region chunk{block.col + n, first + k, rows_at(n).rows, smaller(chunk_cols, depth - k)};
+        unpack_weights(weights, chunk, ahead, work, block.buffers);
+        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows, work.sums);
+      }
+      weights.values.convert(local_sums, sums);
+    }
+  }
+
+  void (*dot_)(const CodeRows&, const std::uint32_t*, const float*, float*) noexcept;
   void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*, Lookahead&) noexcept;
   void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*) noexcept;
   std::size_t weight_rows_;

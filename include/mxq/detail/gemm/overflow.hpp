@@ -11,8 +11,8 @@ namespace mxq::detail::inline MXQ_ABI {
 
 /// The factor of the block that holds (row, col).
 MXQ_NOINLINE inline float factor_at(const Operand& operand, std::size_t row, std::size_t col) noexcept {
-  float scales[32] = {};
-  float factors[32];
+  float scales[kernel_step] = {};
+  float factors[kernel_step];
   operand.read_factors(Tile({row, col, 1, 1}, operand.geometry()), 1.0F, scales, factors);
   return factors[0];
 }

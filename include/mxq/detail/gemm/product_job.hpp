@@ -85,23 +85,20 @@ class ProductJob {
     const Grid out = output_.values.grid.part(region);
 
     if (output_.read_old != nullptr) output_.read_old(out, sums);
-    if (output_.bias != nullptr) add_bias(output_.bias + region.col, sums);
     const Block block{region, sums, memory, buffers};
+ if (output_.bias != nullptr) add_bias(block);
     method_.accumulate(method_, operands_, block);
     Lookahead none = no_lookahead(floats);
     if (MXQ_KERNEL(operands_.isa, largest_magnitude)(floats, count, none) >= infinity_bits) mend(block);
     output_.values.convert(sums, out);
   }
 
-  static float& sum_at(const Grid& sums, std::size_t row, std::size_t col) noexcept {
-    return *reinterpret_cast<float*>(sums.at(row, col));
-  }
-
-  void add_bias(const float* bias, const Grid& sums) const noexcept {
+  void add_bias(const Block& block) const noexcept {
+    const float* const bias = output_.bias + block.col;
     const bool by_column = method_.sums_by_column;
-    const Grid lines = by_column ? sums.transposed() : sums;
-    for (std::size_t line = 0; line < lines.rows; ++line) {
-      for (std::size_t i = 0; i < lines.cols; ++i) sum_at(lines, line, i) += bias[by_column ? line : i];
+    for (std::size_t line = 0; line < (by_column ? block.cols : block.rows); ++line) {
+      float* const sums = by_column ? block.sum_at(0, line) : block.sum_at(line, 0);
+      for (std::size_t i = 0; i < (by_column ? block.rows : block.cols); ++i) sums[i] += bias[by_column ? line : i];
     }
   }
 
@@ -115,7 +112,7 @@ class ProductJob {
       const OperandLine weights{operands_.b, block.col + col, operands_.product == Product::nn};
       const bool col_is_huge = weights.has_huge_factor();
       for (std::size_t row = 0; row < block.rows; ++row) {
-        float& sum = sum_at(block.sums, row, col);
+        float& sum = *block.sum_at(row, col);
         if (!is_finite(sum) && (col_is_huge || row_is_huge[row] != 0)) {
           float old = 0;
           if (output_.read_old != nullptr) {

@@ -12,22 +12,48 @@ MXQ_INLINE std::size_t block_index(std::size_t step, std::size_t offset) noexcep
   }
 }
 
+template <class E>
+constexpr float gain_of() noexcept {
+  if constexpr (E::is_integer) {
+    return E::step;
+  } else {
+    return minifloat_gain<E>;
+  }
+}
+
+/// What the results of decode_quad must still be multiplied by: a power of two.
+template <class E>
+inline constexpr float decode_gain = gain_of<E>();
+
+/// The values of 4 * lanes codes in slots of `Bits`.
+template <class E, std::size_t Bits>
+MXQ_INLINE void decode_quad(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
+  if constexpr (E::is_integer) {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) values[i] = convert<F32>(load_signed_bytes(packed + i * lanes));
+  } else {
+    decode_minifloats<E, Bits>(packed, values);
+  }
+}
+
+template <class E>
+MXQ_INLINE F32 with_gain(F32 decoded) noexcept {
+  return bits_of(decode_gain<E>) == bits_of(1.0F) ? decoded : multiply(decoded, splat(decode_gain<E>));
+}
+
 /// Decodes `count` codes and multiplies them by one factor per `Block` (or all by one, if that is 0).
 template <class E, std::size_t Bits, std::size_t Block>
 void decode_values(const std::uint8_t* packed, std::size_t count, const float* factors, float* values,
                    NextTile& next) noexcept {
- NextTile ahead = next;
-  const F32 gain = hidden(splat(decode_gain<E>));
+  NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
     ahead.fetch<byte_lanes>();
+    F32 quad[4];
+    decode_quad<E, Bits>(packed + step * (byte_lanes * Bits / 8), quad);
     MXQ_UNROLL
-    for (std::size_t i = 0; i < byte_lanes; i += 2 * lanes) {
-      const Pair pair = decode_pair<E, Bits>(packed + step * (byte_lanes * Bits / 8), i);
-      const F32 low = multiply(multiply(pair.low, gain), splat(factors[block_index<Block, byte_lanes>(step, i)]));
-      const F32 high =
-          multiply(multiply(pair.high, gain), splat(factors[block_index<Block, byte_lanes>(step, i + lanes)]));
-      store(values + step * byte_lanes + i, canonical(low));
-      store(values + step * byte_lanes + i + lanes, canonical(high));
+    for (std::size_t i = 0; i < 4; ++i) {
+      const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
+      store(values + step * byte_lanes + i * lanes, canonical(multiply(with_gain<E>(quad[i]), factor)));
     }
   }
   next = ahead;

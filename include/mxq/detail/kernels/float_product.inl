@@ -40,40 +40,44 @@ inline float dot_floats(const float* a, const float* b, std::size_t count) noexc
   return sum;
 }
 
-/// The weight rows that share each load of the activations.
-inline constexpr std::size_t dot_rows = lanes == 1 ? 1 : 2;
+/// The streams that share each load of the activations.
+inline constexpr std::size_t joint_streams = lanes == 1 ? 1 : row_streams;
+
+/// Adds up the lanes of `totals`, for one row of the streams from `first` on.
+MXQ_INLINE void add_totals(const CodeRows& weights, std::size_t first, std::size_t row,
+                           const F32 (&totals)[joint_streams], float* sums) noexcept {
+  MXQ_UNROLL
+  for (std::size_t s = 0; s < joint_streams; ++s) {
+    const std::size_t place = weights.places[first + s];
+    if (place != CodeRows::nowhere) sums[place + row] += reduce_sum(totals[s]);
+  }
+}
 
 /// Adds each weight row times `activations` to its sum, decoding in registers. The factors include decode_gain. They
 /// multiply the weights and not the partial sums, which could underflow where the true products do not.
 template <class E, std::size_t Block>
 void dot_codes(const CodeRows& weights, const float* activations, float* sums) noexcept {
   constexpr std::size_t bits = storage_bits<E>;
-  const CodeRows w = weights;
-  for (std::size_t top = 0; top < w.rows; top += dot_rows) {
-    const std::size_t last = smaller(dot_rows, w.rows - top) - 1;  // A missing row repeats the one before.
-    const std::uint8_t* codes = w.codes + as_signed(top) * w.stride;
-    const float* const factors = w.factors + top * w.factors_per_row;
-    F32 totals[dot_rows][2] = {};
-    for (std::size_t step = 0; step < w.cols / byte_lanes; ++step, codes += byte_lanes * bits / 8) {
+  for (std::size_t job = 0; job < weights.rows * (row_streams / joint_streams); ++job) {
+    const std::size_t row = job / (row_streams / joint_streams);
+    const std::size_t first = job % (row_streams / joint_streams);
+    F32 totals[joint_streams] = {};
+    for (std::size_t step = 0; step < weights.cols / byte_lanes; ++step) {
       MXQ_UNROLL
-      for (std::size_t row = 0; row < dot_rows; ++row) {
-        const std::uint8_t* const packed = codes + as_signed(smaller(row, last)) * w.stride;
-        const float* const row_factors = factors + smaller(row, last) * w.factors_per_row;
-        if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(packed) + 4 * static_cast<std::uintptr_t>(w.stride));
+      for (std::size_t s = 0; s < joint_streams; ++s) {
+        const std::uint8_t* const packed =
+            weights.codes[first + s] + as_signed(row) * weights.stride + step * (byte_lanes * bits / 8);
+        const float* const factors = weights.factors[first + s] + row * weights.factors_per_row;
+        if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
+        F32 quad[4];
+        decode_quad<E, bits>(packed, quad);
         MXQ_UNROLL
-        for (std::size_t i = 0; i < byte_lanes; i += 2 * lanes) {
-          const Pair pair = decode_pair<E, bits>(packed, i);
-          const float* const x = activations + step * byte_lanes + i;
-          const F32 low = multiply(pair.low, splat(row_factors[block_index<Block, byte_lanes>(step, i)]));
-          const F32 high = multiply(pair.high, splat(row_factors[block_index<Block, byte_lanes>(step, i + lanes)]));
-          totals[row][0] = multiply_add(low, load<F32>(x), totals[row][0]);
-          totals[row][1] = multiply_add(high, load<F32>(x + lanes), totals[row][1]);
+        for (std::size_t i = 0; i < 4; ++i) {
+          const F32 weight = multiply(quad[i], splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]));
+          totals[s] = multiply_add(weight, load<F32>(activations + step * byte_lanes + i * lanes), totals[s]);
         }
       }
     }
-    MXQ_UNROLL
-    for (std::size_t row = 0; row < dot_rows; ++row) {
-      if (row <= last) sums[top + row] += reduce_sum(totals[row][0] + totals[row][1]);
-    }
+    add_totals(weights, first, row, totals, sums);
   }
 }

@@ -1,5 +1,63 @@
-// Products of int8 activations and weights that are small integers. Each lane is one weight row, so a block's sums
-// meet their scales as whole vectors and nothing is ever added across lanes.
+// Products of int8 activations and weights that are small integers, made unsigned by an offset.
+
+/// How many vectors of bytes one vector of stored codes gives.
+template <class E>
+inline constexpr std::size_t planes = storage_bits<E> == 4 ? 2 : 1;
+
+template <class E>
+MXQ_INLINE U32 load_stored(const std::uint8_t* packed) noexcept {
+  return load_codes<storage_bits<E> == 6 ? 6 : 8>(packed);
+}
+
+/// Of 4-bit codes, plane 0 has the even ones and plane 1 the odd ones.
+template <class E>
+MXQ_INLINE U32 unsigned_bytes(U32 stored, std::size_t plane) noexcept {
+  if constexpr (E::is_integer) {
+    return stored ^ 0x80808080U;
+  } else {
+    return lookup_bytes<storage_bits<E>>(unsigned_codes<E>.table, stored >> 4 * plane);
+  }
+}
+
+/// Adds each weight row times one row of activations to its sum. For each
+/// vector of stored codes, `activations` has a vector per plane and one of corrections. `cols` is a multiple of
+/// chunk_cols, and both operands have a factor per `Block`.
+template <class E, std::size_t Block>
+void dot_integers(const CodeRows& weights, const std::uint32_t* activations, const float* activation_factors,
+                  float* sums) noexcept {
+  constexpr std::size_t lanes_per_block = Block / (4 * planes<E>);
+  constexpr std::size_t vector_bytes = planes<E> * byte_lanes * storage_bits<E> / 8;
+  constexpr std::uint32_t counting[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  for (std::size_t job = 0; job < weights.rows * (row_streams / joint_streams); ++job) {
+    const std::size_t row = job / (row_streams / joint_streams);
+    const std::size_t first = job % (row_streams / joint_streams);
+    F32 totals[joint_streams] = {};
+    for (std::size_t step = 0; step < weights.cols / (planes<E> * byte_lanes); ++step) {
+      // The factors of `lanes` blocks serve lanes_per_block steps.
+      const std::size_t block = step / lanes_per_block * lanes;
+      const auto first_lane = static_cast<std::uint32_t>(step % lanes_per_block * lanes);
+      const U32 owners = (load<U32>(counting) + first_lane) / std::uint32_t{lanes_per_block};
+      const F32 input_factors = load<F32>(activation_factors + block);
+      const std::uint32_t* const inputs = activations + step * (planes<E> + 1) * lanes;
+      const U32 signed_bytes[2] = {load<U32>(inputs), load<U32>(inputs + lanes)};
+      const I32 corrections = load<I32>(inputs + planes<E> * lanes);
+      MXQ_UNROLL
+      for (std::size_t s = 0; s < joint_streams; ++s) {
+        const std::uint8_t* const packed = weights.codes[first + s] + as_signed(row) * weights.stride + step * vector_bytes;
+        if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
+        const U32 stored = load_stored<E>(packed);
+        const U32 bytes[2] = {unsigned_bytes<E>(stored, 0), unsigned_bytes<E>(stored, planes<E> - 1)};
+        const I32 dot = dot_bytes<2 * unsigned_codes<E>.offset, planes<E>>(corrections, bytes, signed_bytes);
+        const F32 factors = load<F32>(weights.factors[first + s] + row * weights.factors_per_row + block);
+        totals[s] = multiply_add(convert<F32>(dot), select_lanes(multiply(factors, input_factors), owners), totals[s]);
+      }
+    }
+    add_totals(weights, first, row, totals, sums);
+  }
+}
+
+// For more rows of activations, each lane is one weight row: a block's sums then meet their scales as whole vectors,
+// and nothing is ever added across lanes.
 
 inline constexpr std::size_t weight_vectors = vector_registers / 16;
 
@@ -7,34 +65,23 @@ inline constexpr std::size_t weight_vectors = vector_registers / 16;
 inline constexpr std::size_t weight_rows = weight_vectors * lanes;
 
 /// Turns [weight_rows, cols] packed codes into unsigned bytes, as words [cols / 4, weight_rows]. `cols` is a multiple
-/// of 128. Of every eight 4-bit codes the even ones come first, then the odd ones.
+/// of 128.
 template <class E>
 void expand_weights(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_t cols, std::uint32_t* words,
                     Lookahead& lookahead) noexcept {
-  constexpr std::size_t bits = storage_bits<E>;
-  constexpr std::size_t square_cols = bits == 4 ? 2 * byte_lanes : byte_lanes;
-  const std::uint8_t* const table = unsigned_codes<E>.table;
   Lookahead ahead = lookahead;
   for (std::size_t row = 0; row < weight_rows; row += lanes) {
-    for (std::size_t col = 0; col < cols; col += square_cols) {
+    for (std::size_t col = 0; col < cols; col += planes<E> * byte_lanes) {
       if constexpr (lanes >= 4) ahead.fetch<lanes * lanes>();
       U32 square[lanes];
       MXQ_UNROLL
       for (std::size_t i = 0; i < lanes; ++i) {
-        square[i] = load_codes<bits == 6 ? 6 : 8>(codes + as_signed(row + i) * stride + col * bits / 8);
+        square[i] = load_stored<E>(codes + as_signed(row + i) * stride + col * storage_bits<E> / 8);
       }
       transpose(square);
-      std::uint32_t* const first = words + col / 4 * weight_rows + row;
       MXQ_UNROLL
-      for (std::size_t i = 0; i < lanes; ++i) {
-        if constexpr (bits == 4) {
-          store(first + 2 * i * weight_rows, lookup_bytes<4>(table, square[i]));
-          store(first + (2 * i + 1) * weight_rows, lookup_bytes<4>(table, square[i] >> 4));
-        } else if constexpr (bits == 6) {
-          store(first + i * weight_rows, lookup_bytes<6>(table, square[i]));
-        } else {
-          store(first + i * weight_rows, square[i] ^ 0x80808080U);
-        }
+      for (std::size_t i = 0; i < planes<E> * lanes; ++i) {
+        store(words + (col / 4 + i) * weight_rows + row, unsigned_bytes<E>(square[i / planes<E>], i % planes<E>));
       }
     }
   }
@@ -61,12 +108,12 @@ void multiply_integers(const std::uint32_t* words, const float* factors, std::si
       MXQ_UNROLL
       for (std::size_t v = 0; v < weight_vectors; ++v) {
         F32 sum = load<F32>(sums + row * weight_rows + v * lanes);
-        I32 dot = dot_bytes<Max>(corrections[0], weights[v], inputs);
+        I32 dot = dot_bytes<Max, 4>(corrections[0], weights[v], inputs);
         if constexpr (parts == 2) {
           sum = multiply_add(convert<F32>(dot), multiply(load<F32>(factors + v * lanes), input_factor), sum);
           dot = corrections[1];
         }
-        dot = dot_bytes<Max>(dot, weights[v] + 4, inputs + 4);
+        dot = dot_bytes<Max, 4>(dot, weights[v] + 4, inputs + 4);
         const F32 factor = multiply(load<F32>(factors + (parts - 1) * weight_rows + v * lanes), input_factor);
         store(sums + row * weight_rows + v * lanes, multiply_add(convert<F32>(dot), factor, sum));
       }

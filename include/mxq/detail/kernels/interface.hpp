@@ -71,6 +71,25 @@ struct NextTile {
   }
 };
 
+/// The two upper bytes of each code's float, which are all of it. A narrow element's entries repeat up to 64.
+template <class E>
+struct DecodeTable {
+  static constexpr std::size_t size = larger(1U << E::bits, 64U);
+  alignas(cache_line) std::uint8_t high[size] = {};
+  alignas(cache_line) std::uint8_t low[size] = {};
+
+  constexpr DecodeTable() noexcept {
+    for (std::size_t code = 0; code < size; ++code) {
+      const std::uint32_t bits = bits_of(mxq::decode<E>(static_cast<std::uint8_t>(code)));
+      high[code] = static_cast<std::uint8_t>(bits >> 24);
+      low[code] = static_cast<std::uint8_t>(bits >> 16);
+    }
+  }
+};
+
+template <class E>
+inline constexpr DecodeTable<E> decode_table{};
+
 /// How values meet their factor before they are encoded.
 enum class Scaling {
   multiply_finite,  ///< Multiplied; the codes of NaN values are of no interest.
@@ -98,13 +117,23 @@ inline constexpr std::size_t panel_cols = 64;
 inline constexpr std::size_t strip_rows = 12;
 inline constexpr std::size_t strip_depth = 256;
 
-/// Rows of packed weights with their factors, for dot_codes.
+/// One core reads this many distant streams of memory much faster than one.
+inline constexpr std::size_t row_streams = 4;
+
+/// How far ahead in a stream to prefetch.
+inline constexpr std::size_t stream_lookahead = 2048;
+
+/// Packed weights for the kernels that take one row of activations: `rows` consecutive rows in each stream. The sums of
+/// a stream start at its place; one that only repeats another has no place.
 struct CodeRows {
-  const std::uint8_t* codes;
+  static constexpr std::size_t nowhere = ~std::size_t{0};
+
+  const std::uint8_t* codes[row_streams];
+  const float* factors[row_streams];
+  std::size_t places[row_streams];
   std::ptrdiff_t stride;
-  std::size_t rows, cols;
-  const float* factors;
   std::size_t factors_per_row;
+  std::size_t rows, cols;
 };
 
 /// 32 int8 activations, ready to meet weights that were made unsigned by adding an offset.

@@ -34,7 +34,7 @@ MXQ_INLINE float reduce_sum(F32 values) noexcept {
     U32 even = as<U32>(values);
     U32 odd = even;
     exchange<Width>(even, odd);
-    return reduce_sum<2 * Width>(as<F32>(even) + as<F32>(odd));
+    return reduce_sum<2 * Width>(add(as<F32>(even), as<F32>(odd)));
   } else {
     return load<float>(&values);
   }

@@ -33,11 +33,6 @@ void block_maxima(const float* values, std::size_t blocks, std::uint32_t* maxima
 /// 2^(byte - 127) for bytes up to 254.
 MXQ_INLINE F32 e8m0_values(U32 bytes) noexcept { return as<F32>(lane_max(bytes << 23, splat(1U << 22))); }
 
-MXQ_INLINE F32 e8m0_factors(const std::uint8_t* scales) noexcept {
-  const U32 bytes = as<U32>(load_lanes(scales));
-  return as<F32>(if_above(bytes, E8M0::max_code, splat(quiet_nan_bits), as<U32>(e8m0_values(bytes))));
-}
-
 /// Turns the maxima of `blocks` blocks into scales, and into the factors that encode_values takes. Arrays are read and
 /// written up to a whole vector. Returns whether any scale is NaN.
 template <class E, ScaleKind Kind>
@@ -75,22 +70,25 @@ bool choose_scales(const std::uint32_t* maxima, std::size_t blocks, const ScaleS
   return reduce_max(largest) >= infinity_bits;
 }
 
-/// The values of `count` scales times `gain`. Arrays are read and written up to two whole vectors.
+/// The values of `count` scales times `gain`. Arrays are read and written up to a multiple of kernel_step.
 template <ScaleKind Kind>
 void scale_factors(const void* scales, std::size_t count, float global_scale, float gain, float* factors) noexcept {
   const auto* const bytes = static_cast<const std::uint8_t*>(scales);
-  for (std::size_t first = 0; first < count; first += 2 * lanes) {
-    Pair pair;
-    if constexpr (Kind == ScaleKind::e8m0) {
-      pair = {e8m0_factors(bytes + first), e8m0_factors(bytes + first + lanes)};
-    } else if constexpr (Kind == ScaleKind::e4m3) {
-      pair = decode_pair<E4M3, 8>(bytes + first, 0);
-      pair = {multiply(multiply(pair.low, splat(decode_gain<E4M3>)), splat(global_scale)),
-              multiply(multiply(pair.high, splat(decode_gain<E4M3>)), splat(global_scale))};
-    } else {
-      pair = {load<F32>(bytes + first * sizeof(float)), load<F32>(bytes + (first + lanes) * sizeof(float))};
+  for (std::size_t first = 0; first < count; first += byte_lanes) {
+    F32 quad[4];
+    if constexpr (Kind == ScaleKind::e4m3) decode_quad<E4M3, 8>(bytes + first, quad);
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) {
+      const std::size_t at = first + i * lanes;
+      if constexpr (Kind == ScaleKind::e8m0) {
+        const U32 byte = as<U32>(load_lanes(bytes + at));
+        quad[i] = as<F32>(if_above(byte, E8M0::max_code, splat(quiet_nan_bits), as<U32>(e8m0_values(byte))));
+      } else if constexpr (Kind == ScaleKind::e4m3) {
+        quad[i] = multiply(with_gain<E4M3>(quad[i]), splat(global_scale));
+      } else {
+        quad[i] = load<F32>(bytes + at * sizeof(float));
+      }
+      store(factors + at, multiply(quad[i], splat(gain)));
     }
-    store(factors + first, multiply(pair.low, splat(gain)));
-    store(factors + first + lanes, multiply(pair.high, splat(gain)));
   }
 }

@@ -22,25 +22,27 @@ MXQ_INLINE __m256i raw(U32 value) noexcept { return as<__m256i>(value); }
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm256_fmadd_ps(a, b, c); }
 
-template <unsigned Max>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+template <unsigned Max, std::size_t Count>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   // vpmaddubsw adds two products in 16 bits, with saturation: as many are added there as cannot overflow.
   const __m256i ones = _mm256_set1_epi16(1);
   I16 narrow{};
   MXQ_UNROLL
-  for (std::size_t i = 0; i < 4; ++i) {
-    const U32 first = Max > 127 ? unsigned_quad[i] & 0x00FF00FFU : unsigned_quad[i];
-    narrow += as<I16>(_mm256_maddubs_epi16(raw(first), raw(signed_quad[i])));
-    if (Max > 31 || i == 3) {
+  for (std::size_t i = 0; i < Count; ++i) {
+    const U32 first = Max > 127 ? unsigned_bytes[i] & 0x00FF00FFU : unsigned_bytes[i];
+    narrow += as<I16>(_mm256_maddubs_epi16(raw(first), raw(signed_bytes[i])));
+    if (Max > 31 || i + 1 == Count) {
       sum += as<I32>(_mm256_madd_epi16(as<__m256i>(narrow), ones));
       narrow = I16{};
     }
     if constexpr (Max > 127) {
-      sum += as<I32>(_mm256_madd_epi16(_mm256_maddubs_epi16(raw(unsigned_quad[i] ^ first), raw(signed_quad[i])), ones));
+      sum += as<I32>(_mm256_madd_epi16(_mm256_maddubs_epi16(raw(unsigned_bytes[i] ^ first), raw(signed_bytes[i])), ones));
     }
   }
   return sum;
 }
+
+MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return _mm256_permutevar8x32_ps(values, raw(indices)); }
 
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
@@ -168,6 +170,7 @@ MXQ_INLINE void stream(void* address, U32 bytes) noexcept {
   _mm256_stream_si256(static_cast<__m256i*>(address), raw(bytes));
 }
 
+#include "decode_by_halves.inl"
 #include "vector_conversions.inl"
 
 #include "../kernels/all.inl"

@@ -24,9 +24,16 @@ struct ByteIndices {
 template <std::size_t Byte>
 inline constexpr ByteIndices byte_of_each_lane([](std::size_t i) { return i % 32 * 4 + Byte; });
 
-/// For each code, the byte that holds its last bit and the byte before it.
+/// Which of 64 codes must sit in byte `i` so that unpacking, which works within 128-bit quarters, puts them in order.
+constexpr std::size_t code_to_unpack(std::size_t i) noexcept { return i % 16 / 4 * 16 + i / 16 * 4 + i % 4; }
+
+/// Gathers the bytes of those codes, four codes to a 32-bit lane.
 template <std::size_t Bits>
-inline constexpr ByteIndices field_windows([](std::size_t i) { return ((i / 2 + 1) * Bits - 1) / 8 + i % 2 - 1; });
+inline constexpr ByteIndices unpack_order([](std::size_t i) { return code_to_unpack(i / 4 * 4) * Bits / 8 + i % 4; });
+
+/// Where each code then starts in its 64-bit lane.
+template <std::size_t Bits>
+inline constexpr ByteIndices code_shifts([](std::size_t i) { return i % 8 / 4 * 32 + i % 4 * Bits; });
 
 inline constexpr ByteIndices drop_fourth_bytes([](std::size_t i) { return i / 3 * 4 + i % 3; });
 inline constexpr ByteIndices spread_three_bytes([](std::size_t i) { return i / 4 * 3 + i % 4; });
@@ -50,14 +57,16 @@ MXQ_INLINE __m512i permute_bytes(const ByteIndices& order, __m512i bytes) noexce
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm512_fmadd_ps(a, b, c); }
 
-template <unsigned Max>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+template <unsigned Max, std::size_t Count>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   MXQ_UNROLL
-  for (std::size_t i = 0; i < 4; ++i) {
-    sum = as<I32>(_mm512_dpbusd_epi32(as<__m512i>(sum), raw(unsigned_quad[i]), raw(signed_quad[i])));
+  for (std::size_t i = 0; i < Count; ++i) {
+    sum = as<I32>(_mm512_dpbusd_epi32(as<__m512i>(sum), raw(unsigned_bytes[i]), raw(signed_bytes[i])));
   }
   return sum;
 }
+
+MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return _mm512_permutexvar_ps(raw(indices), values); }
 
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
@@ -109,21 +118,45 @@ MXQ_INLINE void store_lanes(Float16* items, F32 values) noexcept {
   store(items, _mm512_maskz_cvtps_ph(0xFFFF, values, _MM_FROUND_TO_NEAREST_INT));
 }
 
-MXQ_INLINE Pair widen_halves(U16 halves) noexcept {
-  const auto both = as<__m512i>(halves);
-  return {_mm512_cvtph_ps(_mm512_castsi512_si256(both)), _mm512_cvtph_ps(_mm512_extracti32x8_epi32(both, 1))};
+/// Exactly the bytes of 64 packed codes.
+template <std::size_t Bits>
+MXQ_INLINE __m512i load_packed(const std::uint8_t* packed) noexcept {
+  if constexpr (Bits == 4) return _mm512_castsi256_si512(load<__m256i>(packed));
+  return Bits == 6 ? _mm512_maskz_loadu_epi64(0x3F, packed) : load<__m512i>(packed);
 }
 
-template <std::size_t Bits>
-MXQ_INLINE U16 load_fields(const std::uint8_t* packed) noexcept {
-  if constexpr (Bits == 8) {
-    return as<U16>(permute_bytes(field_windows<8>, _mm512_castsi256_si512(load<__m256i>(packed))));
-  } else {
-    const __m512i bytes = Bits == 4 ? _mm512_castsi128_si512(load<__m128i>(packed))
-                                    : _mm512_castsi256_si512(_mm256_maskz_loadu_epi64(0x7, packed));
-    const __m512i shifts = _mm512_set1_epi64(Bits == 4 ? 0x0000'0004'0000'0004 : 0x0000'0006'0004'0002);
-    return as<U16>(_mm512_sllv_epi16(permute_bytes(field_windows<Bits>, bytes), shifts));
+template <class E>
+inline constexpr float minifloat_gain = 1.0F;
+
+/// Looks up the two bytes of each value.
+template <class E, std::size_t Bits>
+MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
+  __m512i codes = permute_bytes(unpack_order<Bits>, load_packed<Bits>(packed));
+  if constexpr (Bits < 8) codes = _mm512_multishift_epi64_epi8(load<__m512i>(code_shifts<Bits>.indices), codes);
+  const auto look_up = [codes](const std::uint8_t* table) {
+    if constexpr (E::bits <= 6) {
+      return _mm512_permutexvar_epi8(codes, load<__m512i>(table));
+    } else {
+      return _mm512_permutex2var_epi8(load<__m512i>(table), codes, load<__m512i>(table + 64));
+    }
+  };
+  __m512i high = look_up(decode_table<E>.high);
+  __m512i low = look_up(decode_table<E>.low);
+  if constexpr (E::bits == 8) {  // The lookup takes seven bits.
+    const __m512i signs = _mm512_set1_epi8(-128);
+    high |= codes & signs;
+    if constexpr (E::specials == Specials::fnuz) {
+      const __mmask64 is_nan = _mm512_cmpeq_epi8_mask(codes, signs);
+      high = _mm512_mask_set1_epi8(high, is_nan, -1);
+      low = _mm512_mask_set1_epi8(low, is_nan, -1);
+    }
   }
+  const __m512i first = _mm512_unpacklo_epi8(low, high);
+  const __m512i second = _mm512_unpackhi_epi8(low, high);
+  values[0] = as<F32>(_mm512_unpacklo_epi16(__m512i{}, first));
+  values[1] = as<F32>(_mm512_unpackhi_epi16(__m512i{}, first));
+  values[2] = as<F32>(_mm512_unpacklo_epi16(__m512i{}, second));
+  values[3] = as<F32>(_mm512_unpackhi_epi16(__m512i{}, second));
 }
 
 template <std::size_t Byte>
@@ -153,7 +186,7 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
   if constexpr (Bits == 4) {
     return as<U32>(_mm512_cvtepu16_epi32(load<__m256i>(packed)));
   } else {
-    return as<U32>(permute_bytes(spread_three_bytes, _mm512_maskz_loadu_epi64(0x3F, packed)));
+    return as<U32>(permute_bytes(spread_three_bytes, load_packed<6>(packed)));
   }
 }
 

@@ -1,9 +1,5 @@
 // Operations that read the same on scalars and on the compiler's vector types.
 
-struct Pair {
-  F32 low, high;
-};
-
 template <class V>
 MXQ_INLINE V load(const void* address) noexcept {
   V value;

@@ -42,18 +42,20 @@ MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }
 
-template <unsigned Max>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
+template <unsigned Max, std::size_t Count>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   auto total = as<int32x4_t>(sum);
   MXQ_UNROLL
-  for (std::size_t i = 0; i < 4; ++i) {
-    const U16 unsigned_pairs = as<U16>(unsigned_quad[i]);
-    const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_quad[i]) << 8) >> 8);
-    const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_quad[i]) >> 8);
+  for (std::size_t i = 0; i < Count; ++i) {
+    const U16 unsigned_pairs = as<U16>(unsigned_bytes[i]);
+    const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_bytes[i]) << 8) >> 8);
+    const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_bytes[i]) >> 8);
     total = vpadalq_s16(vpadalq_s16(total, as<int16x8_t>(even)), as<int16x8_t>(odd));
   }
   return as<I32>(total);
 }
+
+MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return as<F32>(vqtbl1q_u8(as<uint8x16_t>(values), raw_bytes(indices * 0x04040404U + 0x03020100U))); }
 
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
@@ -144,6 +146,7 @@ MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
 MXQ_INLINE void end_streaming() noexcept {}
 
+#include "decode_by_halves.inl"
 #include "vector_conversions.inl"
 
 #include "../kernels/all.inl"

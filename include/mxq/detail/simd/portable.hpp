@@ -37,15 +37,18 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
 /// a * b + c, fused or not.
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
 
-/// Adds to each lane the 16 products of its bytes in four vectors: unsigned ones, at most `Max`, times signed ones.
-template <unsigned Max>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_quad, const U32* signed_quad) noexcept {
-  for (std::size_t byte = 0; byte < 16; ++byte) {
-    sum += reinterpret_cast<const std::uint8_t*>(unsigned_quad)[byte] *
-           static_cast<std::int8_t>(reinterpret_cast<const std::uint8_t*>(signed_quad)[byte]);
+/// Adds to each lane the products of its bytes in `Count` (up to 4) vectors: unsigned ones, at most `Max`, times signed ones.
+template <unsigned Max, std::size_t Count>
+MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
+  for (std::size_t byte = 0; byte < 4 * Count; ++byte) {
+    sum += reinterpret_cast<const std::uint8_t*>(unsigned_bytes)[byte] *
+           static_cast<std::int8_t>(reinterpret_cast<const std::uint8_t*>(signed_bytes)[byte]);
   }
   return sum;
 }
+
+/// Lane i becomes lane indices[i] of `values`.
+MXQ_INLINE F32 select_lanes(F32 values, U32 /*indices*/) noexcept { return values; }
 
 /// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
 template <std::size_t Bits>
@@ -107,28 +110,22 @@ MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
 MXQ_INLINE void end_streaming() noexcept {}
 
+/// What the results of decode_minifloats must still be multiplied by: a power of two.
 template <class E>
-struct DecodeTable {
-  float values[1 << E::bits] = {};
-  constexpr DecodeTable() noexcept {
-    for (unsigned code = 0; code < 1U << E::bits; ++code)
-      values[code] = mxq::decode<E>(static_cast<std::uint8_t>(code));
-  }
-};
+inline constexpr float minifloat_gain = 1.0F;
 
-template <class E>
-inline constexpr DecodeTable<E> decode_table{};
-
-/// What the results of decode_pair must still be multiplied by: a power of two.
-template <class E>
-inline constexpr float decode_gain = 1.0F;
-
-/// The values of 2 * lanes codes in slots of `Bits`, from code `first` of a packed row on. It reads no other byte.
+/// The values of 4 * lanes codes in slots of `Bits`. It reads no other byte.
 template <class E, std::size_t Bits>
-MXQ_INLINE Pair decode_pair(const std::uint8_t* packed, std::size_t first) noexcept {
-  return {decode_table<E>.values[read_code(packed, 1, first, Bits) % (1U << E::bits)],
-          decode_table<E>.values[read_code(packed, 1, first + 1, Bits) % (1U << E::bits)]};
+MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
+  const U32 codes = Bits == 8 ? load<U32>(packed) : load_code_groups<Bits>(packed);
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    const U32 code = (codes >> i * Bits) % (1U << E::bits);
+    values[i] = as<F32>(U32{decode_table<E>.high[code]} << 24 | U32{decode_table<E>.low[code]} << 16);
+  }
 }
+
+MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* items) noexcept { return I32{*items ^ 0x80} - 0x80; }
 
 #include "../kernels/all.inl"
 

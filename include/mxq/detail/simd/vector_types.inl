@@ -8,6 +8,10 @@ using I16 = std::int16_t __attribute__((vector_size(4 * lanes)));
 using F64 = double __attribute__((vector_size(4 * lanes)));
 using I64 = std::int64_t __attribute__((vector_size(4 * lanes)));
 
+struct Pair {
+  F32 low, high;
+};
+
 template <class To, class From>
 MXQ_INLINE To as(From value) noexcept {
   return reinterpret_cast<To>(value);
