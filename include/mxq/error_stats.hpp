@@ -1,7 +1,6 @@
 // The result of error_stats.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "detail/config.hpp"
@@ -24,7 +23,7 @@ struct ErrorStats {
     return squared_error == 0 ? 0 : squared_error / squares;
   }
   /// Infinite when there is no error.
-  [[nodiscard]] MXQ_HOST_MEMBER double snr_db() const noexcept { return -10 * std::log10(relative_squared_error()); }
+  [[nodiscard]] MXQ_HOST_MEMBER double snr_db() const noexcept { return -10 * detail::log10(relative_squared_error()); }
   [[nodiscard]] MXQ_HOST_MEMBER double clipped_share() const noexcept { return share(clipped); }
   [[nodiscard]] MXQ_HOST_MEMBER double flushed_share() const noexcept { return share(flushed); }
 

@@ -84,7 +84,7 @@ void multiply(const char* call, const A& a, const B& b, MatrixView<T> y, const G
     if constexpr (P == Product::nt && DotMethod::takes_format<Weights>) {
       if (reads_row_by_row(operands)) return run(DotMethod(Weights{}, operands));
     }
-    run(PanelMethod::make(operands));
+    run(PanelMethod<P>(operands));
   }
 }
 

@@ -32,8 +32,10 @@ float shared_scale(const Values& source, const QuantizeOptions& options, const C
 /// `scale` is the result of shared_scale, and must outlive the job.
 template <class F>
 EncodeJob encode_job(const Values& source, const float& scale, const QuantizeOptions& options, Isa isa) noexcept {
-  return {source, encoder_of<F>(options.scale_rule, scale, isa),
-          is_per_tensor<F> || options.scale ? uniform_scales(scale) : detail::scales_of(options.scales)};
+  EncodeJob job(source, encoder_of<F>(options.scale_rule, scale, isa),
+                is_per_tensor<F> || options.scale ? uniform_scales(scale) : detail::scales_of(options.scales));
+  if constexpr (!tile_holds_blocks<F> && !is_per_tensor<F>) job.measure_blocks_first();
+  return job;
 }
 
 /// Slices that share a scale may be written at the same time, so one that is already there is left alone.
@@ -56,7 +58,7 @@ void quantize_checked(const Values& source, const View& destination, float scale
                       const Context& context) {
   using F = typename View::format_type;
   Packed packed = detail::packed_of(destination, context.isa);
-  if (packed.scales.is_swizzled) clear_edge_tiles(packed.scales.grid);
+  if constexpr (View::scale_layout == ScaleLayout::swizzled) clear_edge_tiles(packed.scales.grid);
   if (destination.global_scale_data() != nullptr) keep_scale(*destination.global_scale_data(), scale);
   if constexpr (F::scale_kind == ScaleKind::float32) {
     if (is_per_tensor<F> || detail::supplies_scale(options) || source.grid.empty()) {

@@ -63,7 +63,7 @@ struct Allocation {
   }
 
   template <class Memory>
-  [[nodiscard]] MXQ_HOST_MEMBER BasicQuantizedView<F, Layout, Memory> view(std::uint8_t* base) const {
+  [[nodiscard]] MXQ_HOST_MEMBER MXQ_NOINLINE BasicQuantizedView<F, Layout, Memory> view(std::uint8_t* base) const {
     using View = BasicQuantizedView<F, Layout, Memory>;
     const bool by_column = storage == Storage::padded_columns;
     const std::size_t width = mxq::row_bytes<F>(cols);

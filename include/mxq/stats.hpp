@@ -46,7 +46,7 @@ struct StatsJob {
             .write(Tile({0, 0, tile.rows, tile.cols}, geometry), codes, buffers,
                    {values_lookahead(original, next), codes_lookahead(quantized, geometry, next)});
       };
-      move_scales<Direction::load>(quantized.scales, geometry, tile, buffers.scale_bytes());
+      move_scales(Direction::load, quantized.scales, geometry, tile, buffers.scale_bytes());
       decode(read_codes(quantized, geometry, tile, buffers.codes), decoded);
       decode(max_codes, limits);
       original.convert(original.grid.part(tile), detail::grid_of(exact, tile.rows, tile.cols, tile.cols));

@@ -23,7 +23,7 @@ struct Shape {
 class Message {
  public:
   template <class Piece>
-  void append(const Piece& piece) noexcept {
+  MXQ_COLD void append(const Piece& piece) noexcept {
     char* const end = text_ + length_;
     const std::size_t room = sizeof(text_) - length_;
     int added = 0;
@@ -59,7 +59,7 @@ class Message {
 
 /// Fails with the pieces (text, numbers, shapes) joined as the message.
 template <class... Pieces>
-[[noreturn]] MXQ_NOINLINE void fail(Pieces... pieces) {
+[[noreturn]] MXQ_COLD void fail(Pieces... pieces) {
   Message message;
   (message.append(pieces), ...);
   message.raise();

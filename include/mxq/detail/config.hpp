@@ -10,6 +10,7 @@
 #else
 #define MXQ_GNU 0
 #include <bit>
+#include <cmath>
 #endif
 
 #if MXQ_GNU && defined(__x86_64__)
@@ -82,15 +83,18 @@
 #endif
 
 // Types that cross translation units stay outside the MXQ_ABI namespace, so their member functions carry it as a tag.
+// MXQ_NOINLINE and MXQ_COLD (for what rarely runs) are there to keep users' builds short.
 #if MXQ_GNU
 #define MXQ_HOST_MEMBER __attribute__((abi_tag(MXQ_STRING(MXQ_ABI))))
 #define MXQ_INLINE __attribute__((always_inline)) inline
 #define MXQ_NOINLINE __attribute__((noinline))
+#define MXQ_COLD __attribute__((noinline, cold))
 #define MXQ_MAY_ALIAS __attribute__((may_alias))
 #else
 #define MXQ_HOST_MEMBER
 #define MXQ_INLINE inline
 #define MXQ_NOINLINE
+#define MXQ_COLD
 #define MXQ_MAY_ALIAS
 #endif
 #define MXQ_MEMBER MXQ_HOST_MEMBER MXQ_DEVICE
@@ -153,6 +157,15 @@ MXQ_DEVICE constexpr To bit_cast(const From& from) noexcept {
   return __builtin_bit_cast(To, from);
 #else
   return std::bit_cast<To>(from);
+#endif
+}
+
+/// std::log10 without the time that <cmath> takes to compile.
+inline double log10(double value) noexcept {
+#if MXQ_GNU
+  return __builtin_log10(value);
+#else
+  return std::log10(value);
 #endif
 }
 

@@ -25,7 +25,7 @@ MXQ_ANY_CPU inline CpuidLeaf cpuid(std::uint32_t leaf) noexcept {
 
 MXQ_ANY_CPU inline bool has_bits(std::uint32_t word, std::uint32_t bits) noexcept { return (word & bits) == bits; }
 
-MXQ_ANY_CPU inline CpuFeatures detect_cpu_features() noexcept {
+MXQ_ANY_CPU MXQ_COLD inline CpuFeatures detect_cpu_features() noexcept {
   constexpr std::uint32_t fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
   if (cpuid(0).eax < 7 || !has_bits(cpuid(1).ecx, fma_osxsave_avx_f16c)) return {false, false};
 
@@ -42,7 +42,7 @@ MXQ_ANY_CPU inline CpuFeatures detect_cpu_features() noexcept {
                     has_bits(extended.ecx, vbmi_vnni)};
 }
 
-MXQ_ANY_CPU inline CpuFeatures cpu_features() noexcept {
+MXQ_ANY_CPU MXQ_NOINLINE inline CpuFeatures cpu_features() noexcept {
   static const CpuFeatures features = detect_cpu_features();  // cpuid takes microseconds in a virtual machine.
   return features;
 }

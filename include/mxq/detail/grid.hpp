@@ -68,13 +68,13 @@ Grid grid_of(T* data, std::size_t rows, std::size_t cols, std::size_t pitch) noe
   return detail::grid_of(MatrixView<T>(data, rows, cols, as_signed(pitch)));
 }
 
-inline std::uintptr_t lowest_address(const Grid& grid) noexcept {
+MXQ_NOINLINE inline std::uintptr_t lowest_address(const Grid& grid) noexcept {
   return reinterpret_cast<std::uintptr_t>(
       grid.at(grid.row_stride < 0 ? grid.rows - 1 : 0, grid.col_stride < 0 ? grid.cols - 1 : 0));
 }
 
 /// How many bytes the grid spans when addresses are taken modulo `period`; with period 0, its whole span.
-inline std::size_t span_modulo(const Grid& grid, std::size_t period) noexcept {
+MXQ_NOINLINE inline std::size_t span_modulo(const Grid& grid, std::size_t period) noexcept {
   const auto along = [period](std::size_t count, std::ptrdiff_t stride) {
     return period != 0 && absolute(stride) % period == 0 ? 0 : (count - 1) * absolute(stride);
   };

@@ -26,7 +26,7 @@ MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, c
 }
 
 /// Under the largest E8M0 scales a value can exceed float. A double output gets those blocks again, exactly.
-MXQ_NOINLINE inline void redo_huge_blocks(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
+MXQ_COLD inline void redo_huge_blocks(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
                                           const std::uint8_t* scales, const Grid& doubles) noexcept {
   const Geometry& geometry = decoder.geometry;
   for (std::size_t block = 0; block < tile.blocks(); ++block) {
@@ -46,7 +46,7 @@ class ValueSink {
  public:
   enum class Caching { keep, bypass_if_large };
 
-  ValueSink(const Values& values, const Decoder& decoder, Caching caching, Isa isa) noexcept
+  MXQ_NOINLINE ValueSink(const Values& values, const Decoder& decoder, Caching caching, Isa isa) noexcept
       : values_(values), decoder_(decoder) {
     // Ordinary stores read each cache line before they replace it. That is wasted on an output too large to stay
     // cached.
@@ -54,8 +54,8 @@ class ValueSink {
     if (caching == Caching::bypass_if_large && grid.rows * grid.cols * grid.item >= std::size_t{16} << 20 &&
         grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line) &&
         (decoder.geometry.kernel_block != 0 || decoder.geometry.block_cols >= 256) && grid.item != sizeof(double)) {
-      stream_ = MXQ_KERNEL(isa, stream_bytes);
-      finish_ = MXQ_KERNEL(isa, finish_streaming);
+      stream_ = MXQ_MINOR_KERNEL(isa, stream_bytes);
+      finish_ = MXQ_MINOR_KERNEL(isa, finish_streaming);
     }
   }
 
@@ -113,7 +113,7 @@ MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder
     TileBuffers buffers;
     tiling.for_each_tile(share, [&](Region region, Region next) {
       const Tile tile(region, geometry);
-      move_scales<Direction::load>(source.scales, geometry, tile, buffers.scale_bytes());
+      move_scales(Direction::load, source.scales, geometry, tile, buffers.scale_bytes());
       sink.write(tile, read_codes(source, geometry, tile, buffers.codes), buffers,
                  {sink.lookahead(next), codes_lookahead(source, geometry, next)});
     });

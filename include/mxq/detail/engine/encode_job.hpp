@@ -45,6 +45,9 @@ class EncodeJob {
   EncodeJob(const Values& source, const Encoder& encoder, const Scales& supplied) noexcept
       : source_(source), encoder_(encoder), supplied_(supplied) {}
 
+  /// Needed where neither the caller nor a tile gives the scales. Other formats never compile that pass.
+  void measure_blocks_first() noexcept { measure_ = &EncodeJob::measure; }
+
   /// Scales are stored unless the destination has none.
   void run(const Packed& destination, const Context& context) {
     packed_ = &destination;
@@ -65,12 +68,12 @@ class EncodeJob {
 
   MXQ_NOINLINE void run(const Context& context) const {
     if (source_.grid.empty()) return;
-    const bool measures_first = !is_supplied() && encoder_.block_maxima == nullptr;
+    const bool measures_first = !is_supplied() && measure_ != nullptr;
     const Tiling tiling(source_.grid, encoder_.geometry, measures_first ? Blocks::whole : Blocks::separable);
     run_shares(context, tiling.tasks(context), tiling.units(), [&](Share share) {
       TileBuffers buffers;
       tiling.for_each_unit(share, [&](Region unit, Region next_unit) {
-        const Measured measured = measures_first ? measure(tiling, unit, buffers) : Measured{};
+        const Measured measured = measures_first ? (this->*measure_)(tiling, unit, buffers) : Measured{};
         tiling.for_each_tile(unit, next_unit, [&](Region region, Region next) {
           encode(Tile(region, encoder_.geometry), next, measured, buffers);
         });
@@ -106,7 +109,7 @@ class EncodeJob {
  bool has_nan = measured.has_nan;
  const float* factors = buffers.encode_factors;
     if (is_supplied()) {
-      move_scales<Direction::load>(supplied_, geometry, tile, buffers.scale_bytes());
+      move_scales(Direction::load, supplied_, geometry, tile, buffers.scale_bytes());
       for (std::size_t extra = 0; extra < 3; ++extra) buffers.scales[tile.blocks() + extra] = 1.0F;
       factors = buffers.scales;
       has_nan = is_nan(factors[0]);  // Only a whole tensor's scale arrives here as NaN.
@@ -135,7 +138,7 @@ class EncodeJob {
       return sink_->write(tile, codes, buffers, {sink_->lookahead(next), no_lookahead(codes)});
     if (!in_place) packed_->copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
     if (tile.col + tile.cols == source_.grid.cols) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
-    if (packed_->scales.grid.data != nullptr) move_scales<Direction::store>(packed_->scales, geometry, tile, buffers.scale_bytes());
+    if (packed_->scales.grid.data != nullptr) move_scales(Direction::store, packed_->scales, geometry, tile, buffers.scale_bytes());
   }
 
   /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.
@@ -145,7 +148,7 @@ class EncodeJob {
     }
   }
 
-  MXQ_NOINLINE void clear_nan_blocks(const Tile& tile, std::uint8_t* codes, TileBuffers& buffers) const noexcept {
+  MXQ_COLD void clear_nan_blocks(const Tile& tile, std::uint8_t* codes, TileBuffers& buffers) const noexcept {
     const Geometry& geometry = encoder_.geometry;
     const std::uint8_t nan_code = geometry.scale_kind == ScaleKind::e8m0 ? E8M0::nan_code : E4M3::nan_code;
     const std::size_t size = geometry.bytes(tile.pitch / tile.blocks_per_row);
@@ -160,6 +163,7 @@ class EncodeJob {
   Values source_;
   Encoder encoder_;
   Scales supplied_;
+  Measured (EncodeJob::*measure_)(const Tiling&, Region, TileBuffers&) const noexcept = nullptr;
   const Packed* packed_ = nullptr;
   const ValueSink* sink_ = nullptr;
 };

@@ -13,7 +13,7 @@ namespace mxq::detail::inline MXQ_ABI {
 
 using ConvertKernel = void (*)(const Grid& from, const Grid& to) noexcept;
 
-inline ConvertKernel byte_copier(Isa isa) noexcept { return MXQ_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>); }
+inline ConvertKernel byte_copier(Isa isa) noexcept { return MXQ_MINOR_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>); }
 
 /// A matrix of values and the kernel that converts it: to floats if it is an input, from floats if it is an output.
 struct Values {
@@ -88,6 +88,9 @@ Packed packed_of(const View& view, Isa isa) noexcept {
   return {detail::grid_of(view.elements()), detail::scales_of(view.scales()), byte_copier(isa)};
 }
 
+template <class F>
+inline constexpr bool tile_holds_blocks = F::block_rows == 1 && kernel_block<F> != 0;
+
 struct Encoder {
   Geometry geometry;
   ScaleSettings settings;
@@ -107,7 +110,7 @@ Encoder encoder_of(ScaleRule rule, float global_scale, Isa isa) noexcept {
                   nullptr,
                   MXQ_KERNEL(isa, choose_scales<E, F::scale_kind>),
                   MXQ_KERNEL(isa, encode_values<E, storage_bits<E>, kernel_block<F>, scaling, Overflow::saturate>)};
-  if constexpr (F::block_rows == 1 && kernel_block<F> != 0) {
+  if constexpr (tile_holds_blocks<F>) {
     encoder.block_maxima = MXQ_KERNEL(isa, block_maxima<kernel_block<F>>);
   } else {
     encoder.largest_magnitude = MXQ_KERNEL(isa, largest_magnitude);

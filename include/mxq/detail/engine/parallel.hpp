@@ -20,7 +20,7 @@ struct Share {
 inline constexpr std::size_t max_tasks = 256;
 
 /// How many tasks `pieces` pieces of `values` values in all are worth; waking a thread costs microseconds.
-inline std::size_t task_count(const Context& context, std::size_t pieces, std::size_t values) noexcept {
+MXQ_NOINLINE inline std::size_t task_count(const Context& context, std::size_t pieces, std::size_t values) noexcept {
   constexpr std::size_t min_values_per_task = std::size_t{1} << 15;
   return larger<std::size_t>(
       smaller(smaller(context.threads, max_tasks), smaller(pieces, values / min_values_per_task)), 1);

@@ -25,7 +25,7 @@ class SwizzleJob {
       : layout_(layout),
         band_rows_(layout == Swizzle::tile_128x4 ? panel_rows : 32),
         kernel_(layout == Swizzle::tile_128x4 ? MXQ_KERNEL(isa, swizzle_128x4<D>) : MXQ_KERNEL(isa, swizzle_cdna4<D>)),
-        copy_bytes_(byte_copier(isa)) {}
+        copy_bytes_(MXQ_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>)) {}
 
   /// Works through pair_at(0) to pair_at(count - 1). Each thread gets an equal share of the swizzled bytes.
   template <class PairAt>

@@ -28,7 +28,7 @@ struct alignas(cache_line) TileBuffers {
 };
 
 /// `part` itself if it can serve as the tile's flat array of floats, else null.
-inline float* flat_floats(const Grid& part, const Tile& tile) noexcept {
+MXQ_NOINLINE inline float* flat_floats(const Grid& part, const Tile& tile) noexcept {
   const bool is_flat = part.item == sizeof(float) && part.is_dense() && tile.is_unpadded();
   return is_flat && reinterpret_cast<std::uintptr_t>(part.data) % alignof(float) == 0
              ? reinterpret_cast<float*>(part.data)
@@ -45,16 +45,16 @@ MXQ_NOINLINE inline const float* read_values(const Values& source, const Tile& t
 }
 
 /// The bytes of `elements` that hold a region's codes.
-inline Grid codes_part(const Grid& elements, const Geometry& geometry, Region region) noexcept {
+MXQ_NOINLINE inline Grid codes_part(const Grid& elements, const Geometry& geometry, const Region& region) noexcept {
   return elements.part({region.row, geometry.bytes(region.col), region.rows,
                         geometry.bytes(round_up(region.cols, geometry.code_group))});
 }
 
-inline Lookahead values_lookahead(const Values& values, Region next) noexcept {
+MXQ_NOINLINE inline Lookahead values_lookahead(const Values& values, const Region& next) noexcept {
   return lookahead_of(values.grid.part(next), 16 * values.grid.item);
 }
 
-inline Lookahead codes_lookahead(const Packed& packed, const Geometry& geometry, Region next) noexcept {
+MXQ_NOINLINE inline Lookahead codes_lookahead(const Packed& packed, const Geometry& geometry, const Region& next) noexcept {
   return lookahead_of(codes_part(packed.elements, geometry, next), geometry.bytes(16));
 }
 
@@ -71,47 +71,33 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const Packed& source, const G
   return buffer;
 }
 
-/// Copies `count` scales, from (row, col) rightward, between any matrix of scales and a flat array.
-template <Direction D>
-MXQ_INLINE void move_scale_row(const Scales& scales, std::size_t row, std::size_t col, std::size_t count,
-                               std::uint8_t* flat) noexcept {
-  const auto move = [](std::uint8_t* stored, std::uint8_t* local, std::size_t size) {
-    std::memcpy(D == Direction::store ? stored : local, D == Direction::store ? local : stored, size);
-  };
-  const Grid grid = scales.grid;
-  if (scales.is_swizzled) {
-    std::uint8_t* const line = grid.data + mxq::swizzled_offset(row, 0, grid.cols);
-    std::size_t i = 0;
-    for (; col % 4 == 0 && i + 4 <= count; i += 4) move(line + mxq::swizzled_offset(0, col + i, 0), flat + i, 4);
-    for (; i < count; ++i) move(line + mxq::swizzled_offset(0, col + i, 0), flat + i, 1);
-  } else if (grid.item == 1) {
-    for (std::size_t i = 0; i < count; ++i) move(grid.at(row, col + i), flat + i, 1);
-  } else {
-    for (std::size_t i = 0; i < count; ++i) move(grid.at(row, col + i), flat + i * sizeof(float), sizeof(float));
-  }
-}
-
-/// Loads the scales of every row of a tile, or stores those of the blocks whose first value lies in the tile.
-template <Direction D>
-MXQ_NOINLINE void move_scales(const Scales& scales, const Geometry& geometry, const Tile& tile,
-                              std::uint8_t* flat) noexcept {
+/// Loads the scales of every row of a tile into a flat array, or stores those of the blocks that start in the tile.
+MXQ_NOINLINE inline void move_scales(Direction direction, const Scales& scales, const Geometry& geometry, const Tile& tile,
+                                     std::uint8_t* flat) noexcept {
+  const bool stores = direction == Direction::store;
+  const Grid& grid = scales.grid;
   const std::size_t col = tile.col / geometry.block_cols;
-  if (D == Direction::store && col * geometry.block_cols != tile.col) return;
-  const std::size_t row_size = tile.blocks_per_row * scales.grid.item;
-  if (geometry.block_rows == 1 && !scales.is_swizzled && scales.grid.has_runs()) {
-    const Grid stored{scales.grid.at(tile.row, col), tile.rows, row_size, scales.grid.row_stride, 1, 1};
+  if (stores && col * geometry.block_cols != tile.col) return;
+  const std::size_t row_size = tile.blocks_per_row * grid.item;
+  if (geometry.block_rows == 1 && !scales.is_swizzled && grid.has_runs()) {
+    const Grid stored{grid.at(tile.row, col), tile.rows, row_size, grid.row_stride, 1, 1};
     const Grid local = detail::grid_of(flat, tile.rows, row_size, row_size);
-    return portable::copy_runs(D == Direction::store ? local : stored, D == Direction::store ? stored : local, row_size);
+    return portable::copy_runs(stores ? local : stored, stores ? stored : local, row_size);
   }
-  std::size_t scale_row = tile.row / geometry.block_rows;
-  std::size_t within = tile.row % geometry.block_rows;
-  for (std::size_t row = 0; row < tile.rows; ++row) {
-    if (D == Direction::load || within == 0) {
-      move_scale_row<D>(scales, scale_row, col, tile.blocks_per_row, flat + row * row_size);
-    }
-    if (++within == geometry.block_rows) {
-      within = 0;
-      ++scale_row;
+
+  // Four bytes at a time where they are a float, or neighbours in a swizzled tile.
+  const bool by_words = grid.item == 4 || (scales.is_swizzled && (col | tile.blocks_per_row) % 4 == 0);
+  for (std::size_t row = 0; row < tile.rows; ++row, flat += row_size) {
+    const std::size_t scale_row = (tile.row + row) / geometry.block_rows;
+    if (stores && scale_row * geometry.block_rows != tile.row + row) continue;
+    std::uint8_t* const line = scales.is_swizzled ? grid.data + mxq::swizzled_offset(scale_row, 0, grid.cols) : grid.at(scale_row, 0);
+    for (std::size_t at = 0; at < row_size; at += by_words ? 4 : 1) {
+      const std::size_t scale_col = col + (grid.item == 4 ? at / 4 : at);
+      std::uint8_t* const stored =
+          line + (scales.is_swizzled ? as_signed(mxq::swizzled_offset(0, scale_col, 0)) : as_signed(scale_col) * grid.col_stride);
+      std::uint8_t* const to = stores ? stored : flat + at;
+      const std::uint8_t* const from = stores ? flat + at : stored;
+      by_words ? std::memcpy(to, from, 4) : std::memcpy(to, from, 1);
     }
   }
 }

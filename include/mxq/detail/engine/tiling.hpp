@@ -19,7 +19,7 @@ struct Tile : Region {
   std::size_t pitch;
   std::size_t blocks_per_row;
 
-  Tile(Region region, const Geometry& geometry) noexcept : Region(region) {
+  MXQ_NOINLINE Tile(const Region& region, const Geometry& geometry) noexcept : Region(region) {
     const std::size_t unit = geometry.kernel_block != 0 ? geometry.kernel_block : kernel_step;
     pitch = (cols + unit - 1) & ~(unit - 1);
     blocks_per_row = geometry.kernel_block != 0 ? pitch / unit : 1;
@@ -37,7 +37,7 @@ enum class Blocks { separable, whole };
 /// A matrix as a grid of units, the pieces that threads share. A unit is one tile, or the tiles of a large block.
 class Tiling {
  public:
-  Tiling(const Grid& values, const Geometry& geometry, Blocks blocks, std::size_t capacity = tile_capacity) noexcept
+  MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Blocks blocks, std::size_t capacity = tile_capacity) noexcept
       : rows_(values.rows), cols_(values.cols) {
     // A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
     const bool by_column = values.is_column_major();
@@ -90,7 +90,7 @@ class Tiling {
 
  private:
   /// Units are numbered band by band, and within a band column by column.
-  [[nodiscard]] Region unit_at(std::size_t index) const noexcept {
+  [[nodiscard]] MXQ_NOINLINE Region unit_at(std::size_t index) const noexcept {
     const std::size_t top = index / (band_ * units_across_) * band_;
     const std::size_t within = index - top * units_across_;
     const std::size_t height = smaller(band_, units_down_ - top);
@@ -100,7 +100,7 @@ class Tiling {
     return {row, col, smaller(start + unit_rows_ - skew_, rows_) - row, smaller(unit_cols_, cols_ - col)};
   }
 
-  [[nodiscard]] Region tile_at(Region unit, std::size_t row, std::size_t col) const noexcept {
+  [[nodiscard]] MXQ_NOINLINE Region tile_at(const Region& unit, std::size_t row, std::size_t col) const noexcept {
     return {unit.row + row, unit.col + col, smaller(tile_rows_, unit.rows - row), smaller(tile_cols_, unit.cols - col)};
   }
 
@@ -116,7 +116,7 @@ class Tiling {
 inline Lookahead no_lookahead(const void* cached) noexcept { return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0}; }
 
 /// Prefetches `part`, in which 16 values take `spacing` bytes.
-inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
+MXQ_NOINLINE inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
   const Grid runs = part.is_column_major() ? part.transposed() : part;
   // The line in which a run starts came with the tile before, and the one in which it ends is needed as well.
   return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1, (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item,

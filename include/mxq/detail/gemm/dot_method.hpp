@@ -42,7 +42,7 @@ class DotMethod : public Method {
         for (std::size_t m = 0; m < block.rows; ++m) self.dot_(rows, activations + m * pitch, block.sum_at(m, 0));
       }
       alignas(cache_line) float decoded[16][128];
-      const auto dot_floats = MXQ_KERNEL(operands.isa, dot_floats);
+      const auto dot_floats = MXQ_MINOR_KERNEL(operands.isa, dot_floats);
       for (std::size_t n = 0; n < block.cols && whole != depth; n += 16) {
         const Region rest{block.col + n, first + whole, smaller<std::size_t>(16, block.cols - n), depth - whole};
         weights.read(rest, detail::grid_of(&decoded[0][0], rest.rows, rest.cols, 128), rest, block.buffers);

@@ -32,7 +32,8 @@ class IntegerMethod : public Method {
         dot_(MXQ_KERNEL(operands.isa, dot_integers<E, B::block_cols>)),
  expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
         multiply_(MXQ_KERNEL(operands.isa, multiply_integers<B::block_cols, 2 * unsigned_codes<E>.offset>)),
-        weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
+        transpose_bytes_(MXQ_KERNEL(operands.isa, convert_grid<std::uint8_t, std::uint8_t>)),
+ weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
         offset_(static_cast<std::int32_t>(unsigned_codes<E>.offset)),
         gain_(unsigned_codes<E>.unit * A::element_type::step) {
     work_bytes = sizeof(Work) + smaller(operands.a.rows, max_rows) * ceil_div(depth_block, 32) * sizeof(ActivationBlock);
@@ -69,12 +70,12 @@ class IntegerMethod : public Method {
 
     Grid scales = detail::grid_of(buffers.codes, tile.rows, tile.blocks_per_row, tile.blocks_per_row);
     if (weights.packed.scales.is_swizzled) {
-      move_scales<Direction::load>(weights.packed.scales, geometry, tile, scales.data);
+      move_scales(Direction::load, weights.packed.scales, geometry, tile, scales.data);
     } else {
       scales = weights.packed.scales.grid.part({tile.row, tile.col / geometry.block_cols, tile.rows, tile.blocks_per_row});
     }
     if (!is_full) std::memset(work.scales, 0, sizeof(work.scales));
-    weights.packed.copy_bytes(scales, detail::grid_of(work.scales, scales.cols, scales.rows, weight_rows_).transposed());
+    transpose_bytes_(scales, detail::grid_of(work.scales, scales.cols, scales.rows, weight_rows_).transposed());
     weights.decoder.scale_factors(work.scales, round_up(scales.cols, 2) * weight_rows_, weights.decoder.global_scale, gain_, work.factors);
   }
 
@@ -131,6 +132,7 @@ class IntegerMethod : public Method {
   void (*dot_)(const CodeRows&, const std::uint32_t*, const float*, float*) noexcept;
   void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*, Lookahead&) noexcept;
   void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*) noexcept;
+  ConvertKernel transpose_bytes_;
   std::size_t weight_rows_;
   std::int32_t offset_;
   float gain_;

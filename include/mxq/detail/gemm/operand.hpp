@@ -38,7 +38,7 @@ struct Operand {
 
   /// The factors of a tile's blocks times `gain`, with `scales` as room for the scales on the way.
   MXQ_NOINLINE void read_factors(const Tile& tile, float gain, void* scales, float* factors) const noexcept {
-    move_scales<Direction::load>(packed.scales, geometry(), tile, static_cast<std::uint8_t*>(scales));
+    move_scales(Direction::load, packed.scales, geometry(), tile, static_cast<std::uint8_t*>(scales));
     decoder.scale_factors(scales, tile.blocks(), decoder.global_scale, gain, factors);
   }
 
@@ -51,7 +51,7 @@ struct Operand {
                        buffers.decode_factors + row * tile.blocks_per_row, reinterpret_cast<float*>(out.at(row, 0)), ahead);
       }
     } else {
-      move_scales<Direction::load>(packed.scales, geometry(), tile, buffers.scale_bytes());
+      move_scales(Direction::load, packed.scales, geometry(), tile, buffers.scale_bytes());
       decode_tile(decoder, tile, read_codes(packed, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);
       values.convert(detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
     }

@@ -10,7 +10,7 @@
 namespace mxq::detail::inline MXQ_ABI {
 
 /// The factor of the block that holds (row, col).
-MXQ_NOINLINE inline float factor_at(const Operand& operand, std::size_t row, std::size_t col) noexcept {
+MXQ_COLD inline float factor_at(const Operand& operand, std::size_t row, std::size_t col) noexcept {
   float scales[kernel_step] = {};
   float factors[kernel_step];
   operand.read_factors(Tile({row, col, 1, 1}, operand.geometry()), 1.0F, scales, factors);
@@ -24,7 +24,7 @@ struct OperandLine {
   bool is_column;
 
   /// With no factor above 2^40, sums overflow only where the sum of magnitudes is out of range anyway.
-  [[nodiscard]] MXQ_NOINLINE bool has_huge_factor() const noexcept {
+  [[nodiscard]] MXQ_COLD bool has_huge_factor() const noexcept {
     if (!operand.is_quantized()) return false;
     const std::size_t step = is_column ? operand.geometry().block_rows : operand.geometry().block_cols;
     for (std::size_t k = 0; k < (is_column ? operand.rows : operand.cols); k += step) {
@@ -34,7 +34,7 @@ struct OperandLine {
     return false;
   }
 
-  [[nodiscard]] MXQ_NOINLINE double operator[](std::size_t k) const noexcept {
+  [[nodiscard]] MXQ_COLD double operator[](std::size_t k) const noexcept {
     const std::size_t row = is_column ? k : line;
     const std::size_t col = is_column ? line : k;
     float value = 0;

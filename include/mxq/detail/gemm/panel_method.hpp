@@ -10,17 +10,19 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-class PanelMethod {
+template <Product P>
+class PanelMethod : public Method {
+  static constexpr bool nt = P == Product::nt;
+  static constexpr Extent strips{strip_rows, 341 * strip_rows};
+  static constexpr Extent vectors = nt ? Extent{32, 512} : Extent{128, 256};
+
  public:
-  static Method make(const Operands& operands) noexcept {
-    const bool nt = operands.product == Product::nt;
-    const Extent strips{strip_rows, 341 * strip_rows};
-    const Extent vectors = nt ? Extent{32, 512} : Extent{128, 256};
+  explicit PanelMethod(const Operands& operands) noexcept
+      : Method{&accumulate, nt ? vectors : strips, nt ? strips : vectors, nt, 0, 0} {
     const std::size_t width = smaller(round_up(nt ? operands.a.rows : operands.b.cols, vectors.granule), vectors.limit);
     constexpr std::size_t cached_floats = std::size_t{1} << 17;
-    const std::size_t depth_block = smaller(cached_floats / width / strip_depth * strip_depth, operands.depth());
-    return {&accumulate, nt ? vectors : strips, nt ? strips : vectors, nt, depth_block,
-            (width + 16) * depth_block * sizeof(float)};
+    depth_block = smaller(cached_floats / width / strip_depth * strip_depth, operands.depth());
+    work_bytes = (width + 16) * depth_block * sizeof(float);
   }
 
  private:
@@ -33,7 +35,7 @@ class PanelMethod {
   static Panels pack(const Operands& operands, const Block& block, std::size_t first, std::size_t depth) noexcept {
     auto* const data = static_cast<float*>(block.work);
     const std::size_t width = *MXQ_KERNEL(operands.isa, panel_width);
-    if (operands.product == Product::nn) {
+    if constexpr (!nt) {
       const std::size_t pitch = round_up(block.cols, 32) + 16;  // Not a power of two, which would crowd cache sets.
       const Region region{first, block.col, depth, block.cols};
       if (block.cols % width != 0) std::memset(data, 0, depth * pitch * sizeof(float));
@@ -51,7 +53,6 @@ class PanelMethod {
 
   static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
     const Isa isa = operands.isa;
-    const bool nt = operands.product == Product::nt;
     const Operand& source = nt ? operands.b : operands.a;
     const std::size_t top = nt ? block.col : block.row;
     const Grid sums = nt ? block.sums.transposed() : block.sums;
@@ -71,9 +72,10 @@ class PanelMethod {
           source.read(region, detail::grid_of(strip, region.rows, region.cols, strip_depth),
                       region_at(row + strip_rows < sums.rows ? row + strip_rows : row, k), block.buffers);
           for (std::size_t col = 0; col < sums.cols; col += width) {
-            const auto kernel = region.rows <= 3               ? MXQ_KERNEL(isa, multiply_panel<1, 2>)
-                                : sums.cols - col <= width / 2 ? MXQ_KERNEL(isa, multiply_panel<strip_rows, 1>)
-                                                               : MXQ_KERNEL(isa, multiply_panel<strip_rows, 2>);
+            // With few activations, most of the full kernel's work would be padding.
+            const bool is_thin = nt ? sums.cols - col <= width / 2 : region.rows <= 3;
+            const auto kernel = is_thin ? MXQ_KERNEL(isa, multiply_panel<nt ? strip_rows : 1, nt ? 1 : 2>)
+                                        : MXQ_KERNEL(isa, multiply_panel<strip_rows, 2>);
             kernel(strip, region.rows, region.cols, panels.data + col * panels.col_step + k * panels.pitch, panels.pitch,
                    reinterpret_cast<float*>(sums.at(row, col)), absolute(sums.row_stride) / sizeof(float));
           }

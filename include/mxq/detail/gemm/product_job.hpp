@@ -89,7 +89,7 @@ class ProductJob {
  if (output_.bias != nullptr) add_bias(block);
     method_.accumulate(method_, operands_, block);
     Lookahead none = no_lookahead(floats);
-    if (MXQ_KERNEL(operands_.isa, largest_magnitude)(floats, count, none) >= infinity_bits) mend(block);
+    if (MXQ_MINOR_KERNEL(operands_.isa, largest_magnitude)(floats, count, none) >= infinity_bits) mend(block);
     output_.values.convert(sums, out);
   }
 
@@ -103,7 +103,7 @@ class ProductJob {
   }
 
   /// Does the sums that may have overflowed again, and makes every NaN the positive quiet one.
-  MXQ_NOINLINE void mend(const Block& block) const noexcept {
+  MXQ_COLD void mend(const Block& block) const noexcept {
     auto* const row_is_huge = block.buffers.codes;
     for (std::size_t row = 0; row < block.rows; ++row) {
       row_is_huge[row] = OperandLine{operands_.a, block.row + row, false}.has_huge_factor() ? 1 : 0;

@@ -16,17 +16,31 @@ MXQ_INLINE void convert_items(const Grid from, const Grid to) noexcept {
   }
 }
 
-/// Copies rows of `size` bytes in the largest pieces that fit; the last piece of a row may overlap the one before.
-template <std::size_t Piece = larger<std::size_t>(sizeof(U32), 16)>
-inline void copy_runs(const Grid& from_grid, const Grid& to_grid, std::size_t size) noexcept {
-  if constexpr (Piece > 1) {
-    if (size < Piece) return copy_runs<Piece == 16 ? 4 : Piece / 2>(from_grid, to_grid, size);
+/// Copies rows of `size` bytes in pieces of `Piece`, the last of which may overlap the one before.
+template <std::size_t Piece>
+MXQ_INLINE void copy_pieces(const Grid& from, const Grid& to, std::size_t size) noexcept {
+  const std::uint8_t* source = from.data;
+  std::uint8_t* target = to.data;
+  const std::ptrdiff_t from_stride = from.row_stride;
+  const std::ptrdiff_t to_stride = to.row_stride;
+  for (std::ptrdiff_t row = 0, rows = as_signed(from.rows); row < rows; ++row) {
+    for (std::size_t end = Piece; end < size + Piece; end += Piece) {
+      const std::size_t at = smaller(end, size) - Piece;
+      std::memcpy(target + row * to_stride + at, source + row * from_stride + at, Piece);
+    }
   }
-  const Grid from = from_grid;
-  const Grid to = to_grid;
-  for (std::size_t row = 0; row < from.rows && size != 0; ++row) {
-    for (std::size_t at = 0; at + Piece < size; at += Piece) std::memcpy(to.at(row, 0) + at, from.at(row, 0) + at, Piece);
-    std::memcpy(to.at(row, 0) + size - Piece, from.at(row, 0) + size - Piece, Piece);
+}
+
+MXQ_NOINLINE inline void copy_runs(const Grid& from, const Grid& to, std::size_t size) noexcept {
+  constexpr std::size_t widest = larger<std::size_t>(sizeof(U32), 16);
+  if (size >= widest) {
+    copy_pieces<widest>(from, to, size);
+  } else if (widest > 16) {
+    portable::copy_runs(from, to, size);
+  } else if (size >= 4) {
+    copy_pieces<4>(from, to, size);
+  } else {
+    copy_pieces<1>(from, to, size);
   }
 }
 

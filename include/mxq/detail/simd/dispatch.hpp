@@ -12,11 +12,17 @@
 #include "avx512.hpp"
 #define MXQ_KERNEL(isa, ...) \
   ((isa) == Isa::avx512 ? &avx512::__VA_ARGS__ : ((isa) == Isa::avx2 ? &avx2::__VA_ARGS__ : &portable::__VA_ARGS__))
+#define MXQ_MINOR_KERNEL(isa, ...) ((isa) != Isa::portable ? &avx2::__VA_ARGS__ : &portable::__VA_ARGS__)
 #elif MXQ_ARM
 #include "neon.hpp"
 #define MXQ_KERNEL(isa, ...) ((isa) == Isa::neon ? &neon::__VA_ARGS__ : &portable::__VA_ARGS__)
 #else
 #define MXQ_KERNEL(isa, ...) ((isa) == Isa::portable ? &portable::__VA_ARGS__ : &portable::__VA_ARGS__)
+#endif
+
+/// The same for kernels that wider vectors would not speed up, and that are therefore compiled once less.
+#if !MXQ_X86
+#define MXQ_MINOR_KERNEL MXQ_KERNEL
 #endif
 
 namespace mxq::detail::inline MXQ_ABI {
