@@ -18,11 +18,9 @@ MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, c
                                      TileBuffers& buffers, float* values, NextTile ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
   decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, 1.0F, buffers.decode_factors);
-  if (geometry.kernel_block != 0) return decoder.decode(codes, tile.count(), buffers.decode_factors, values, ahead);
-  for (std::size_t row = 0; row < tile.rows; ++row) {
-    decoder.decode(codes + geometry.bytes(row * tile.pitch), tile.pitch, buffers.decode_factors + row,
-                   values + row * tile.pitch, ahead);
-  }
+  const bool is_one_run = geometry.kernel_block != 0;
+  decoder.decode({codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows, is_one_run ? tile.count() : tile.pitch,
+                  buffers.decode_factors, 1, values, as_signed(tile.pitch)}, ahead);
 }
 
 /// Under the largest E8M0 scales a value can exceed float. A double output gets those blocks again, exactly.

@@ -89,14 +89,14 @@ class EncodeJob {
     std::uint32_t maxima[tile_block_capacity];
     std::memset(maxima, 0, round_up(rows + 3, 16) * sizeof(maxima[0]));
  const float* only_tile = nullptr;
-    tiling.for_each_tile(unit, unit, [&](Region region, Region /*next*/) {
+    tiling.for_each_tile(unit, unit, [&](Region region, Region next) {
       const Tile tile(region, encoder_.geometry);
       const float* const values = read_values(source_, tile, buffers.values);
       if (tile.rows == unit.rows && tile.cols == unit.cols) only_tile = values;
- Lookahead none = no_lookahead(values);
+ Lookahead ahead = next.col != region.col ? values_lookahead(source_, next) : no_lookahead(values);
       for (std::size_t row = 0; row < (per_row ? tile.rows : 1); ++row) {
         const std::size_t count = per_row ? tile.pitch : tile.count();
-        maxima[row] = larger(maxima[row], encoder_.largest_magnitude(values + row * tile.pitch, count, none));
+        maxima[row] = larger(maxima[row], encoder_.largest_magnitude(values + row * tile.pitch, count, ahead));
       }
     });
     for (std::size_t row = 1; !per_row && row < rows; ++row) maxima[row] = maxima[0];

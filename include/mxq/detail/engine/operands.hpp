@@ -122,7 +122,7 @@ struct Decoder {
   Geometry geometry;
   float global_scale;
   void (*scale_factors)(const void*, std::size_t, float, float, float*) noexcept;
-  void (*decode)(const std::uint8_t*, std::size_t, const float*, float*, NextTile&) noexcept;
+  void (*decode)(const DecodeRows&, NextTile&) noexcept;
   float (*decode_one)(std::uint8_t) noexcept;
   int max_exponent;
 };

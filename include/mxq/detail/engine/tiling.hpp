@@ -72,9 +72,11 @@ class Tiling {
     }
   }
 
-  /// Calls visit(tile, next) for the tiles of `unit`, where `next` is the matching part of `next_unit`.
+  /// Calls visit(tile, next) for the tiles of `unit`, where `next` is the matching part of `next_unit`. A wide unit of a
+  /// column-major matrix would not stay in the cache that long, so there it is the next tile to the right.
   template <class Visit>
   void for_each_tile(Region unit, Region next_unit, const Visit& visit) const {
+    if (band_ > 1 && unit.cols > 4 * tile_cols_) next_unit = {unit.row, unit.col + tile_cols_, unit.rows, unit.cols - tile_cols_};
     for (std::size_t row = 0; row < unit.rows; row += tile_rows_) {
       for (std::size_t col = 0; col < unit.cols; col += tile_cols_) {
         const bool next_has_it = row < next_unit.rows && col < next_unit.cols;

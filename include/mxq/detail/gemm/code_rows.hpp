@@ -37,7 +37,6 @@ class CodeRowWalk {
     const bool is_tail = done_ == length_;
     const std::size_t height = is_tail ? 1 : smaller(Room::capacity / (region_.cols / 16), length_ - done_);
     const Geometry& geometry = weights_.geometry();
-    const Scales& scales = weights_.packed.scales;
     for (std::size_t s = 0; s < row_streams; ++s) {
       const std::size_t row = is_tail ? length_ * row_streams + s % left_over : s * length_ + done_;
       const Tile tile({region_.row + row, region_.col, height, region_.cols}, geometry);
@@ -46,10 +45,8 @@ class CodeRowWalk {
       rows.factors[s] = room_.factors[s];
       rows.places[s] = is_tail && s >= left_over ? CodeRows::nowhere : row;
       rows.factors_per_row = tile.blocks_per_row;
-      if (geometry.block_rows != 1 || scales.is_swizzled) continue;
-      const auto next_scales = reinterpret_cast<std::uintptr_t>(scales.grid.at(tile.row, tile.col / geometry.block_cols)) +
-                               static_cast<std::uintptr_t>(scales.grid.row_stride) * height;
-      for (std::size_t at = 0; at <= tile.blocks() * scales.grid.item; at += cache_line) prefetch(next_scales + at);
+      weights_.prefetch_scales({tile.row + height, tile.col, height, tile.cols},
+                               tile.blocks_per_row * weights_.packed.scales.grid.item / cache_line + 1);
     }
     rows.stride = weights_.packed.elements.row_stride;
     rows.rows = height;

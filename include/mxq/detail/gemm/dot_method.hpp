@@ -38,8 +38,8 @@ class DotMethod : public Method {
       // Whole steps of whole blocks go through the kernel. The rest, whose padding may hold anything, is decoded.
       const std::size_t whole = depth - depth % larger(kernel_step, weights.geometry().kernel_block);
       CodeRowWalk walk(weights, {block.col, first, block.cols, whole}, self.gain_, room);
-      for (CodeRows rows; walk.next(rows);) {
-        for (std::size_t m = 0; m < block.rows; ++m) self.dot_(rows, activations + m * pitch, block.sum_at(m, 0));
+      for (CodeRows next; walk.next(next);) {
+        for (std::size_t m = 0; m < block.rows; ++m) self.dot_(next, activations + m * pitch, block.sum_at(m, 0));
       }
       alignas(cache_line) float decoded[16][128];
       const auto dot_floats = MXQ_MINOR_KERNEL(operands.isa, dot_floats);

@@ -102,9 +102,9 @@ class IntegerMethod : public Method {
                                    *MXQ_KERNEL(operands.isa, lanes));
     }
     CodeRowWalk walk(operands.b, {block.col, first, block.cols, depth}, gain_, work.row_room);
-    for (CodeRows rows; walk.next(rows);) {
+    for (CodeRows next; walk.next(next);) {
       for (std::size_t m = 0; m < block.rows; ++m) {
-        dot_(rows, work.activation_rows[m].words, work.activation_rows[m].factors, block.sum_at(m, 0));
+        dot_(next, work.activation_rows[m].words, work.activation_rows[m].factors, block.sum_at(m, 0));
       }
     }
   }

@@ -24,7 +24,8 @@ struct Operand {
   MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
     if (!is_quantized()) return values.convert(values.grid.part(region), out);
     NextTile ahead{no_lookahead(&buffers), codes_lookahead(packed, geometry(), next)};
-    const bool one_block_wide = geometry().kernel_block == 0;
+    prefetch_scales(next);
+ const bool one_block_wide = geometry().kernel_block == 0;
     for (std::size_t col = 0, width = 0; col < region.cols; col += width) {
       width = smaller(region.cols - col, strip_depth);
       if (one_block_wide) width = smaller(width, geometry().block_cols - (region.col + col) % geometry().block_cols);
@@ -33,6 +34,17 @@ struct Operand {
         read_tile(Tile({region.row + row, region.col + col, height, width}, geometry()),
                   out.part({row, col, height, width}), ahead, buffers);
       }
+    }
+  }
+
+  /// Fetches the first scales of each row of `region`, for up to `lines` cache lines.
+  MXQ_NOINLINE void prefetch_scales(const Region& region, std::size_t lines = 1) const noexcept {
+    const Grid& scales = packed.scales.grid;
+    if (geometry().block_rows != 1 || packed.scales.is_swizzled) return;
+    auto address = reinterpret_cast<std::uintptr_t>(scales.at(0, region.col / geometry().block_cols));
+    address += region.row * static_cast<std::uintptr_t>(scales.row_stride);
+    for (std::size_t row = 0; row < region.rows; ++row, address += static_cast<std::uintptr_t>(scales.row_stride)) {
+      for (std::size_t line = 0; line < lines; ++line) prefetch(address + line * cache_line);
     }
   }
 
@@ -46,10 +58,9 @@ struct Operand {
   void read_tile(const Tile& tile, const Grid& out, NextTile& ahead, TileBuffers& buffers) const noexcept {
     if (tile.cols % kernel_step == 0 && out.has_runs() && packed.elements.has_runs()) {
       read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
-      for (std::size_t row = 0; row < tile.rows; ++row) {
-        decoder.decode(packed.elements.at(tile.row + row, geometry().bytes(tile.col)), tile.cols,
-                       buffers.decode_factors + row * tile.blocks_per_row, reinterpret_cast<float*>(out.at(row, 0)), ahead);
-      }
+      decoder.decode({packed.elements.at(tile.row, geometry().bytes(tile.col)), packed.elements.row_stride, tile.rows, tile.cols,
+                      buffers.decode_factors, tile.blocks_per_row, reinterpret_cast<float*>(out.data),
+                      out.row_stride / as_signed(sizeof(float))}, ahead);
     } else {
       move_scales(Direction::load, packed.scales, geometry(), tile, buffers.scale_bytes());
       decode_tile(decoder, tile, read_codes(packed, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);

@@ -41,19 +41,27 @@ MXQ_INLINE F32 with_gain(F32 decoded) noexcept {
   return bits_of(decode_gain<E>) == bits_of(1.0F) ? decoded : multiply(decoded, splat(decode_gain<E>));
 }
 
-/// Decodes `count` codes and multiplies them by one factor per `Block` (or all by one, if that is 0).
+/// Decodes codes and multiplies them by one factor per `Block` (or per row, if that is 0).
 template <class E, std::size_t Bits, std::size_t Block>
-void decode_values(const std::uint8_t* packed, std::size_t count, const float* factors, float* values,
-                   NextTile& next) noexcept {
+void decode_values(const DecodeRows& rows, NextTile& next) noexcept {
+  const DecodeRows job = rows;
   NextTile ahead = next;
-  for (std::size_t step = 0; step < count / byte_lanes; ++step) {
-    ahead.fetch<byte_lanes>();
-    F32 quad[4];
-    decode_quad<E, Bits>(packed + step * (byte_lanes * Bits / 8), quad);
-    MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) {
-      const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
-      store(values + step * byte_lanes + i * lanes, canonical(multiply(with_gain<E>(quad[i]), factor)));
+  for (std::size_t row = 0; row < job.rows; ++row) {
+    const std::uint8_t* const packed = job.codes + as_signed(row) * job.code_stride;
+    const float* const factors = job.factors + row * job.factors_per_row;
+    float* const values = job.values + as_signed(row) * job.value_stride;
+    for (std::size_t step = 0; step < job.cols / byte_lanes; ++step) {
+      ahead.fetch<byte_lanes>();
+      const std::uint8_t* const codes = packed + step * (byte_lanes * Bits / 8);
+      // The next call usually carries on to the right.
+      if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(codes) + job.cols * Bits / 8);
+      F32 quad[4];
+      decode_quad<E, Bits>(codes, quad);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 4; ++i) {
+        const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
+        store(values + step * byte_lanes + i * lanes, canonical(multiply(with_gain<E>(quad[i]), factor)));
+      }
     }
   }
   next = ahead;

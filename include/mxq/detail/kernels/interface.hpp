@@ -65,7 +65,7 @@ struct NextTile {
   template <std::size_t Values>
   MXQ_INLINE void fetch() noexcept {
     if constexpr (Values >= 16) {
-      values.fetch<Values>();
+      if (values.spacing != 0) values.fetch<Values>();
       codes.fetch_line<Values>();
     }
   }
@@ -89,6 +89,17 @@ struct DecodeTable {
 
 template <class E>
 inline constexpr DecodeTable<E> decode_table{};
+
+/// Rows of packed codes, with a factor per block, and where their floats go. `cols` is a multiple of kernel_step.
+struct DecodeRows {
+  const std::uint8_t* codes;
+  std::ptrdiff_t code_stride;
+  std::size_t rows, cols;
+  const float* factors;
+  std::size_t factors_per_row;
+  float* values;
+  std::ptrdiff_t value_stride;
+};
 
 /// How values meet their factor before they are encoded.
 enum class Scaling {

@@ -57,6 +57,12 @@ MXQ_INLINE __m512i permute_bytes(const ByteIndices& order, __m512i bytes) noexce
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm512_fmadd_ps(a, b, c); }
 
+MXQ_INLINE F32 canonical(F32 values) noexcept {
+  U32 result = splat(quiet_nan_bits);  // The table keeps this for the two classes of NaN, and the value for the others.
+  __asm__("{vfixupimmps $0, %2, %1, %0|vfixupimmps %0, %1, %2, 0}" : "+v"(result) : "v"(values), "v"(splat(0x11111100U)));
+  return as<F32>(result);
+}
+
 template <unsigned Max, std::size_t Count>
 MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   MXQ_UNROLL

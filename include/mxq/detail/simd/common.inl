@@ -42,7 +42,8 @@ MXQ_INLINE U32 if_above(U32 a, std::uint32_t b, U32 yes, U32 no) noexcept {
   return as<I32>(a) > as<I32>(splat(b)) ? yes : no;
 }
 
-/// Makes every NaN the positive quiet one.
-MXQ_INLINE F32 canonical(F32 values) noexcept {
-  return as<F32>(if_above(magnitudes(values), infinity_bits, splat(quiet_nan_bits), as<U32>(values)));
+/// Makes every NaN the positive quiet one. An instruction set with a faster way overloads it.
+template <class V>
+MXQ_INLINE V canonical(V values) noexcept {
+  return as<V>(if_above(magnitudes(values), infinity_bits, splat(quiet_nan_bits), as<U32>(values)));
 }
