@@ -105,6 +105,7 @@ void race_integer(benchmark::State& state, std::size_t m, bool threaded) {
 }  // namespace
 
 void add_gemm_benchmarks() {
+  benchmark::AddCustomContext("openblas", openblas_version());
   const auto suffix = [](std::size_t m) { return "/m" + std::to_string(m); };
   for (const std::size_t m : {1U, 32U, 512U}) {
     for (const table::Entry& format : table::formats()) {

@@ -6,6 +6,14 @@
 
 namespace mxq::bench {
 
+const char* openblas_version() {
+#ifdef MXQ_HAVE_OPENBLAS
+  return openblas_get_config();
+#else
+  return "not found";
+#endif
+}
+
 std::function<void()> openblas_sgemm([[maybe_unused]] const FloatProduct& product) {
 #ifdef MXQ_HAVE_OPENBLAS
   openblas_set_num_threads(1);

@@ -24,6 +24,9 @@ struct FloatProduct {
 /// Built with -O3 -march=native.
 void eigen_gemv(const FloatProduct& product);
 
+/// Names the kernel that OpenBLAS chose, which an old release gets wrong on a new CPU.
+const char* openblas_version();
+
 /// These are empty where the library is missing. Both run on one thread.
 std::function<void()> openblas_sgemm(const FloatProduct& product);
 /// Quantizes the weights to MXFP4 and repacks them now; each run quantizes the activations to Q8_0 and multiplies.

@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Draws the README's chart from the JSON that mxq_bench writes. Needs matplotlib."""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+
+# For each panel: its title, the counter with our rate, and rows of (label, benchmark, rival).
+PANELS = [
+    (
+        "Billions of values per second",
+        "Gvalues/s",
+        [
+            ("Quantize MXFP8", "quantize/mxfp8_e4m3", "memcpy"),
+            ("Quantize MXFP4", "quantize/mxfp4", "ggml"),
+            ("Dequantize MXFP8", "dequantize/mxfp8_e4m3", "memcpy"),
+            ("Dequantize MXFP4", "dequantize/mxfp4", "ggml"),
+        ],
+    ),
+    (
+        "GFLOP/s with MXFP4 weights",
+        "GFLOP/s",
+        [
+            ("float, M = 1", "gemm/mxfp4/m1", "eigen"),
+            ("float, M = 512", "gemm/mxfp4/m512", "openblas"),
+            ("int8, M = 1", "gemm_int8/mxfp4/m1", "ggml"),
+            ("int8, M = 512", "gemm_int8/mxfp4/m512", "ggml"),
+        ],
+    ),
+]
+RIVAL_NAMES = {"eigen": "Eigen float", "openblas": "OpenBLAS float"}
+
+
+def median_of(runs: list[dict[str, Any]], benchmark: str, counter: str) -> float:
+    values = [run[counter] for run in runs if run["name"].startswith(benchmark + "/") and counter in run]
+    if not values:
+        raise SystemExit(f"the results have no {counter} for {benchmark}; was that rival found by CMake?")
+    return float(statistics.median(values))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="written by mxq_bench --benchmark_out=FILE")
+    parser.add_argument("picture", type=Path)
+    arguments = parser.parse_args()
+    runs = [run for run in json.loads(arguments.results.read_text())["benchmarks"] if run["run_type"] == "iteration"]
+
+    figure, all_axes = plt.subplots(1, len(PANELS), figsize=(10, 3), layout="constrained")
+    for axes, (title, unit, rows) in zip(all_axes, PANELS, strict=True):
+        for place, (_, benchmark, rival) in enumerate(rows):
+            rate = median_of(runs, benchmark, unit)
+            ratio = median_of(runs, benchmark, f"x_{rival}")
+            ours = axes.barh(place - 0.2, rate, 0.38, color="#1f6fb2")
+            theirs = axes.barh(place + 0.2, rate / ratio, 0.38, color="#b5b5b5")
+            axes.bar_label(ours, [f"mxq, {ratio:.1f}x"], padding=3, fontsize=9)
+            axes.bar_label(theirs, [RIVAL_NAMES.get(rival, rival)], padding=3, fontsize=9)
+        axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
+        axes.set_title(title, fontsize=11)
+        axes.invert_yaxis()
+        axes.margins(x=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(arguments.picture, dpi=100)
+
+
+if __name__ == "__main__":
+    main()
