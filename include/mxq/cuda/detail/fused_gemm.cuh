@@ -53,6 +53,7 @@ __device__ __forceinline__ void multiply_step(const std::uint8_t* stage, const L
     }
   }
 
+  const unsigned first_activation = activation_offset(threadIdx.x / 4, threadIdx.x % 4 * 4);
   const auto multiply = [&](auto scale_pair) {
 #pragma unroll
     for (int group = 0; group < lane_codes / 8; ++group) {
@@ -64,7 +65,7 @@ __device__ __forceinline__ void multiply_step(const std::uint8_t* stage, const L
         weights[r / 2][j / 2][j % 2 * 2 + r % 2] =
             scale_pair(gpu::spread_pair<E, T>(codes[r], group, j), r, group * per_row / 4);
       }
-      const std::uint8_t* const first = stage + activation_offset(threadIdx.x / 4, threadIdx.x % 4 * 4 + group);
+      const std::uint8_t* const first = stage + (first_activation ^ group * piece_bytes);
 #pragma unroll
       for (int tile = 0; tile < Tokens / 8; ++tile) {
         const uint4 x = reinterpret_cast<const uint4*>(first)[tile * 8 * token_pieces];

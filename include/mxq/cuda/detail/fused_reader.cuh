@@ -110,11 +110,15 @@ class StepReader {
     // The bands share this. Tokens past the end keep whatever is there, since each feeds only its own outputs.
     const std::uint8_t* from = activations_;
     const std::uint32_t end = stage + gpu::token_count<Tokens>(job_.activations) * token_pieces * piece_bytes;
+    std::uint32_t to = stage + activation_offset(first_token(), threadIdx.x % token_pieces);
 #pragma unroll 1
-    for (std::uint32_t to = stage + activation_offset(first_token(), threadIdx.x % token_pieces); to < end;
-         to += blockDim.z * warp_size * piece_bytes) {
-      copy_piece(to, from, static_cast<int>(token_col()) < copy_left_);
-      from += 2 * blockDim.z * job_.activations.row_stride;
+    while (to < end) {
+#pragma unroll
+      for (int i = 0; i < (Tokens > 8 ? 4 : 1); ++i) {
+        if (to < end) copy_piece(to, from, static_cast<int>(token_col()) < copy_left_);
+        to += blockDim.z * warp_size * piece_bytes;
+        from += 2 * blockDim.z * job_.activations.row_stride;
+      }
     }
     weights_ += blockDim.y * step_bytes;
     activations_ += blockDim.y * token_pieces * piece_bytes;
