@@ -209,9 +209,14 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const std::size_t index = start + r * members;
-      const std::size_t row = index >= count ? height : (F::block_rows == 1 ? 0 : index / across);
-      runs[r] = gpu::run_at<run_length>({first.row + row, first.col + (index - row * across) * run_length},
-                                        {first.row + height, first.col + width}, first.col + padded_width);
+      Position at{0, index};  // In runs, which neighbouring threads take in the order of memory.
+      if constexpr (F::block_rows != 1) {
+        at = grid.col_stride == as_signed(grid.item) ? Position{index / across, index % across}
+                                                     : Position{index % height, index / height};
+      }
+      runs[r] =
+          gpu::run_at<run_length>({first.row + (index < count ? at.row : height), first.col + at.col * run_length},
+                                  {first.row + height, first.col + width}, first.col + padded_width);
     }
     gpu::load_runs(job.source, runs, values);
   };

@@ -112,8 +112,16 @@ template <int Length>
 __device__ __noinline__ Floats<Length> gather(const std::uint8_t* first, std::ptrdiff_t stride, ValueType type,
                                               int count) {
   Floats<Length> values;
+  visit_type(type, [&]<class T>(T /*tag*/) {
+    // All loads start before the first is used.
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
+    std::uint32_t bits[Length];
 #pragma unroll
-  for (int i = 0; i < Length; ++i) values.at[i] = i < count ? load_value(first + i * stride, type) : 0.0F;
+    for (int i = 0; i < Length; ++i) bits[i] = i < count ? *reinterpret_cast<const Bits*>(first + i * stride) : 0;
+#pragma unroll
+    for (int i = 0; i < Length; ++i)
+      values.at[i] = sizeof(T) == 4 ? __uint_as_float(bits[i]) : gpu::widen<T>(bits[i]).x;
+  });
   return values;
 }
 
