@@ -56,7 +56,7 @@ class IntegerMethod : public Method {
   };
 
   /// Fills work.words and work.factors. Whatever lies past the region meets zero activations or is not stored.
-  void unpack_weights(const Operand& weights, Region region, Lookahead& ahead, Work& work, TileBuffers& buffers) const noexcept {
+  void unpack_weights(const Operand& weights, Region region, Work& work, TileBuffers& buffers) const noexcept {
     const Geometry& geometry = weights.geometry();
     const Tile tile(region, geometry);
     const bool is_full = region.rows == weight_rows_ && region.cols % 128 == 0;
@@ -66,7 +66,7 @@ class IntegerMethod : public Method {
       weights.packed.copy_bytes(codes, staged);
       codes = staged;
     }
-    expand_(codes.data, codes.row_stride, round_up(region.cols, 128), work.words, ahead);
+    expand_(codes.data, codes.row_stride, round_up(region.cols, 128), work.words);
 
     Grid scales = detail::grid_of(buffers.codes, tile.rows, tile.blocks_per_row, tile.blocks_per_row);
     if (weights.packed.scales.is_swizzled) {
@@ -117,22 +117,23 @@ class IntegerMethod : public Method {
       // Meanwhile the next rows are fetched in the order of memory.
       const Region next = rows_at(n + weight_rows_ < block.cols ? n + weight_rows_ : n);
       Lookahead ahead = lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next),
-                                     weights.geometry().bits == 6 ? 48 : 64);
+                                     weights.geometry().bytes(64));
+ weights.prefetch_scales(next, depth / weights.geometry().block_cols / cache_line + 1);
       const Grid sums = block.sums.part({0, n, block.rows, weight_rows_});
       weights.values.convert(sums, local_sums);
       for (std::size_t k = 0; k < depth; k += chunk_cols) {
         const Region chunk{block.col + n, first + k, rows_at(n).rows, smaller(chunk_cols, depth - k)};
-        unpack_weights(weights, chunk, ahead, work, block.buffers);
-        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows, work.sums);
+        unpack_weights(weights, chunk, work, block.buffers);
+        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows, work.sums, ahead);
       }
       weights.values.convert(local_sums, sums);
     }
   }
 
   void (*dot_)(const CodeRows&, const std::uint32_t*, const float*, float*) noexcept;
-  void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*, Lookahead&) noexcept;
-  void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*) noexcept;
-  ConvertKernel transpose_bytes_;
+  void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*) noexcept;
+  void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*, Lookahead&) noexcept;
+ ConvertKernel transpose_bytes_;
   std::size_t weight_rows_;
   std::int32_t offset_;
   float gain_;

@@ -67,12 +67,9 @@ inline constexpr std::size_t weight_rows = weight_vectors * lanes;
 /// Turns [weight_rows, cols] packed codes into unsigned bytes, as words [cols / 4, weight_rows]. `cols` is a multiple
 /// of 128.
 template <class E>
-void expand_weights(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_t cols, std::uint32_t* words,
-                    Lookahead& lookahead) noexcept {
-  Lookahead ahead = lookahead;
+void expand_weights(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_t cols, std::uint32_t* words) noexcept {
   for (std::size_t row = 0; row < weight_rows; row += lanes) {
     for (std::size_t col = 0; col < cols; col += planes<E> * byte_lanes) {
-      if constexpr (lanes >= 4) ahead.fetch<lanes * lanes>();
       U32 square[lanes];
       MXQ_UNROLL
       for (std::size_t i = 0; i < lanes; ++i) {
@@ -85,17 +82,18 @@ void expand_weights(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_
       }
     }
   }
-  lookahead = ahead;
 }
 
 /// sums[rows, weight_rows] += activations[blocks, rows] times the expanded weights, whose `factors` are
 /// [blocks * 32 / Block, weight_rows] and whose bytes are at most `Max`.
 template <std::size_t Block, unsigned Max>
 void multiply_integers(const std::uint32_t* words, const float* factors, std::size_t blocks,
-                       const ActivationBlock* activations, std::size_t rows, float* sums) noexcept {
-  constexpr std::size_t parts = 32 / Block;
+                       const ActivationBlock* activations, std::size_t rows, float* sums, Lookahead& lookahead) noexcept {
+ constexpr std::size_t parts = 32 / Block;
+ Lookahead ahead = lookahead;
   for (std::size_t block = 0; block < blocks; ++block, words += 8 * weight_rows, factors += parts * weight_rows) {
-    U32 weights[weight_vectors][8];
+    ahead.fetch<weight_rows * 8>();  // One fetch for every 64 weights.
+ U32 weights[weight_vectors][8];
     MXQ_UNROLL
     for (std::size_t i = 0; i < 8 * weight_vectors; ++i) weights[i % weight_vectors][i / weight_vectors] = load<U32>(words + i * lanes);
 
@@ -119,4 +117,5 @@ void multiply_integers(const std::uint32_t* words, const float* factors, std::si
       }
     }
   }
+  lookahead = ahead;
 }
