@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <span>
 #include <type_traits>
 
@@ -14,71 +15,10 @@
 #include "detail/engine/swizzle_job.hpp"
 #include "layout.hpp"
 #include "options.hpp"
+#include "swizzled_list.hpp"
 #include "view.hpp"
 
 namespace mxq {
-
-using ScaleMatrix = MatrixView<const std::uint8_t>;
-
-/// Swizzled scale matrices, one after another in one allocation.
-class SwizzledList {
- public:
-  /// Room for `scales` in `layout`.
-  MXQ_HOST_MEMBER SwizzledList(detail::Uninitialized /*tag*/, std::span<const ScaleMatrix> scales, Swizzle layout)
-      : count_(scales.size()), buffer_(table_size(count_) + total_size(scales, layout)) {
-    auto* const starts = buffer_.data<std::size_t>();
-    starts[0] = table_size(count_);
-    for (std::size_t i = 0; i < count_; ++i) starts[i + 1] = starts[i] + total_size(scales.subspan(i, 1), layout);
-  }
-
-  MXQ_HOST_MEMBER SwizzledList(const SwizzledList& other) : count_(other.count_), buffer_(other.buffer_) {}
-  MXQ_HOST_MEMBER SwizzledList(SwizzledList&& other) noexcept : count_(other.count_) { buffer_.swap(other.buffer_); }
-  MXQ_HOST_MEMBER SwizzledList& operator=(SwizzledList other) noexcept {
-    count_ = other.count_;
-    buffer_.swap(other.buffer_);
-    return *this;
-  }
-  MXQ_HOST_MEMBER ~SwizzledList() {}  // A defaulted one loses its tag.
-
-  /// The number of matrices; 0 after a move.
-  [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return buffer_.size() == 0 ? 0 : count_; }
-
-  /// All of them.
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<std::uint8_t> bytes() noexcept { return between(0, size()); }
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<const std::uint8_t> bytes() const noexcept { return between(0, size()); }
-
-  /// One of them, unchecked.
-  MXQ_HOST_MEMBER std::span<std::uint8_t> operator[](std::size_t i) noexcept { return between(i, i + 1); }
-  MXQ_HOST_MEMBER std::span<const std::uint8_t> operator[](std::size_t i) const noexcept { return between(i, i + 1); }
-
-  /// Where matrix `i` starts in bytes(), for i up to size().
-  [[nodiscard]] MXQ_HOST_MEMBER std::size_t offset(std::size_t i) const noexcept { return between(0, i).size(); }
-
- private:
-  /// The buffer begins with the start of each matrix and the end of the last.
-  MXQ_HOST_MEMBER static std::size_t table_size(std::size_t count) noexcept {
-    return detail::round_up((count + 1) * sizeof(std::size_t), detail::cache_line);
-  }
-
-  MXQ_HOST_MEMBER static std::size_t total_size(std::span<const ScaleMatrix> scales, Swizzle layout) {
-    std::size_t total = 0;
-    for (const ScaleMatrix& matrix : scales) {
-      detail::checked_area("swizzle_many", matrix.rows(), matrix.cols());
-      total += mxq::swizzled_size(matrix.rows(), matrix.cols(), layout);
-    }
-    return total;
-  }
-
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<std::uint8_t> between(std::size_t first, std::size_t last) const noexcept {
-    const auto* const starts = buffer_.data<std::size_t>();
-    if (starts == nullptr) return {};
-    return {buffer_.data() + starts[first], starts[last] - starts[first]};
-  }
-
-  std::size_t count_;
-  detail::Buffer buffer_;
-};
-
 namespace detail::inline MXQ_ABI {
 
 template <class Byte>
@@ -98,6 +38,46 @@ SwizzlePair checked_pair(const char* call, ScaleMatrix scales, std::span<Byte> t
   require_readable(call, bytes);
   require_apart(call, bytes, plain);
   return {plain.grid, bytes.grid.data};
+}
+
+/// Checks every buffer against every other argument, by way of a sort so that long lists stay cheap.
+inline void require_buffers_apart(const char* call, std::span<const ScaleMatrix> scales,
+                                  std::span<const std::span<std::uint8_t>> buffers) {
+  struct Range {
+    std::uintptr_t first, last;
+    std::size_t index;
+  };
+  const Buffer storage((buffers.size() + 1) * sizeof(Range));
+  auto* const ranges = storage.data<Range>();
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const auto first = reinterpret_cast<std::uintptr_t>(buffers[i].data());
+    if (!buffers[i].empty()) ranges[count++] = {first, first + buffers[i].size(), i};
+  }
+  std::qsort(ranges, count, sizeof(Range), [](const void* a, const void* b) {
+    const Range& left = *static_cast<const Range*>(a);
+    const Range& right = *static_cast<const Range*>(b);
+    return left.first < right.first ? -1 : (left.first > right.first ? 1 : 0);
+  });
+  for (std::size_t i = 1; i < count; ++i) {
+    require(ranges[i - 1].last <= ranges[i].first, call, ": buffer ", larger(ranges[i - 1].index, ranges[i].index),
+            " overlaps buffer ", smaller(ranges[i - 1].index, ranges[i].index), ", expected separate memory");
+  }
+
+  for (std::size_t j = 0; j < scales.size(); ++j) {
+    const Grid plain = detail::grid_of(scales[j]);
+    if (plain.empty() || plain.data == nullptr) continue;
+    const std::uintptr_t first = lowest_address(plain);
+    std::size_t i = 0;  // Becomes the first buffer that ends after the matrix starts.
+    for (std::size_t end = count; i < end;) {
+      const std::size_t middle = (i + end) / 2;
+      ranges[middle].last <= first ? i = middle + 1 : end = middle;
+    }
+    for (; i < count && ranges[i].first < first + span_modulo(plain, 0); ++i) {
+      require(!may_overlap(detail::tiled_argument(buffers[ranges[i].index]).grid, plain), call, ": buffer ",
+              ranges[i].index, " overlaps scale matrix ", j, ", expected separate memory");
+    }
+  }
 }
 
 /// Swizzles scales[i] into buffer_at(i), after checking all of them.
@@ -156,15 +136,7 @@ template <class = void>  // A template is compiled only where it is called.
 void swizzle_many_into(std::span<const ScaleMatrix> scales, std::span<const std::span<std::uint8_t>> buffers,
                        SwizzleOptions options = {}, const Context& context = {}) {
   detail::require_size("swizzle_many_into", "the list of buffers", buffers.size(), scales.size());
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const detail::Grid buffer = detail::tiled_argument(buffers[i]).grid;
-    for (std::size_t j = 0; j < buffers.size(); ++j) {
-      detail::require(!detail::may_overlap(buffer, detail::grid_of(scales[j])), "swizzle_many_into: buffer ", i,
-                      " overlaps scale matrix ", j, ", expected separate memory");
-      detail::require(j >= i || !detail::may_overlap(buffer, detail::tiled_argument(buffers[j]).grid),
-                      "swizzle_many_into: buffer ", i, " overlaps buffer ", j, ", expected separate memory");
-    }
-  }
+  detail::require_buffers_apart("swizzle_many_into", scales, buffers);
   detail::swizzle_list(
       scales, [&](std::size_t i) { return buffers[i]; }, options.layout, context);
 }

@@ -118,6 +118,7 @@ TEST(Swizzle, RefusesBadBuffersAndWritesNothing) {
   EXPECT_REFUSED(many({all.last(512)}), "the list of buffers has size 1, expected 2");
   EXPECT_REFUSED(many({all.last(512), all.subspan(512, 500)}), "buffer 1 has size 500, expected 512");
   EXPECT_REFUSED(many({all.last(512), all.last(512)}), "buffer 1 overlaps buffer 0");
+  EXPECT_REFUSED(many({all.last(512), all.subspan(3, 512)}), "buffer 1 overlaps scale matrix 0");
   EXPECT_THAT(memory, testing::Each(9));
 }
 

@@ -41,7 +41,7 @@
 #if MXQ_GNU
 #define MXQ_COMMA_IF_1 0,
 #define MXQ_SECOND(first, second, ...) second
-#define MXQ_FLAG_PICK(probe) MXQ_SECOND(probe 1, 0, 0)
+#define MXQ_FLAG_PICK(probe) MXQ_SECOND(probe 1, 0, 0)  // NOLINT(bugprone-macro-parentheses): it may hold a comma.
 #define MXQ_FLAG_PROBE(value) MXQ_FLAG_PICK(MXQ_COMMA_IF_##value)
 #define MXQ_FLAG(macro) MXQ_FLAG_PROBE(macro)  // 1 if `macro` is defined as 1, else 0.
 #define MXQ_PASTE(a, b, c, d, e, f) a##b##c##d##e##f

@@ -9,14 +9,6 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// The factor of the block that holds (row, col).
-MXQ_COLD inline float factor_at(const Operand& operand, std::size_t row, std::size_t col) noexcept {
-  float scales[kernel_step] = {};
-  float factors[kernel_step];
-  operand.read_factors(Tile({row, col, 1, 1}, operand.geometry()), 1.0F, scales, factors);
-  return factors[0];
-}
-
 /// Item k of row `line`, or of column `line` if the operand is summed down its columns.
 struct OperandLine {
   const Operand& operand;
@@ -26,10 +18,16 @@ struct OperandLine {
   /// With no factor above 2^40, sums overflow only where the sum of magnitudes is out of range anyway.
   [[nodiscard]] MXQ_COLD bool has_huge_factor() const noexcept {
     if (!operand.is_quantized()) return false;
-    const std::size_t step = is_column ? operand.geometry().block_rows : operand.geometry().block_cols;
-    for (std::size_t k = 0; k < (is_column ? operand.rows : operand.cols); k += step) {
-      const float factor = factor_at(operand, is_column ? k : line, is_column ? line : k);
-      if (is_finite(factor) && magnitude_bits(factor) > bits_of(power_of_two(40))) return true;
+    const Geometry& geometry = operand.geometry();
+    const std::size_t length = is_column ? operand.rows : operand.cols;
+    const std::size_t step = is_column ? kernel_step : larger(kernel_step * geometry.kernel_block, geometry.block_cols);
+    float factors[kernel_step];
+    for (std::size_t k = 0; k < length; k += step) {
+      const std::size_t count = smaller(step, length - k);
+      const Region region = is_column ? Region{k, line, count, 1} : Region{line, k, 1, count};
+      for (std::size_t i = 0, blocks = read_factors(region, factors); i < blocks; ++i) {
+        if (is_finite(factors[i]) && magnitude_bits(factors[i]) > bits_of(power_of_two(40))) return true;
+      }
     }
     return false;
   }
@@ -44,9 +42,18 @@ struct OperandLine {
     }
     const Grid& elements = operand.packed.elements;
     value = operand.decoder.decode_one(read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits));
-    const float factor = factor_at(operand, row, col);
-    return operand.geometry().scale_kind == ScaleKind::e8m0 ? opaque<double>(value) * opaque<double>(factor)
-                                                            : exact_multiply(value, factor);
+    float factors[kernel_step];
+ read_factors({row, col, 1, 1}, factors);
+    return operand.geometry().scale_kind == ScaleKind::e8m0 ? opaque<double>(value) * opaque<double>(factors[0])
+                                                            : exact_multiply(value, factors[0]);
+  }
+
+  /// The factors of a region of at most kernel_step blocks. Returns how many there are.
+  MXQ_COLD std::size_t read_factors(const Region& region, float* factors) const noexcept {
+    float scales[kernel_step] = {};
+    const Tile tile(region, operand.geometry());
+    operand.read_factors(tile, 1.0F, scales, factors);
+    return tile.blocks();
   }
 };
 

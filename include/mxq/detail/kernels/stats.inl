@@ -3,7 +3,7 @@
 /// Adds `count` values to `sums`. A value counts as clipped if its magnitude is above that of its limit times `slack`.
 inline void sum_errors(const double* exact, const double* quantized, const double* limits, double slack,
                        std::size_t count, ErrorSums& sums) noexcept {
-  constexpr std::size_t width = sizeof(F64) / sizeof(double);
+  constexpr std::size_t width = ceil_div(lanes, 2);
   constexpr std::int64_t magnitude = 0x7FFFFFFFFFFFFFFF;
   const I64 zero{};
   const I64 one = zero + 1;
