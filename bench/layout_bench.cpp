@@ -49,7 +49,8 @@ void race_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
     list.push_back(column_wise ? view(&scales[first], cols, rows).transposed() : view(&scales[first], rows, cols));
     buffers.emplace_back(&tiled[first], size);
   }
-  race(state, {8 * size, "Gvalues/s", [&] { swizzle_many_into(list, buffers, {layout}, context()); }, {memcpy_rival(scales)}});
+  race(state,
+       {8 * size, "Gvalues/s", [&] { swizzle_many_into(list, buffers, {layout}, context()); }, {memcpy_rival(scales)}});
   for (std::size_t i = 0; i < size; ++i) {
     if (buffers[7][swizzled_offset(i / cols, i % cols, cols, layout)] != list[7](i / cols, i % cols)) {
       return state.SkipWithError("the result differs from the formula");
@@ -64,9 +65,13 @@ void add_layout_benchmarks() {
   add("pack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, false); });
   add("unpack/fp4", [](benchmark::State& state) { race_packing<E2M1>(state, true); });
   add("unpack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, true); });
-  add("swizzle/128x4", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, false); }, 201);
-  add("swizzle/128x4_column_wise", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, true); }, 201);
-  add("swizzle/cdna4", [](benchmark::State& state) { race_swizzle(state, Swizzle::cdna4, false); }, 201);
+  add(
+      "swizzle/128x4", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, false); }, 201);
+  add(
+      "swizzle/128x4_column_wise", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, true); },
+      201);
+  add(
+      "swizzle/cdna4", [](benchmark::State& state) { race_swizzle(state, Swizzle::cdna4, false); }, 201);
 }
 
 }  // namespace mxq::bench

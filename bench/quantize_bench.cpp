@@ -65,7 +65,8 @@ void race_quantize(benchmark::State& state, const table::Entry& format, const ta
                    std::vector<Rival> rivals) {
   const table::AnyMatrix matrix(format, side, side);
   rivals.push_back(memcpy_rival());
-  race(state, {count, "Gvalues/s", [&] { format.quantize_into(source, matrix.view(), options_for(format), with); }, rivals});
+  race(state,
+       {count, "Gvalues/s", [&] { format.quantize_into(source, matrix.view(), options_for(format), with); }, rivals});
   check(state, source, matrix.view(), nullptr);
 }
 
@@ -73,25 +74,30 @@ void race_dequantize(benchmark::State& state, const table::Entry& format, bool t
   const table::Input source = view(data().floats, side, side);
   const table::AnyMatrix matrix(format, side, side);
   const table::AnyMatrix twin(format, side, side);
-  for (const table::AnyMatrix* each : {&matrix, &twin}) format.quantize_into(source, each->view(), options_for(format), {});
+  for (const table::AnyMatrix* each : {&matrix, &twin})
+    format.quantize_into(source, each->view(), options_for(format), {});
   std::vector<Rival> rivals;
   if (threaded) {
-    rivals.push_back({"one_thread", [&] { format.dequantize(twin.view(), view(data().other_floats, side, side), context()); }});
+    rivals.push_back(
+        {"one_thread", [&] { format.dequantize(twin.view(), view(data().other_floats, side, side), context()); }});
   } else if (format.name == "mxfp4") {
     add_ggml_dequantize(rivals, data().floats);
   }
   rivals.push_back(memcpy_rival());
   const Context with = threaded ? two_threads() : context();
-  race(state, {count, "Gvalues/s", [&] { format.dequantize(matrix.view(), view(data().decoded, side, side), with); }, rivals});
+  race(state,
+       {count, "Gvalues/s", [&] { format.dequantize(matrix.view(), view(data().decoded, side, side), with); }, rivals});
   check(state, source, matrix.view(), data().decoded.data());
   data().other_floats = data().floats;
 }
 
 /// How much a second thread can gain on this machine when memory is the limit.
 void race_memcpy_halves(benchmark::State& state) {
-  const Task copy_half([](const void* /*state*/, std::size_t half) noexcept {
+  const Task copy_half(
+      [](const void* /*state*/, std::size_t half) noexcept {
         std::memcpy(&data().decoded[half * count / 2], &data().floats[half * count / 2], count / 2 * sizeof(float));
-      }, nullptr);
+      },
+      nullptr);
   const Context both = two_threads();
   race(state, {count, "Gvalues/s", [&] { both.parallel_for(2, copy_half); }, {{"one_thread", memcpy_rival().run}}});
 }

@@ -100,13 +100,15 @@ inline namespace MXQ_ABI {
 /// y[M, N] = a[M, K] * transpose(b[N, K]).
 template <class A, class B, class T>
 void gemm_nt(const A& a, const B& b, MatrixView<T> y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::multiply<detail::Product::nt>("gemm_nt", detail::operand_view(a), detail::operand_view(b), y, options, context);
+  detail::multiply<detail::Product::nt>("gemm_nt", detail::operand_view(a), detail::operand_view(b), y, options,
+                                        context);
 }
 
 /// y[M, N] = a[M, K] * b[K, N].
 template <class A, class B, class T>
 void gemm_nn(const A& a, const B& b, MatrixView<T> y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::multiply<detail::Product::nn>("gemm_nn", detail::operand_view(a), detail::operand_view(b), y, options, context);
+  detail::multiply<detail::Product::nn>("gemm_nn", detail::operand_view(a), detail::operand_view(b), y, options,
+                                        context);
 }
 
 }  // namespace MXQ_ABI

@@ -61,9 +61,13 @@ class BasicQuantizedView {
   }
 
   template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, F>>>
-  MXQ_MEMBER constexpr BasicQuantizedView(const BasicQuantizedView<Mutable, Layout, Memory>& other)
- noexcept : elements_(other.elements_), scales_(other.scales_), cols_(other.cols_), global_scale_at_(other.global_scale_at_),
-        fixed_global_scale_(other.fixed_global_scale_), sharing_(other.sharing_) {}
+  MXQ_MEMBER constexpr BasicQuantizedView(const BasicQuantizedView<Mutable, Layout, Memory>& other) noexcept
+      : elements_(other.elements_),
+        scales_(other.scales_),
+        cols_(other.cols_),
+        global_scale_at_(other.global_scale_at_),
+        fixed_global_scale_(other.fixed_global_scale_),
+        sharing_(other.sharing_) {}
 
   [[nodiscard]] MXQ_MEMBER constexpr std::size_t rows() const noexcept { return elements_.rows(); }
   /// The true width, without padding.

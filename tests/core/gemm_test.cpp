@@ -27,7 +27,8 @@ Sizes random_sizes(Random& random) {
 }
 
 /// Shapes that cross the largest blocks of each method.
-constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300}, {1, 4200, 70}, {5, 4200, 33}, {4100, 2, 40}};
+constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300},
+                                {1, 4200, 70}, {5, 4200, 33},  {4100, 2, 40}};
 
 /// An operand, and its exact values.
 struct Factor {
@@ -107,10 +108,12 @@ void check_weight_only(const table::Entry& format, Sizes sizes, Data data, bool 
   const TestMatrix<float> a(sizes.m, sizes.k, random_order(random));
   fill(a.view(), data == Data::gaussian || random() % 2 == 0 ? Data::gaussian : Data::extreme, random);
   const Factor b(format, transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n, data, random);
-  check_product<float>(a.view(), transposes ? b.exact.view() : b.exact.view().transposed(),
-                       [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
-                         (transposes ? format.gemm_nt : format.gemm_nn)(a.view(), b.quantized.view(), y, options, context);
-                       }, random);
+  check_product<float>(
+      a.view(), transposes ? b.exact.view() : b.exact.view().transposed(),
+      [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
+        (transposes ? format.gemm_nt : format.gemm_nn)(a.view(), b.quantized.view(), y, options, context);
+      },
+      random);
 }
 
 class Weights : public testing::TestWithParam<std::size_t> {};
@@ -118,9 +121,11 @@ class Weights : public testing::TestWithParam<std::size_t> {};
 TEST_P(Weights, TimesFloatsStayWithinTheBound) {
   Random random(GetParam());
   for (int trial = 0; trial < 72 && !HasFailure(); ++trial) {
-    check_weight_only(all_formats()[GetParam()], random_sizes(random), static_cast<Data>(trial / 3 % 3), trial % 3 != 0, random);
+    check_weight_only(all_formats()[GetParam()], random_sizes(random), static_cast<Data>(trial / 3 % 3), trial % 3 != 0,
+                      random);
   }
-  for (const Sizes sizes : long_sizes) check_weight_only(all_formats()[GetParam()], sizes, Data::gaussian, random() % 3 != 0, random);
+  for (const Sizes sizes : long_sizes)
+    check_weight_only(all_formats()[GetParam()], sizes, Data::gaussian, random() % 3 != 0, random);
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, Weights, testing::Range(std::size_t{0}, all_formats().size()),
@@ -137,18 +142,22 @@ void check_both_quantized(std::string_view left, std::string_view right, Quantiz
     const auto data = static_cast<Data>(trial < 24 ? trial % 3 : 0);
     const Factor a(format_named(left), sizes.m, sizes.k, data, random);
     const Factor b(format_named(right), sizes.n, sizes.k, data, random);
-    check_product<float>(a.exact.view(), b.exact.view(),
-                         [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
-                           product(a.quantized.view(), b.quantized.view(), y, options, context);
-                         }, random);
+    check_product<float>(
+        a.exact.view(), b.exact.view(),
+        [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
+          product(a.quantized.view(), b.quantized.view(), y, options, context);
+        },
+        random);
   }
 }
 
 template <class A, class B>
 void check_both_quantized(std::size_t trials) {
-  check_both_quantized(A::name, B::name,
+  check_both_quantized(
+      A::name, B::name,
       [](const table::AnyView& a, const table::AnyView& b, MatrixView<float> y, const GemmOptions& options,
-         const Context& context) { gemm_nt(table::typed<A>(a), table::typed<B>(b), y, options, context); }, trials);
+         const Context& context) { gemm_nt(table::typed<A>(a), table::typed<B>(b), y, options, context); },
+      trials);
 }
 
 TEST(BothQuantized, EveryFormatCanBeTheLeftOperand) {
@@ -193,9 +202,12 @@ void check_value_types(Random& random) {
     const TestMatrix<In> a(sizes.m, sizes.k, random_order(random));
     fill(a.view(), Data::gaussian, random);
     const Factor b(format_named(F::name), sizes.n, sizes.k, static_cast<Data>(trial % 3), random);
-    check_product<Out>(a.view(), b.exact.view(), [&](MatrixView<Out> y, const GemmOptions& options, const Context& context) {
-                         gemm_nt(a.view(), table::typed<F>(b.quantized.view()), y, options, context);
-                       }, random);
+    check_product<Out>(
+        a.view(), b.exact.view(),
+        [&](MatrixView<Out> y, const GemmOptions& options, const Context& context) {
+          gemm_nt(a.view(), table::typed<F>(b.quantized.view()), y, options, context);
+        },
+        random);
   }
 }
 
@@ -279,7 +291,9 @@ TEST(Product, ScratchIsBoundedAndReusable) {
         [&, options] { gemm_nt(view(&one, 600, 300, 0, 0), w, view(y, 600, 4200), options); },
         [&, options] { gemm_nt(view(&one, 1, 300, 0, 0), w, view(y.data(), 1, 4200), options); },
         [&, options] { gemm_nt(x, w, view(y, 600, 4200), options); },
-        [&, options] { gemm_nn(view(&one, 4200, 300, 0, 0), w.slice_rows(0, 300), view(y.data(), 4200, 300), options); }};
+        [&, options] {
+          gemm_nn(view(&one, 4200, 300, 0, 0), w.slice_rows(0, 300), view(y.data(), 4200, 300), options);
+        }};
   };
   for (GemmScratch* const reused : {&scratch, static_cast<GemmScratch*>(nullptr)}) {
     for (const auto& product : products({.scratch = reused})) {

@@ -127,10 +127,11 @@
 #define MXQ_END_TARGET MXQ_PRAGMA(clang attribute pop)
 #elif MXQ_GNU
 // g++ 12 warns that its own AVX-512 intrinsics read an uninitialized vector (GCC bug 105593).
-#define MXQ_BEGIN_TARGET(features)                                 \
-  MXQ_PRAGMA(GCC push_options)                                     \
-  MXQ_PRAGMA(GCC target(features)) MXQ_PRAGMA(GCC diagnostic push) \
-      MXQ_PRAGMA(GCC diagnostic ignored "-Wuninitialized") MXQ_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
+#define MXQ_BEGIN_TARGET(features) \
+  MXQ_PRAGMA(GCC push_options)     \
+  MXQ_PRAGMA(GCC target(features)) \
+  MXQ_PRAGMA(GCC diagnostic push)  \
+  MXQ_PRAGMA(GCC diagnostic ignored "-Wuninitialized") MXQ_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
 #define MXQ_END_TARGET MXQ_PRAGMA(GCC diagnostic pop) MXQ_PRAGMA(GCC pop_options)
 #endif
 

@@ -19,13 +19,14 @@ MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, c
   const Geometry& geometry = decoder.geometry;
   decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, 1.0F, buffers.decode_factors);
   const bool is_one_run = geometry.kernel_block != 0;
-  decoder.decode({codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows, is_one_run ? tile.count() : tile.pitch,
-                  buffers.decode_factors, 1, values, as_signed(tile.pitch)}, ahead);
+  decoder.decode({codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows,
+                  is_one_run ? tile.count() : tile.pitch, buffers.decode_factors, 1, values, as_signed(tile.pitch)},
+                 ahead);
 }
 
 /// Under the largest E8M0 scales a value can exceed float. A double output gets those blocks again, exactly.
 MXQ_COLD inline void redo_huge_blocks(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
-                                          const std::uint8_t* scales, const Grid& doubles) noexcept {
+                                      const std::uint8_t* scales, const Grid& doubles) noexcept {
   const Geometry& geometry = decoder.geometry;
   for (std::size_t block = 0; block < tile.blocks(); ++block) {
     if (scales[block] + decoder.max_exponent < E8M0::max_code || scales[block] == E8M0::nan_code) continue;

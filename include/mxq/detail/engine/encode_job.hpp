@@ -88,26 +88,29 @@ class EncodeJob {
     const bool per_row = encoder_.geometry.block_rows == 1;
     std::uint32_t maxima[tile_block_capacity];
     std::memset(maxima, 0, round_up(rows + 3, 16) * sizeof(maxima[0]));
- const float* only_tile = nullptr;
+    const float* only_tile = nullptr;
     tiling.for_each_tile(unit, unit, [&](Region region, Region next) {
       const Tile tile(region, encoder_.geometry);
       const float* const values = read_values(source_, tile, buffers.values);
       if (tile.rows == unit.rows && tile.cols == unit.cols) only_tile = values;
- Lookahead ahead = next.col != region.col ? values_lookahead(source_, next) : no_lookahead(values);
+      Lookahead ahead = next.col != region.col ? values_lookahead(source_, next) : no_lookahead(values);
       for (std::size_t row = 0; row < (per_row ? tile.rows : 1); ++row) {
         const std::size_t count = per_row ? tile.pitch : tile.count();
         maxima[row] = larger(maxima[row], encoder_.largest_magnitude(values + row * tile.pitch, count, ahead));
       }
     });
     for (std::size_t row = 1; !per_row && row < rows; ++row) maxima[row] = maxima[0];
-    return {encoder_.choose_scales(maxima, rows + 3, encoder_.settings, buffers.scales, buffers.encode_factors), only_tile};
+    return {encoder_.choose_scales(maxima, rows + 3, encoder_.settings, buffers.scales, buffers.encode_factors),
+            only_tile};
   }
 
-  MXQ_NOINLINE void encode(const Tile& tile, const Region& next, Measured measured, TileBuffers& buffers) const noexcept {
+  MXQ_NOINLINE void encode(const Tile& tile, const Region& next, Measured measured,
+                           TileBuffers& buffers) const noexcept {
     const Geometry& geometry = encoder_.geometry;
-    const float* const values = measured.values != nullptr ? measured.values : read_values(source_, tile, buffers.values);
- bool has_nan = measured.has_nan;
- const float* factors = buffers.encode_factors;
+    const float* const values =
+        measured.values != nullptr ? measured.values : read_values(source_, tile, buffers.values);
+    bool has_nan = measured.has_nan;
+    const float* factors = buffers.encode_factors;
     if (is_supplied()) {
       move_scales(Direction::load, supplied_, geometry, tile, buffers.scale_bytes());
       for (std::size_t extra = 0; extra < 3; ++extra) buffers.scales[tile.blocks() + extra] = 1.0F;
@@ -123,7 +126,8 @@ class EncodeJob {
     const Grid part = packed_ != nullptr ? codes_part(packed_->elements, geometry, tile) : Grid{};
     const bool in_place = packed_ != nullptr && is_flat_codes(part, geometry, tile);
     std::uint8_t* const codes = in_place ? part.data : buffers.codes;
-    NextTile ahead{values_lookahead(source_, next), packed_ != nullptr ? codes_lookahead(*packed_, geometry, next) : no_lookahead(codes)};
+    NextTile ahead{values_lookahead(source_, next),
+                   packed_ != nullptr ? codes_lookahead(*packed_, geometry, next) : no_lookahead(codes)};
     if (geometry.kernel_block != 0) {
       encoder_.encode(values, tile.count(), factors, codes, ahead);
     } else {
@@ -134,11 +138,11 @@ class EncodeJob {
     }
     if (has_nan) clear_nan_blocks(tile, codes, buffers);
 
-    if (packed_ == nullptr)
-      return sink_->write(tile, codes, buffers, {sink_->lookahead(next), no_lookahead(codes)});
+    if (packed_ == nullptr) return sink_->write(tile, codes, buffers, {sink_->lookahead(next), no_lookahead(codes)});
     if (!in_place) packed_->copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
     if (tile.col + tile.cols == source_.grid.cols) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
-    if (packed_->scales.grid.data != nullptr) move_scales(Direction::store, packed_->scales, geometry, tile, buffers.scale_bytes());
+    if (packed_->scales.grid.data != nullptr)
+      move_scales(Direction::store, packed_->scales, geometry, tile, buffers.scale_bytes());
   }
 
   /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.

@@ -13,7 +13,9 @@ namespace mxq::detail::inline MXQ_ABI {
 
 using ConvertKernel = void (*)(const Grid& from, const Grid& to) noexcept;
 
-inline ConvertKernel byte_copier(Isa isa) noexcept { return MXQ_MINOR_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>); }
+inline ConvertKernel byte_copier(Isa isa) noexcept {
+  return MXQ_MINOR_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>);
+}
 
 /// A matrix of values and the kernel that converts it: to floats if it is an input, from floats if it is an output.
 struct Values {

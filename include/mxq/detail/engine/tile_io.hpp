@@ -54,7 +54,8 @@ MXQ_NOINLINE inline Lookahead values_lookahead(const Values& values, const Regio
   return lookahead_of(values.grid.part(next), 16 * values.grid.item);
 }
 
-MXQ_NOINLINE inline Lookahead codes_lookahead(const Packed& packed, const Geometry& geometry, const Region& next) noexcept {
+MXQ_NOINLINE inline Lookahead codes_lookahead(const Packed& packed, const Geometry& geometry,
+                                              const Region& next) noexcept {
   return lookahead_of(codes_part(packed.elements, geometry, next), geometry.bytes(16));
 }
 
@@ -72,8 +73,8 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const Packed& source, const G
 }
 
 /// Loads the scales of every row of a tile into a flat array, or stores those of the blocks that start in the tile.
-MXQ_NOINLINE inline void move_scales(Direction direction, const Scales& scales, const Geometry& geometry, const Tile& tile,
-                                     std::uint8_t* flat) noexcept {
+MXQ_NOINLINE inline void move_scales(Direction direction, const Scales& scales, const Geometry& geometry,
+                                     const Tile& tile, std::uint8_t* flat) noexcept {
   const bool stores = direction == Direction::store;
   const Grid& grid = scales.grid;
   const std::size_t col = tile.col / geometry.block_cols;
@@ -90,11 +91,12 @@ MXQ_NOINLINE inline void move_scales(Direction direction, const Scales& scales, 
   for (std::size_t row = 0; row < tile.rows; ++row, flat += row_size) {
     const std::size_t scale_row = (tile.row + row) / geometry.block_rows;
     if (stores && scale_row * geometry.block_rows != tile.row + row) continue;
-    std::uint8_t* const line = scales.is_swizzled ? grid.data + mxq::swizzled_offset(scale_row, 0, grid.cols) : grid.at(scale_row, 0);
+    std::uint8_t* const line =
+        scales.is_swizzled ? grid.data + mxq::swizzled_offset(scale_row, 0, grid.cols) : grid.at(scale_row, 0);
     for (std::size_t at = 0; at < row_size; at += by_words ? 4 : 1) {
       const std::size_t scale_col = col + (grid.item == 4 ? at / 4 : at);
-      std::uint8_t* const stored =
-          line + (scales.is_swizzled ? as_signed(mxq::swizzled_offset(0, scale_col, 0)) : as_signed(scale_col) * grid.col_stride);
+      std::uint8_t* const stored = line + (scales.is_swizzled ? as_signed(mxq::swizzled_offset(0, scale_col, 0))
+                                                              : as_signed(scale_col) * grid.col_stride);
       std::uint8_t* const to = stores ? stored : flat + at;
       const std::uint8_t* const from = stores ? flat + at : stored;
       by_words ? std::memcpy(to, from, 4) : std::memcpy(to, from, 1);

@@ -10,7 +10,6 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-
 /// The most values in a tile, padding included.
 inline constexpr std::size_t tile_capacity = 4096;
 
@@ -37,7 +36,8 @@ enum class Blocks { separable, whole };
 /// A matrix as a grid of units, the pieces that threads share. A unit is one tile, or the tiles of a large block.
 class Tiling {
  public:
-  MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Blocks blocks, std::size_t capacity = tile_capacity) noexcept
+  MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Blocks blocks,
+                      std::size_t capacity = tile_capacity) noexcept
       : rows_(values.rows), cols_(values.cols) {
     // A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
     const bool by_column = values.is_column_major();
@@ -72,11 +72,12 @@ class Tiling {
     }
   }
 
-  /// Calls visit(tile, next) for the tiles of `unit`, where `next` is the matching part of `next_unit`. A wide unit of a
-  /// column-major matrix would not stay in the cache that long, so there it is the next tile to the right.
+  /// Calls visit(tile, next) for the tiles of `unit`, where `next` is the matching part of `next_unit`. A wide unit of
+  /// a column-major matrix would not stay in the cache that long, so there it is the next tile to the right.
   template <class Visit>
   void for_each_tile(Region unit, Region next_unit, const Visit& visit) const {
-    if (band_ > 1 && unit.cols > 4 * tile_cols_) next_unit = {unit.row, unit.col + tile_cols_, unit.rows, unit.cols - tile_cols_};
+    if (band_ > 1 && unit.cols > 4 * tile_cols_)
+      next_unit = {unit.row, unit.col + tile_cols_, unit.rows, unit.cols - tile_cols_};
     for (std::size_t row = 0; row < unit.rows; row += tile_rows_) {
       for (std::size_t col = 0; col < unit.cols; col += tile_cols_) {
         const bool next_has_it = row < next_unit.rows && col < next_unit.cols;
@@ -115,14 +116,16 @@ class Tiling {
 };
 
 /// Stays on memory that is in the cache anyway.
-inline Lookahead no_lookahead(const void* cached) noexcept { return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0}; }
+inline Lookahead no_lookahead(const void* cached) noexcept {
+  return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0};
+}
 
 /// Prefetches `part`, in which 16 values take `spacing` bytes.
 MXQ_NOINLINE inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
   const Grid runs = part.is_column_major() ? part.transposed() : part;
   // The line in which a run starts came with the tile before, and the one in which it ends is needed as well.
-  return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1, (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item,
-          runs.row_stride, runs.has_runs() ? spacing : 0, 0};
+  return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1,
+          (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item, runs.row_stride, runs.has_runs() ? spacing : 0, 0};
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -16,7 +16,12 @@ class DotMethod : public Method {
 
   template <class F>
   DotMethod(F /*format*/, const Operands& operands) noexcept
-      : Method{&accumulate, {few_rows, few_rows}, {16, 4096}, false, smaller<std::size_t>(operands.depth(), max_row_depth), 0},
+      : Method{&accumulate,
+               {few_rows, few_rows},
+               {16, 4096},
+               false,
+               smaller<std::size_t>(operands.depth(), max_row_depth),
+               0},
         dot_(MXQ_KERNEL(operands.isa, dot_codes<typename F::element_type, kernel_block<F>>)),
         gain_(*MXQ_KERNEL(operands.isa, decode_gain<typename F::element_type>)) {
     work_bytes = sizeof(CodeRowWalk::Room) + operands.a.rows * round_up(depth_block, 16) * sizeof(float);

@@ -15,10 +15,9 @@ namespace mxq::detail::inline MXQ_ABI {
 class IntegerMethod : public Method {
  public:
   template <class A, class B>
-  static constexpr bool takes_formats =
-      A::element_type::is_integer&& A::block_rows == 1 && A::block_cols == 32 &&
-      (std::is_same_v<B, MXFP4> || std::is_same_v<B, MXFP6_E2M3> || std::is_same_v<B, MXINT8> ||
-       std::is_same_v<B, NVFP4>);
+  static constexpr bool takes_formats = A::element_type::is_integer&& A::block_rows == 1 && A::block_cols == 32 &&
+                                        (std::is_same_v<B, MXFP4> || std::is_same_v<B, MXFP6_E2M3> ||
+                                         std::is_same_v<B, MXINT8> || std::is_same_v<B, NVFP4>);
 
   /// Under a more extreme global scale NVFP4's values can be subnormal or infinite, and not an integer times a factor.
   static bool suits(const Operands& operands) noexcept {
@@ -28,15 +27,21 @@ class IntegerMethod : public Method {
 
   template <class A, class B, class E = typename B::element_type>
   IntegerMethod(A /*activations*/, B /*weights*/, const Operands& operands) noexcept
-      : Method{&accumulate, {8, max_rows}, {max_weight_rows, 4096}, false, smaller<std::size_t>(operands.depth(), max_row_depth), 0},
+      : Method{&accumulate,
+               {8, max_rows},
+               {max_weight_rows, 4096},
+               false,
+               smaller<std::size_t>(operands.depth(), max_row_depth),
+               0},
         dot_(MXQ_KERNEL(operands.isa, dot_integers<E, B::block_cols>)),
- expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
+        expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
         multiply_(MXQ_KERNEL(operands.isa, multiply_integers<B::block_cols, 2 * unsigned_codes<E>.offset>)),
         transpose_bytes_(MXQ_KERNEL(operands.isa, convert_grid<std::uint8_t, std::uint8_t>)),
- weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
+        weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
         offset_(static_cast<std::int32_t>(unsigned_codes<E>.offset)),
         gain_(unsigned_codes<E>.unit * A::element_type::step) {
-    work_bytes = sizeof(Work) + smaller(operands.a.rows, max_rows) * ceil_div(depth_block, 32) * sizeof(ActivationBlock);
+    work_bytes =
+        sizeof(Work) + smaller(operands.a.rows, max_rows) * ceil_div(depth_block, 32) * sizeof(ActivationBlock);
   }
 
  private:
@@ -52,7 +57,7 @@ class IntegerMethod : public Method {
     float factors[max_factors];
     float sums[max_rows * max_weight_rows];
     CodeRowWalk::Room row_room;
- ActivationRow activation_rows[few_rows];
+    ActivationRow activation_rows[few_rows];
   };
 
   /// Fills work.words and work.factors. Whatever lies past the region meets zero activations or is not stored.
@@ -72,11 +77,13 @@ class IntegerMethod : public Method {
     if (weights.packed.scales.is_swizzled) {
       move_scales(Direction::load, weights.packed.scales, geometry, tile, scales.data);
     } else {
-      scales = weights.packed.scales.grid.part({tile.row, tile.col / geometry.block_cols, tile.rows, tile.blocks_per_row});
+      scales =
+          weights.packed.scales.grid.part({tile.row, tile.col / geometry.block_cols, tile.rows, tile.blocks_per_row});
     }
     if (!is_full) std::memset(work.scales, 0, sizeof(work.scales));
     transpose_bytes_(scales, detail::grid_of(work.scales, scales.cols, scales.rows, weight_rows_).transposed());
-    weights.decoder.scale_factors(work.scales, round_up(scales.cols, 2) * weight_rows_, weights.decoder.global_scale, gain_, work.factors);
+    weights.decoder.scale_factors(work.scales, round_up(scales.cols, 2) * weight_rows_, weights.decoder.global_scale,
+                                  gain_, work.factors);
   }
 
   static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
@@ -90,7 +97,8 @@ class IntegerMethod : public Method {
       const std::size_t by_rows = reads_row_by_row(operands) ? depth - depth % chunk_cols : 0;
       if (by_rows != 0) self.add_row_by_row(operands, block, first, by_rows, activations, work);
       if (by_rows != depth) {
-        self.add_side_by_side(operands.b, block, first + by_rows, depth - by_rows, activations + by_rows / 32 * block.rows, work);
+        self.add_side_by_side(operands.b, block, first + by_rows, depth - by_rows,
+                              activations + by_rows / 32 * block.rows, work);
       }
     }
   }
@@ -112,19 +120,22 @@ class IntegerMethod : public Method {
   void add_side_by_side(const Operand& weights, const Block& block, std::size_t first, std::size_t depth,
                         const ActivationBlock* activations, Work& work) const noexcept {
     const Grid local_sums = detail::grid_of(work.sums, block.rows, weight_rows_, weight_rows_);
-    const auto rows_at = [&](std::size_t n) { return Region{block.col + n, first, smaller(weight_rows_, block.cols - n), depth}; };
+    const auto rows_at = [&](std::size_t n) {
+      return Region{block.col + n, first, smaller(weight_rows_, block.cols - n), depth};
+    };
     for (std::size_t n = 0; n < block.cols; n += weight_rows_) {
       // Meanwhile the next rows are fetched in the order of memory.
       const Region next = rows_at(n + weight_rows_ < block.cols ? n + weight_rows_ : n);
-      Lookahead ahead = lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next),
-                                     weights.geometry().bytes(64));
- weights.prefetch_scales(next, depth / weights.geometry().block_cols / cache_line + 1);
+      Lookahead ahead =
+          lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next), weights.geometry().bytes(64));
+      weights.prefetch_scales(next, depth / weights.geometry().block_cols / cache_line + 1);
       const Grid sums = block.sums.part({0, n, block.rows, weight_rows_});
       weights.values.convert(sums, local_sums);
       for (std::size_t k = 0; k < depth; k += chunk_cols) {
         const Region chunk{block.col + n, first + k, rows_at(n).rows, smaller(chunk_cols, depth - k)};
         unpack_weights(weights, chunk, work, block.buffers);
-        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows, work.sums, ahead);
+        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows,
+                  work.sums, ahead);
       }
       weights.values.convert(local_sums, sums);
     }
@@ -132,8 +143,9 @@ class IntegerMethod : public Method {
 
   void (*dot_)(const CodeRows&, const std::uint32_t*, const float*, float*) noexcept;
   void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*) noexcept;
-  void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*, Lookahead&) noexcept;
- ConvertKernel transpose_bytes_;
+  void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*,
+                    Lookahead&) noexcept;
+  ConvertKernel transpose_bytes_;
   std::size_t weight_rows_;
   std::int32_t offset_;
   float gain_;

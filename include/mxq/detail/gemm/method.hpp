@@ -23,7 +23,9 @@ struct Block : Region {
   void* work;  ///< Method::work_bytes, on a cache line.
   TileBuffers& buffers;
 
-  [[nodiscard]] float* sum_at(std::size_t m, std::size_t n) const noexcept { return reinterpret_cast<float*>(sums.at(m, n)); }
+  [[nodiscard]] float* sum_at(std::size_t m, std::size_t n) const noexcept {
+    return reinterpret_cast<float*>(sums.at(m, n));
+  }
 };
 
 /// Output blocks start at multiples of `granule` and have at most `limit` rows or columns.

@@ -19,13 +19,13 @@ struct Operand {
   [[nodiscard]] bool is_quantized() const noexcept { return decoder.decode != nullptr; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return decoder.geometry; }
 
-  /// Writes a region, which starts on a block or at a multiple of 64 inside a long one, to the floats of `out`. Meanwhile it
-  /// prefetches the codes of `next`.
+  /// Writes a region, which starts on a block or at a multiple of 64 inside a long one, to the floats of `out`.
+  /// Meanwhile it prefetches the codes of `next`.
   MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
     if (!is_quantized()) return values.convert(values.grid.part(region), out);
     NextTile ahead{no_lookahead(&buffers), codes_lookahead(packed, geometry(), next)};
     prefetch_scales(next);
- const bool one_block_wide = geometry().kernel_block == 0;
+    const bool one_block_wide = geometry().kernel_block == 0;
     for (std::size_t col = 0, width = 0; col < region.cols; col += width) {
       width = smaller(region.cols - col, strip_depth);
       if (one_block_wide) width = smaller(width, geometry().block_cols - (region.col + col) % geometry().block_cols);
@@ -58,9 +58,10 @@ struct Operand {
   void read_tile(const Tile& tile, const Grid& out, NextTile& ahead, TileBuffers& buffers) const noexcept {
     if (tile.cols % kernel_step == 0 && out.has_runs() && packed.elements.has_runs()) {
       read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
-      decoder.decode({packed.elements.at(tile.row, geometry().bytes(tile.col)), packed.elements.row_stride, tile.rows, tile.cols,
-                      buffers.decode_factors, tile.blocks_per_row, reinterpret_cast<float*>(out.data),
-                      out.row_stride / as_signed(sizeof(float))}, ahead);
+      decoder.decode({packed.elements.at(tile.row, geometry().bytes(tile.col)), packed.elements.row_stride, tile.rows,
+                      tile.cols, buffers.decode_factors, tile.blocks_per_row, reinterpret_cast<float*>(out.data),
+                      out.row_stride / as_signed(sizeof(float))},
+                     ahead);
     } else {
       move_scales(Direction::load, packed.scales, geometry(), tile, buffers.scale_bytes());
       decode_tile(decoder, tile, read_codes(packed, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);

@@ -41,9 +41,10 @@ struct OperandLine {
       return value;
     }
     const Grid& elements = operand.packed.elements;
-    value = operand.decoder.decode_one(read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits));
+    value =
+        operand.decoder.decode_one(read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits));
     float factors[kernel_step];
- read_factors({row, col, 1, 1}, factors);
+    read_factors({row, col, 1, 1}, factors);
     return operand.geometry().scale_kind == ScaleKind::e8m0 ? opaque<double>(value) * opaque<double>(factors[0])
                                                             : exact_multiply(value, factors[0]);
   }

@@ -74,10 +74,11 @@ class PanelMethod : public Method {
           for (std::size_t col = 0; col < sums.cols; col += width) {
             // With few activations, most of the full kernel's work would be padding.
             const bool is_thin = nt ? sums.cols - col <= width / 2 : region.rows <= 3;
-            const auto kernel = is_thin ? MXQ_KERNEL(isa, multiply_panel<nt ? strip_rows : 1, nt ? 1 : 2>)
+            const auto kernel = is_thin ? MXQ_KERNEL(isa, multiply_panel < nt ? strip_rows : 1, nt ? 1 : 2 >)
                                         : MXQ_KERNEL(isa, multiply_panel<strip_rows, 2>);
-            kernel(strip, region.rows, region.cols, panels.data + col * panels.col_step + k * panels.pitch, panels.pitch,
-                   reinterpret_cast<float*>(sums.at(row, col)), absolute(sums.row_stride) / sizeof(float));
+            kernel(strip, region.rows, region.cols, panels.data + col * panels.col_step + k * panels.pitch,
+                   panels.pitch, reinterpret_cast<float*>(sums.at(row, col)),
+                   absolute(sums.row_stride) / sizeof(float));
           }
         }
       }

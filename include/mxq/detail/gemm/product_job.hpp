@@ -22,7 +22,8 @@ struct ProductOutput {
 
 class ProductJob {
  public:
-  ProductJob(const Method& method, const Operands& operands, const ProductOutput& output, const Context& context) noexcept
+  ProductJob(const Method& method, const Operands& operands, const ProductOutput& output,
+             const Context& context) noexcept
       : method_(method), operands_(operands), output_(output) {
     // Threads take different weights where there are enough, so that none decodes what another does.
     const std::size_t row_pieces = ceil_div(rows(), method.rows.granule);
@@ -86,7 +87,7 @@ class ProductJob {
 
     if (output_.read_old != nullptr) output_.read_old(out, sums);
     const Block block{region, sums, memory, buffers};
- if (output_.bias != nullptr) add_bias(block);
+    if (output_.bias != nullptr) add_bias(block);
     method_.accumulate(method_, operands_, block);
     Lookahead none = no_lookahead(floats);
     if (MXQ_MINOR_KERNEL(operands_.isa, largest_magnitude)(floats, count, none) >= infinity_bits) mend(block);
@@ -116,10 +117,12 @@ class ProductJob {
         if (!is_finite(sum) && (col_is_huge || row_is_huge[row] != 0)) {
           float old = 0;
           if (output_.read_old != nullptr) {
-            output_.read_old(output_.values.grid.part({block.row + row, block.col + col, 1, 1}), detail::grid_of(&old, 1, 1, 1));
+            output_.read_old(output_.values.grid.part({block.row + row, block.col + col, 1, 1}),
+                             detail::grid_of(&old, 1, 1, 1));
           }
           const double bias = output_.bias != nullptr ? output_.bias[block.col + col] : 0.0F;
-          sum = static_cast<float>(exact_dot({operands_.a, block.row + row, false}, weights, operands_.depth()) + bias + old);
+          sum = static_cast<float>(exact_dot({operands_.a, block.row + row, false}, weights, operands_.depth()) + bias +
+                                   old);
         }
         if (is_nan(sum)) portable::store(&sum, quiet_nan_bits);
       }

@@ -91,7 +91,8 @@ void convert_grid(const Grid& from_grid, const Grid& to_grid) noexcept {
   const Grid to = flip ? to_grid.transposed() : to_grid;
   if (from.has_runs() && to.has_runs()) {
     convert_runs<From, To>(from, to);
-  } else if (lanes > 1 && fits_lanes && from.has_runs() && to.is_column_major() && smaller(from.rows, from.cols) >= lanes) {
+  } else if (lanes > 1 && fits_lanes && from.has_runs() && to.is_column_major() &&
+             smaller(from.rows, from.cols) >= lanes) {
     convert_transposing<From, To>(from, to);
   } else {
     convert_items<From, To>(from, to);

@@ -48,7 +48,7 @@ MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
 template <class E, std::size_t Bits, std::size_t Block, Scaling S, Overflow O>
 void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
                    NextTile& next) noexcept {
- NextTile ahead = next;
+  NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
     ahead.fetch<byte_lanes>();
     F32 scaled[4];

@@ -6,8 +6,8 @@ inline constexpr std::size_t panel_width = 2 * lanes;
 /// sums[rows, Vectors * lanes] += strip[rows, depth] * panel[depth, Vectors * lanes]. The strip and the sums are
 /// padded to a multiple of `Group` rows.
 template <std::size_t Group, std::size_t Vectors>
-void multiply_panel(const float* strip, std::size_t rows, std::size_t depth, const float* panel, std::size_t panel_pitch,
-                    float* sums, std::size_t sums_pitch) noexcept {
+void multiply_panel(const float* strip, std::size_t rows, std::size_t depth, const float* panel,
+                    std::size_t panel_pitch, float* sums, std::size_t sums_pitch) noexcept {
   // As many rows at a time as leave registers for the operands.
   constexpr std::size_t height = smaller<std::size_t>(Group, lanes == 1 ? 2 : vector_registers * 3 / 8);
   for (std::size_t top = 0; top < rows; top += height, strip += height * strip_depth, sums += height * sums_pitch) {

@@ -6,7 +6,7 @@ inline constexpr std::size_t planes = storage_bits<E> == 4 ? 2 : 1;
 
 template <class E>
 MXQ_INLINE U32 load_stored(const std::uint8_t* packed) noexcept {
-  return load_codes<storage_bits<E> == 6 ? 6 : 8>(packed);
+  return load_codes < storage_bits<E> == 6 ? 6 : 8 > (packed);
 }
 
 /// Of 4-bit codes, plane 0 has the even ones and plane 1 the odd ones.
@@ -43,7 +43,8 @@ void dot_integers(const CodeRows& weights, const std::uint32_t* activations, con
       const I32 corrections = load<I32>(inputs + planes<E> * lanes);
       MXQ_UNROLL
       for (std::size_t s = 0; s < joint_streams; ++s) {
-        const std::uint8_t* const packed = weights.codes[first + s] + as_signed(row) * weights.stride + step * vector_bytes;
+        const std::uint8_t* const packed =
+            weights.codes[first + s] + as_signed(row) * weights.stride + step * vector_bytes;
         if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
         const U32 stored = load_stored<E>(packed);
         const U32 bytes[2] = {unsigned_bytes<E>(stored, 0), unsigned_bytes<E>(stored, planes<E> - 1)};
@@ -88,14 +89,16 @@ void expand_weights(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_
 /// [blocks * 32 / Block, weight_rows] and whose bytes are at most `Max`.
 template <std::size_t Block, unsigned Max>
 void multiply_integers(const std::uint32_t* words, const float* factors, std::size_t blocks,
-                       const ActivationBlock* activations, std::size_t rows, float* sums, Lookahead& lookahead) noexcept {
- constexpr std::size_t parts = 32 / Block;
- Lookahead ahead = lookahead;
+                       const ActivationBlock* activations, std::size_t rows, float* sums,
+                       Lookahead& lookahead) noexcept {
+  constexpr std::size_t parts = 32 / Block;
+  Lookahead ahead = lookahead;
   for (std::size_t block = 0; block < blocks; ++block, words += 8 * weight_rows, factors += parts * weight_rows) {
     ahead.fetch<weight_rows * 8>();  // One fetch for every 64 weights.
- U32 weights[weight_vectors][8];
+    U32 weights[weight_vectors][8];
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 8 * weight_vectors; ++i) weights[i % weight_vectors][i / weight_vectors] = load<U32>(words + i * lanes);
+    for (std::size_t i = 0; i < 8 * weight_vectors; ++i)
+      weights[i % weight_vectors][i / weight_vectors] = load<U32>(words + i * lanes);
 
     for (std::size_t row = 0; row < rows; ++row, ++activations) {
       U32 inputs[8];

@@ -36,7 +36,8 @@ MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_b
       narrow = I16{};
     }
     if constexpr (Max > 127) {
-      sum += as<I32>(_mm256_madd_epi16(_mm256_maddubs_epi16(raw(unsigned_bytes[i] ^ first), raw(signed_bytes[i])), ones));
+      sum +=
+          as<I32>(_mm256_madd_epi16(_mm256_maddubs_epi16(raw(unsigned_bytes[i] ^ first), raw(signed_bytes[i])), ones));
     }
   }
   return sum;
@@ -50,7 +51,8 @@ MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
     return as<U32>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), raw(bytes & 0x0F0F0F0FU)));
   } else {
     return as<U32>(_mm256_blendv_epi8(raw(lookup_bytes<Bits - 1>(table, bytes)),
-                                      raw(lookup_bytes<Bits - 1>(table + (1 << (Bits - 1)), bytes)), raw(bytes << (8 - Bits))));
+                                      raw(lookup_bytes<Bits - 1>(table + (1 << (Bits - 1)), bytes)),
+                                      raw(bytes << (8 - Bits))));
   }
 }
 

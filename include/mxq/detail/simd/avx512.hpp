@@ -59,7 +59,9 @@ MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm512_fmadd_
 
 MXQ_INLINE F32 canonical(F32 values) noexcept {
   U32 result = splat(quiet_nan_bits);  // The table keeps this for the two classes of NaN, and the value for the others.
-  __asm__("{vfixupimmps $0, %2, %1, %0|vfixupimmps %0, %1, %2, 0}" : "+v"(result) : "v"(values), "v"(splat(0x11111100U)));
+  __asm__("{vfixupimmps $0, %2, %1, %0|vfixupimmps %0, %1, %2, 0}"
+          : "+v"(result)
+          : "v"(values), "v"(splat(0x11111100U)));
   return as<F32>(result);
 }
 

@@ -8,35 +8,35 @@ MXQ_INLINE U16 splat_half(unsigned bits) noexcept { return U16{} + static_cast<s
 /// A minifloat's fields, put in the same places of a Float16, are its value up to a power of two, subnormals included.
 template <class E, std::size_t Bits>
 MXQ_INLINE Pair decode_pair(const std::uint8_t* packed) noexcept {
-    constexpr unsigned sign = 0x8000;
-    constexpr unsigned magnitude = (E::sign_mask - 1U) << (10 - E::mantissa_bits);
-    constexpr unsigned exponent = magnitude & Float16::infinity_bits;
-    const U16 fields = load_fields<Bits>(packed) << (Bits - E::bits);
-    U16 halves = as<U16>(as<I16>(fields) >> (5 - E::exponent_bits)) & splat_half(sign | magnitude);
+  constexpr unsigned sign = 0x8000;
+  constexpr unsigned magnitude = (E::sign_mask - 1U) << (10 - E::mantissa_bits);
+  constexpr unsigned exponent = magnitude & Float16::infinity_bits;
+  const U16 fields = load_fields<Bits>(packed) << (Bits - E::bits);
+  U16 halves = as<U16>(as<I16>(fields) >> (5 - E::exponent_bits)) & splat_half(sign | magnitude);
 
-    // Float16 reserves its largest exponent. Where the element does not, such values are halved and doubled again.
-    constexpr bool exceeds_half = E::exponent_bits == 5 && E::specials != Specials::ieee;
-    const U16 original = halves;
-    const auto is_top = (original & splat_half(exponent)) == splat_half(exponent);
-    if constexpr (exceeds_half) halves = is_top ? halves - splat_half(1U << 10) : halves;
+  // Float16 reserves its largest exponent. Where the element does not, such values are halved and doubled again.
+  constexpr bool exceeds_half = E::exponent_bits == 5 && E::specials != Specials::ieee;
+  const U16 original = halves;
+  const auto is_top = (original & splat_half(exponent)) == splat_half(exponent);
+  if constexpr (exceeds_half) halves = is_top ? halves - splat_half(1U << 10) : halves;
 
-    if constexpr (E::specials == Specials::nan_only && E::exponent_bits == 4 && E::mantissa_bits > 0) {
-      // Only the all-ones magnitude carries into the fifth exponent bit, which makes it a Float16 NaN.
-      halves |= (halves + splat_half(1U << (10 - E::mantissa_bits))) & splat_half(1U << 14);
-    } else if constexpr (E::specials == Specials::nan_only) {
-      halves = (original & splat_half(magnitude)) == splat_half(magnitude) ? splat_half(0x7FFF) : halves;
-    } else if constexpr (E::specials == Specials::fnuz) {
-      halves = original == splat_half(sign) ? splat_half(0x7FFF) : halves;
-    } else if constexpr (E::specials == Specials::ieee && E::exponent_bits < 5) {
-      halves = is_top ? halves | splat_half(Float16::infinity_bits) : halves;
-    }
+  if constexpr (E::specials == Specials::nan_only && E::exponent_bits == 4 && E::mantissa_bits > 0) {
+    // Only the all-ones magnitude carries into the fifth exponent bit, which makes it a Float16 NaN.
+    halves |= (halves + splat_half(1U << (10 - E::mantissa_bits))) & splat_half(1U << 14);
+  } else if constexpr (E::specials == Specials::nan_only) {
+    halves = (original & splat_half(magnitude)) == splat_half(magnitude) ? splat_half(0x7FFF) : halves;
+  } else if constexpr (E::specials == Specials::fnuz) {
+    halves = original == splat_half(sign) ? splat_half(0x7FFF) : halves;
+  } else if constexpr (E::specials == Specials::ieee && E::exponent_bits < 5) {
+    halves = is_top ? halves | splat_half(Float16::infinity_bits) : halves;
+  }
 
-    const Pair values = widen_halves(halves);
-    if constexpr (exceeds_half) {
-      const Pair factors = widen_halves(is_top ? splat_half(Float16(2.0F).bits) : splat_half(Float16(1.0F).bits));
-      return {multiply(values.low, factors.low), multiply(values.high, factors.high)};
-    }
-    return values;
+  const Pair values = widen_halves(halves);
+  if constexpr (exceeds_half) {
+    const Pair factors = widen_halves(is_top ? splat_half(Float16(2.0F).bits) : splat_half(Float16(1.0F).bits));
+    return {multiply(values.low, factors.low), multiply(values.high, factors.high)};
+  }
+  return values;
 }
 
 template <class E, std::size_t Bits>

@@ -55,7 +55,9 @@ MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_b
   return as<I32>(total);
 }
 
-MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return as<F32>(vqtbl1q_u8(as<uint8x16_t>(values), raw_bytes(indices * 0x04040404U + 0x03020100U))); }
+MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept {
+  return as<F32>(vqtbl1q_u8(as<uint8x16_t>(values), raw_bytes(indices * 0x04040404U + 0x03020100U)));
+}
 
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {

@@ -37,7 +37,8 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
 /// a * b + c, fused or not.
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
 
-/// Adds to each lane the products of its bytes in `Count` (up to 4) vectors: unsigned ones, at most `Max`, times signed ones.
+/// Adds to each lane the products of its bytes in `Count` (up to 4) vectors: unsigned ones, at most `Max`, times signed
+/// ones.
 template <unsigned Max, std::size_t Count>
 MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   for (std::size_t byte = 0; byte < 4 * Count; ++byte) {
@@ -53,7 +54,8 @@ MXQ_INLINE F32 select_lanes(F32 values, U32 /*indices*/) noexcept { return value
 /// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
-  const U32 entries[4] = {table[bytes % 64], table[(bytes >> 8) % 64], table[(bytes >> 16) % 64], table[(bytes >> 24) % 64]};
+  const U32 entries[4] = {table[bytes % 64], table[(bytes >> 8) % 64], table[(bytes >> 16) % 64],
+                          table[(bytes >> 24) % 64]};
   return entries[0] | entries[1] << 8 | entries[2] << 16 | entries[3] << 24;
 }
 
