@@ -170,7 +170,22 @@ INSTANTIATE_TEST_SUITE_P(Formats, Sweep, testing::Range(std::size_t{0}, all_form
                          [](const auto& test) { return std::string(all_formats()[test.param].name); });
 
 // Outputs of 16 MiB and more are written past the caches.
-TEST(LargeOutput, EqualsTheReference) {
+TEST(LargeOutput, OfCodesEqualsTheReference) {
+  Random random(2);
+  std::vector<float> values(8192);
+  fill(view(values, 1, values.size()), Data::non_finite, random);
+  const MatrixView<const float> windows = view(values.data(), 4096, 4096, 1);
+  const table::Entry& format = format_named("mxfp8_e4m3");
+  const TestQuantized expected(format, 4096, 4096);
+  format.reference_quantize_into(windows, expected.view(), {});
+  for (const Context& context : all_contexts()) {
+    const TestQuantized found(format, 4096, 4096);
+    format.quantize_into(windows, found.view(), {}, threaded(2, context.isa));
+    EXPECT_TRUE(found.equals(expected)) << isa_name(context.isa);
+  }
+}
+
+TEST(LargeOutput, OfValuesEqualsTheReference) {
   Random random(1);
   check_round_trip<float>(format_named("mxfp4"),
                           {1030, 4099, Order::padded_rows, Order::dense, Order::dense, Data::extreme}, all_contexts(),

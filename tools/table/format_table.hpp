@@ -81,9 +81,11 @@ class AnyMatrix {
 
   [[nodiscard]] const AnyView& view() const { return view_; }
   /// Elements, scales and the global scale together.
-  [[nodiscard]] std::size_t size_in_bytes() const { return bytes_.size() + floats_.size() * sizeof(float); }
+  [[nodiscard]] std::size_t size_in_bytes() const { return bytes_.size() - alignment + floats_.size() * sizeof(float); }
 
  private:
+  static constexpr std::size_t alignment = 64;  ///< Of the elements, as in QuantizedMatrix.
+
   std::vector<std::uint8_t> bytes_;
   std::vector<float> floats_;
   AnyView view_;

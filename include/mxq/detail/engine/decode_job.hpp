@@ -47,10 +47,8 @@ class ValueSink {
 
   MXQ_NOINLINE ValueSink(const Values& values, const Decoder& decoder, Caching caching, Isa isa) noexcept
       : values_(values), decoder_(decoder) {
-    // Ordinary stores read each cache line before they replace it. That is wasted on an output too large to stay
-    // cached.
     const Grid& grid = values.grid;
-    if (caching == Caching::bypass_if_large && grid.rows * grid.cols * grid.item >= std::size_t{16} << 20 &&
+    if (caching == Caching::bypass_if_large && grid.rows * grid.cols * grid.item >= streaming_threshold &&
         grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line) &&
         (decoder.geometry.kernel_block != 0 || decoder.geometry.block_cols >= 256) && grid.item != sizeof(double)) {
       stream_ = MXQ_MINOR_KERNEL(isa, stream_bytes);

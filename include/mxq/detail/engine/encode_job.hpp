@@ -51,6 +51,10 @@ class EncodeJob {
   /// Scales are stored unless the destination has none.
   void run(const Packed& destination, const Context& context) {
     packed_ = &destination;
+    const Grid& codes = destination.elements;
+    if (encoder_.geometry.bits == 8 && codes.rows * codes.cols >= streaming_threshold) {
+      finish_streaming_ = MXQ_MINOR_KERNEL(context.isa, finish_streaming);
+    }
     run(context);
   }
 
@@ -64,6 +68,7 @@ class EncodeJob {
     bool has_nan;
     const float* values;  ///< Those of a unit of one tile, which need not be read again; else null.
   };
+
   [[nodiscard]] bool is_supplied() const noexcept { return supplied_.grid.data != nullptr; }
 
   MXQ_NOINLINE void run(const Context& context) const {
@@ -79,6 +84,7 @@ class EncodeJob {
         });
       });
       if (sink_ != nullptr) sink_->finish();
+      if (finish_streaming_ != nullptr) finish_streaming_();
     });
   }
 
@@ -126,14 +132,16 @@ class EncodeJob {
     const Grid part = packed_ != nullptr ? codes_part(packed_->elements, geometry, tile) : Grid{};
     const bool in_place = packed_ != nullptr && is_flat_codes(part, geometry, tile);
     std::uint8_t* const codes = in_place ? part.data : buffers.codes;
+    const bool streams =
+        in_place && finish_streaming_ != nullptr && reinterpret_cast<std::uintptr_t>(codes) % cache_line == 0;
     NextTile ahead{values_lookahead(source_, next),
-                   packed_ != nullptr ? codes_lookahead(*packed_, geometry, next) : no_lookahead(codes)};
+                   packed_ != nullptr && !streams ? codes_lookahead(*packed_, geometry, next) : no_lookahead(&buffers)};
     if (geometry.kernel_block != 0) {
-      encoder_.encode(values, tile.count(), factors, codes, ahead);
+      encoder_.encode(values, tile.count(), factors, codes, streams, ahead);
     } else {
       for (std::size_t row = 0; row < tile.rows; ++row) {
         const std::size_t first = row * tile.pitch;
-        encoder_.encode(values + first, tile.pitch, factors + row, codes + geometry.bytes(first), ahead);
+        encoder_.encode(values + first, tile.pitch, factors + row, codes + geometry.bytes(first), streams, ahead);
       }
     }
     if (has_nan) clear_nan_blocks(tile, codes, buffers);
@@ -141,8 +149,8 @@ class EncodeJob {
     if (packed_ == nullptr) return sink_->write(tile, codes, buffers, {sink_->lookahead(next), no_lookahead(codes)});
     if (!in_place) packed_->copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
     if (tile.col + tile.cols == source_.grid.cols) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
-    if (packed_->scales.grid.data != nullptr)
-      move_scales(Direction::store, packed_->scales, geometry, tile, buffers.scale_bytes());
+    if (packed_->scales.grid.data == nullptr) return;
+    move_scales(Direction::store, packed_->scales, geometry, tile, buffers.scale_bytes());
   }
 
   /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.
@@ -170,6 +178,7 @@ class EncodeJob {
   Measured (EncodeJob::*measure_)(const Tiling&, Region, TileBuffers&) const noexcept = nullptr;
   const Packed* packed_ = nullptr;
   const ValueSink* sink_ = nullptr;
+  void (*finish_streaming_)() noexcept = nullptr;  ///< Set if the codes may be stored past the caches.
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -99,7 +99,7 @@ struct Encoder {
   std::uint32_t (*largest_magnitude)(const float*, std::size_t, Lookahead&) noexcept;
   void (*block_maxima)(const float*, std::size_t, std::uint32_t*) noexcept;  ///< Null if tiles hold no whole blocks.
   bool (*choose_scales)(const std::uint32_t*, std::size_t, const ScaleSettings&, void*, float*) noexcept;
-  void (*encode)(const float*, std::size_t, const float*, std::uint8_t*, NextTile&) noexcept;
+  void (*encode)(const float*, std::size_t, const float*, std::uint8_t*, bool, NextTile&) noexcept;
 };
 
 template <class F>

@@ -13,6 +13,10 @@ namespace mxq::detail::inline MXQ_ABI {
 /// The most values in a tile, padding included.
 inline constexpr std::size_t tile_capacity = 4096;
 
+/// Ordinary stores read each cache line before they replace it. That is wasted on an output of this many bytes, which
+/// would not stay in the cache anyway.
+inline constexpr std::size_t streaming_threshold = std::size_t{16} << 20;
+
 /// A region whose values lie row after row in a flat array, each row padded to `pitch` values.
 struct Tile : Region {
   std::size_t pitch;
@@ -67,8 +71,11 @@ class Tiling {
   /// Calls visit(unit, next) for a share of the units, where `next` is the unit to prefetch meanwhile.
   template <class Visit>
   void for_each_unit(Share share, const Visit& visit) const {
+    Region next = unit_at(share.first);
     for (std::size_t index = share.first; index < share.last; ++index) {
-      visit(unit_at(index), unit_at(smaller(index + 1, share.last - 1)));
+      const Region unit = next;
+      if (index + 1 < share.last) next = unit_at(index + 1);
+      visit(unit, next);
     }
   }
 
@@ -76,8 +83,9 @@ class Tiling {
   /// a column-major matrix would not stay in the cache that long, so there it is the next tile to the right.
   template <class Visit>
   void for_each_tile(Region unit, Region next_unit, const Visit& visit) const {
-    if (band_ > 1 && unit.cols > 4 * tile_cols_)
+    if (band_ > 1 && unit.cols > 4 * tile_cols_) {
       next_unit = {unit.row, unit.col + tile_cols_, unit.rows, unit.cols - tile_cols_};
+    }
     for (std::size_t row = 0; row < unit.rows; row += tile_rows_) {
       for (std::size_t col = 0; col < unit.cols; col += tile_cols_) {
         const bool next_has_it = row < next_unit.rows && col < next_unit.cols;
@@ -103,7 +111,7 @@ class Tiling {
     return {row, col, smaller(start + unit_rows_ - skew_, rows_) - row, smaller(unit_cols_, cols_ - col)};
   }
 
-  [[nodiscard]] MXQ_NOINLINE Region tile_at(const Region& unit, std::size_t row, std::size_t col) const noexcept {
+  [[nodiscard]] Region tile_at(const Region& unit, std::size_t row, std::size_t col) const noexcept {
     return {unit.row + row, unit.col + col, smaller(tile_rows_, unit.rows - row), smaller(tile_cols_, unit.cols - col)};
   }
 

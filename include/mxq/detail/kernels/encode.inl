@@ -44,9 +44,10 @@ MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
   }
 }
 
-/// Scales `count` values by one factor per `Block` (or all by one, if that is 0) and packs their codes.
+/// Scales `count` values by one factor per `Block` (or all by one, if that is 0) and packs their codes. If it
+/// `streams`, the codes are of 8 bits and `packed` is on a cache line.
 template <class E, std::size_t Bits, std::size_t Block, Scaling S, Overflow O>
-void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
+void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed, bool streams,
                    NextTile& next) noexcept {
   NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
@@ -58,8 +59,9 @@ void encode_values(const float* values, std::size_t count, const float* factors,
       const F32 value = load<F32>(values + step * byte_lanes + i * lanes);
       scaled[i] = S == Scaling::divide ? divide(value, factor) : multiply(value, factor);
     }
-    store_codes<Bits>(packed + step * (byte_lanes * Bits / 8),
-                      encode_quad<E, O, S != Scaling::multiply_finite>(scaled));
+    const U32 codes = encode_quad<E, O, S != Scaling::multiply_finite>(scaled);
+    std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);
+    Bits == 8 && streams ? stream(target, codes) : store_codes<Bits>(target, codes);
   }
   next = ahead;
 }
