@@ -1,6 +1,7 @@
 // A matrix quantized along its rows and along its columns, as a training step needs it.
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "context.hpp"
@@ -38,8 +39,11 @@ enum class PairLayout {
   transformer_engine,
 };
 
+/// The first three are as in QuantizeOptions.
 struct PairOptions {
-  QuantizeOptions quantize = {};
+  ScaleRule scale_rule = ScaleRule::floor;
+  std::optional<float> scale = {};
+  std::optional<float> global_scale = {};
   PairLayout layout = PairLayout::dense;
 };
 
@@ -80,7 +84,9 @@ template <Format F, class T>
   const Storage by_column = is_padded && storage_bits<typename F::element_type> == 8 ? Storage::padded_columns : by_row;
   QuantizedPair<F> result{{detail::Uninitialized{}, source.rows(), source.cols(), by_row},
                           {detail::Uninitialized{}, source.cols(), source.rows(), by_column}};
-  mxq::quantize_both_into(source, result.rowwise, result.columnwise, options.quantize, context);
+  mxq::quantize_both_into(
+      source, result.rowwise, result.columnwise,
+      {.scale_rule = options.scale_rule, .scale = options.scale, .global_scale = options.global_scale}, context);
   return result;
 }
 

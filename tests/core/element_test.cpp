@@ -237,10 +237,25 @@ TEST(Pack, IsALittleEndianBitStream) {
   check_packing<E4M3>();
 }
 
+TEST(Pack, TakesMatricesOfAnyStridesRowByRow) {
+  Random random(1);
+  for (int order = 0; order < order_count; ++order) {
+    const TestMatrix<std::uint8_t> codes(5, 150, static_cast<Order>(order));
+    for (std::size_t i = 0; i < 5 * 150; ++i) codes.view()(i / 150, i % 150) = static_cast<std::uint8_t>(random() % 64);
+    const TestMatrix<std::uint8_t> packed(5, 113, static_cast<Order>((order + 1) % order_count));
+    const TestMatrix<std::uint8_t> unpacked(5, 150, static_cast<Order>(order));
+    pack<E2M3>(codes.view(), packed.view());
+    unpack<E2M3>(packed.view(), unpacked.view());
+    EXPECT_EQ(packed.view()(4, 111), codes.view()(4, 148) | codes.view()(4, 149) % 4 << 6);
+    EXPECT_EQ(packed.view()(4, 112), codes.view()(4, 149) / 4);
+    EXPECT_TRUE(same_bytes(unpacked.bytes(), codes.bytes()));
+  }
+}
+
 TEST(Pack, RefusesWrongSizesAndOverlap) {
   std::vector<std::uint8_t> bytes(64);
   const std::span<std::uint8_t> all(bytes);
-  EXPECT_REFUSED(pack<E2M3>(all.first(32), all.last(25)), "packed has size 25, expected 24");
+  EXPECT_REFUSED(pack<E2M3>(all.first(32), all.last(25)), "packed has shape [1, 25], expected [1, 24]");
   EXPECT_REFUSED(unpack<E2M1>(all.first(16), all.subspan(8, 32)), "overlaps");
 }
 
