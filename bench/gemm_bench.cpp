@@ -65,7 +65,7 @@ void race_float(benchmark::State& state, const table::Entry& format, std::size_t
 
   std::vector<Rival> rivals;
   if (threaded) {
-    rivals.push_back({"one_thread", ours(twin, rival_y, context())});
+    rivals.push_back({one_thread, ours(twin, rival_y, context())});
   } else if (m == 1) {
     rivals.push_back({"eigen", [&] { eigen_gemv(theirs); }});
   } else if (const auto sgemm = openblas_sgemm(theirs)) {
@@ -93,7 +93,7 @@ void race_integer(benchmark::State& state, std::size_t m, bool threaded) {
 
   std::vector<Rival> rivals;
   if (threaded) {
-    rivals.push_back({"one_thread", ours(twin, rival_y, context())});
+    rivals.push_back({one_thread, ours(twin, rival_y, context())});
   } else if (const auto ggml = ggml_mxfp4_product({activations(m).data(), floats().data(), rival_y.data(), m, n, k})) {
     rivals.push_back({"ggml", ggml});
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <random>
 #include <string_view>
 
@@ -20,6 +21,25 @@ double seconds_of(const std::function<void()>& run) {
 double median(std::vector<double> times) {
   std::sort(times.begin(), times.end());
   return times[times.size() / 2];
+}
+
+/// Enough independent multiplications to keep a core's multipliers busy.
+void keep_core_busy(const void* /*state*/, std::size_t seed) noexcept {
+  std::uint64_t chains[12] = {seed};
+  for (int step = 0; step < 1000000; ++step) {
+#pragma GCC unroll 12
+    for (std::uint64_t& chain : chains) {
+      chain *= chain;
+      asm volatile("" : "+r"(chain));
+    }
+  }
+}
+
+/// About 2 if two threads now have a core each, and about 1 if they share one, as a virtual machine's may.
+double cores_of_two_threads() {
+  const Task task(keep_core_busy, nullptr);
+  const Context both = two_threads();
+  return 2 * seconds_of([&] { task(0); }) / seconds_of([&] { both.parallel_for(2, task); });
 }
 
 /// Takes --isa=NAME out of the arguments.
@@ -41,11 +61,15 @@ void race(benchmark::State& state, const Job& job) {
   job.run();
   std::vector<double> ours;
   std::vector<std::vector<double>> theirs(job.rivals.size());
+  const bool is_threaded = !job.rivals.empty() && job.rivals[0].name == one_thread;
+  std::vector<double> cores;
   for ([[maybe_unused]] auto turn : state) {
+    if (is_threaded) cores.push_back(cores_of_two_threads());
     for (std::size_t i = 0; i < theirs.size(); ++i) theirs[i].push_back(seconds_of(job.rivals[i].run));
     ours.push_back(seconds_of(job.run));
     state.SetIterationTime(ours.back());
   }
+  if (is_threaded) state.counters["cores"] = median(cores);
   const double rate = job.work / median(ours);
   state.counters[job.unit] = rate / 1e9;
   for (std::size_t i = 0; i < theirs.size(); ++i) {

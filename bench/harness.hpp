@@ -18,6 +18,9 @@ struct Rival {
   double work = 0;  ///< In the job's unit; 0 if it does as much as the job.
 };
 
+/// As the first rival, the same job on one thread. That adds the counter "cores": what the machine gave two threads.
+inline constexpr const char* one_thread = "one_thread";
+
 struct Job {
   double work;
   std::string unit;  ///< The counter that shows billions of `work` per second.

@@ -79,7 +79,7 @@ void race_dequantize(benchmark::State& state, const table::Entry& format, bool t
   std::vector<Rival> rivals;
   if (threaded) {
     rivals.push_back(
-        {"one_thread", [&] { format.dequantize(twin.view(), view(data().other_floats, side, side), context()); }});
+        {one_thread, [&] { format.dequantize(twin.view(), view(data().other_floats, side, side), context()); }});
   } else if (format.name == "mxfp4") {
     add_ggml_dequantize(rivals, data().floats);
   }
@@ -91,21 +91,9 @@ void race_dequantize(benchmark::State& state, const table::Entry& format, bool t
   data().other_floats = data().floats;
 }
 
-/// How much a second thread can gain on this machine when memory is the limit.
-void race_memcpy_halves(benchmark::State& state) {
-  const Task copy_half(
-      [](const void* /*state*/, std::size_t half) noexcept {
-        std::memcpy(&data().decoded[half * count / 2], &data().floats[half * count / 2], count / 2 * sizeof(float));
-      },
-      nullptr);
-  const Context both = two_threads();
-  race(state, {count, "Gvalues/s", [&] { both.parallel_for(2, copy_half); }, {{"one_thread", memcpy_rival().run}}});
-}
-
 }  // namespace
 
 void add_quantize_benchmarks() {
-  add("memcpy_two_threads", race_memcpy_halves);
   for (const table::Entry& format : table::formats()) {
     const std::string name(format.name);
     const auto plain = [&format](const char* label) {
@@ -127,7 +115,7 @@ void add_quantize_benchmarks() {
       race_quantize(state, format, view(data().floats, side, side).transposed(), context(), plain("row_major"));
     });
     add("quantize_two_threads/" + name, [&format, plain](benchmark::State& state) {
-      race_quantize(state, format, view(data().floats, side, side), two_threads(), plain("one_thread"));
+      race_quantize(state, format, view(data().floats, side, side), two_threads(), plain(one_thread));
     });
     add("dequantize_two_threads/" + name, [&format](benchmark::State& state) { race_dequantize(state, format, true); });
   }
