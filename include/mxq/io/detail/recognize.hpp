@@ -29,9 +29,11 @@ class Recognizer {
   /// `tensors` are sorted by name. `declared` is what the caller or the config says, or Convention::none.
   Recognizer(const std::vector<Tensor>& tensors, Convention declared, std::string_view file)
       : tensors_(tensors), declared_(declared), file_(file), in_use_{declared} {
-    for (const Layout& layout : layouts) layouts_.push_back(&layout);
-    std::stable_partition(layouts_.begin(), layouts_.end(),
-                          [declared](const Layout* layout) { return layout->convention == declared; });
+    for (const bool is_declared : {true, false}) {
+      for (const Layout& layout : layouts) {
+        if ((layout.convention == declared) == is_declared) layouts_.push_back(&layout);
+      }
+    }
   }
 
   std::vector<StoredWeight> recognize(const Metadata& metadata) && {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -124,9 +125,11 @@ class ShardWriter {
 
   /// Wide types come first and the header is padded, so that every tensor is aligned.
   MXQ_HOST_MEMBER void start_shard(const StagedOutput& output, const std::string& name, TensorGroup shard) {
-    std::stable_sort(shard.tensors.begin(), shard.tensors.end(), [](const TensorSpec& a, const TensorSpec& b) {
-      return io::dtype_bits(a.dtype) > io::dtype_bits(b.dtype);
-    });
+    // Not std::stable_sort, which in libstdc++ 12 makes a recent clang warn of a deprecated function.
+    std::multimap<std::size_t, TensorSpec, std::greater<>> by_width;
+    for (const TensorSpec& tensor : shard.tensors) by_width.emplace(io::dtype_bits(tensor.dtype), tensor);
+    shard.tensors.clear();
+    for (auto& [bits, tensor] : by_width) shard.tensors.push_back(std::move(tensor));
     Json header = Json::object();
     for (const auto& [key, value] : shard.metadata) {
       require_utf8(key);
