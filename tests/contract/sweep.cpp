@@ -146,7 +146,7 @@ void check_format(Checker& check) {
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
   if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
   check_other_forms<F>(check);
-  check_products<F>(check, 1, 5, 289, ordinary);
+  check_products<F>(check, 1, 5, 545, ordinary);
   check_products<F>(check, 9, 7, 70, ordinary);
   check_products<F>(check, 2, 3, 64, tiny);
   if (!check.job().is_quick) check_products<F>(check, 6, 200, 520, ordinary, Hash::no);
