@@ -13,9 +13,6 @@
 namespace mxq {
 namespace detail::inline MXQ_ABI {
 
-template <class F>
-inline constexpr bool is_per_tensor = F::block_rows == whole_axis&& F::block_cols == whole_axis;
-
 /// The float scale that all of the matrix shares, if it has one: supplied, or from a pass over the matrix.
 template <class F>
 float shared_scale(const Values& source, const QuantizeOptions& options, const Context& context) {

@@ -38,8 +38,9 @@ struct StatsJob {
     alignas(cache_line) double decoded[capacity];
     alignas(cache_line) double limits[capacity];
 
-    tiling.for_each_tile(share, [&](Region region, Region next) {
-      const Tile tile(region, geometry);
+    for (TileWalk walk(tiling, share); walk.advance();) {
+      const Tile tile(walk.tile(), geometry);
+      const Region& next = walk.ahead();
       const auto decode = [&](const std::uint8_t* codes, double* values) {
         const Values flat = detail::output_values(mxq::view(values, tile.rows, tile.cols), isa);
         ValueSink(flat, decoder, ValueSink::Caching::keep, isa)
@@ -53,7 +54,7 @@ struct StatsJob {
       const std::size_t count = round_up(tile.rows * tile.cols, kernel_step);
       for (std::size_t i = tile.rows * tile.cols; i < count; ++i) exact[i] = decoded[i] = limits[i] = 0;
       MXQ_KERNEL(isa, sum_errors)(exact, decoded, limits, slack, count, sums);
-    });
+    }
   }
 
   /// The partial sums are cut by the shape alone, so that the result does not depend on the threads.

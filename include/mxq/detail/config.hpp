@@ -126,13 +126,15 @@
   MXQ_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define MXQ_END_TARGET MXQ_PRAGMA(clang attribute pop)
 #elif MXQ_GNU
-// g++ 12 warns that its own AVX-512 intrinsics read an uninitialized vector (GCC bug 105593).
-#define MXQ_BEGIN_TARGET(features) \
-  MXQ_PRAGMA(GCC push_options)     \
-  MXQ_PRAGMA(GCC target(features)) \
-  MXQ_PRAGMA(GCC diagnostic push)  \
-  MXQ_PRAGMA(GCC diagnostic ignored "-Wuninitialized") MXQ_PRAGMA(GCC diagnostic ignored "-Wmaybe-uninitialized")
-#define MXQ_END_TARGET MXQ_PRAGMA(GCC diagnostic pop) MXQ_PRAGMA(GCC pop_options)
+#define MXQ_BEGIN_TARGET(features) MXQ_PRAGMA(GCC push_options) MXQ_PRAGMA(GCC target(features))
+#define MXQ_END_TARGET MXQ_PRAGMA(GCC pop_options)
+#endif
+
+/// An x86 assembly operand in a vector register or in memory. Given that choice, clang always takes memory.
+#ifdef __clang__
+#define MXQ_VECTOR_OR_MEMORY(value) "v"(value)
+#else
+#define MXQ_VECTOR_OR_MEMORY(value) "vm"(value)
 #endif
 
 /// Hides the value of a float, double or vector variable from the optimizer, so that no flag can fuse, reorder or
@@ -178,6 +180,13 @@ MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) noexcept {
 #if MXQ_GNU
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));
+#endif
+}
+
+/// Orders this thread's stores past the caches before its later ones. Only x86 has such stores.
+MXQ_INLINE void end_streaming() noexcept {
+#if MXQ_X86
+  __asm__ volatile("sfence" : : : "memory");
 #endif
 }
 

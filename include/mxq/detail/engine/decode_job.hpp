@@ -17,7 +17,8 @@ namespace mxq::detail::inline MXQ_ABI {
 MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
                                      TileBuffers& buffers, float* values, NextTile ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
-  decoder.scale_factors(buffers.scales, tile.blocks() + 3, decoder.global_scale, 1.0F, buffers.decode_factors);
+  decoder.scale_factors(buffers.scales, tile.blocks() + spare_blocks, decoder.global_scale, 1.0F,
+                        buffers.decode_factors);
   const bool is_one_run = geometry.kernel_block != 0;
   decoder.decode({codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows,
                   is_one_run ? tile.count() : tile.pitch, buffers.decode_factors, 1, values, as_signed(tile.pitch)},
@@ -52,11 +53,10 @@ class ValueSink {
         grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line) &&
         (decoder.geometry.kernel_block != 0 || decoder.geometry.block_cols >= 256) && grid.item != sizeof(double)) {
       stream_ = MXQ_MINOR_KERNEL(isa, stream_bytes);
-      finish_ = MXQ_MINOR_KERNEL(isa, finish_streaming);
     }
   }
 
-  [[nodiscard]] Lookahead lookahead(Region next) const noexcept {
+  [[nodiscard]] Lookahead lookahead(const Region& next) const noexcept {
     return stream_ != nullptr ? no_lookahead(this) : values_lookahead(values_, next);
   }
 
@@ -73,11 +73,6 @@ class ValueSink {
     if (part.item == sizeof(double) && decoder_.geometry.scale_kind == ScaleKind::e8m0) {
       redo_huge_blocks(decoder_, tile, codes, buffers.scale_bytes(), part);
     }
-  }
-
-  /// Each thread calls this after its last write.
-  void finish() const noexcept {
-    if (finish_ != nullptr) finish_();
   }
 
  private:
@@ -97,7 +92,6 @@ class ValueSink {
   Values values_;
   Decoder decoder_;
   void (*stream_)(std::uint8_t*, const std::uint8_t*, std::size_t) noexcept = nullptr;
-  void (*finish_)() noexcept = nullptr;
 };
 
 MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder, const Values& destination,
@@ -108,13 +102,12 @@ MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder
   const Tiling tiling(destination.grid, geometry, Blocks::separable);
   run_shares(context, tiling.tasks(context), tiling.units(), [&](Share share) {
     TileBuffers buffers;
-    tiling.for_each_tile(share, [&](Region region, Region next) {
-      const Tile tile(region, geometry);
+    for (TileWalk walk(tiling, share); walk.advance();) {
+      const Tile tile(walk.tile(), geometry);
       move_scales(Direction::load, source.scales, geometry, tile, buffers.scale_bytes());
       sink.write(tile, read_codes(source, geometry, tile, buffers.codes), buffers,
-                 {sink.lookahead(next), codes_lookahead(source, geometry, next)});
-    });
-    sink.finish();
+                 {sink.lookahead(walk.ahead()), codes_lookahead(source, geometry, walk.ahead())});
+    }
   });
 }
 

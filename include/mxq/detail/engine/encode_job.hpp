@@ -25,11 +25,11 @@ MXQ_NOINLINE inline float run_amax(Values source, const Context& context) {
   run_shares(context, tasks, tiling.units(), [&](Share share) {
     alignas(cache_line) float buffer[tile_capacity];
     std::uint32_t largest = 0;
-    tiling.for_each_tile(share, [&](Region region, Region next) {
-      const Tile tile(region, unscaled_geometry);
-      Lookahead ahead = values_lookahead(source, next);
+    for (TileWalk walk(tiling, share); walk.advance();) {
+      const Tile tile(walk.tile(), unscaled_geometry);
+      Lookahead ahead = values_lookahead(source, walk.ahead());
       largest = larger(largest, largest_magnitude(read_values(source, tile, buffer), tile.count(), ahead));
-    });
+    }
     maxima[share.task] = largest;
   });
   std::uint32_t largest = 0;
@@ -52,9 +52,7 @@ class EncodeJob {
   void run(const Packed& destination, const Context& context) {
     packed_ = &destination;
     const Grid& codes = destination.elements;
-    if (encoder_.geometry.bits == 8 && codes.rows * codes.cols >= streaming_threshold) {
-      finish_streaming_ = MXQ_MINOR_KERNEL(context.isa, finish_streaming);
-    }
+    may_stream_ = encoder_.geometry.bits == 8 && codes.rows * codes.cols >= streaming_threshold;
     run(context);
   }
 
@@ -77,37 +75,36 @@ class EncodeJob {
     const Tiling tiling(source_.grid, encoder_.geometry, measures_first ? Blocks::whole : Blocks::separable);
     run_shares(context, tiling.tasks(context), tiling.units(), [&](Share share) {
       TileBuffers buffers;
-      tiling.for_each_unit(share, [&](Region unit, Region next_unit) {
-        const Measured measured = measures_first ? (this->*measure_)(tiling, unit, buffers) : Measured{};
-        tiling.for_each_tile(unit, next_unit, [&](Region region, Region next) {
-          encode(Tile(region, encoder_.geometry), next, measured, buffers);
-        });
-      });
-      if (sink_ != nullptr) sink_->finish();
-      if (finish_streaming_ != nullptr) finish_streaming_();
+      Measured measured{};
+      for (TileWalk walk(tiling, share); walk.advance();) {
+        if (measures_first && walk.starts_unit()) measured = (this->*measure_)(walk, buffers);
+        encode(Tile(walk.tile(), encoder_.geometry), walk.ahead(), measured, buffers);
+      }
     });
   }
 
   /// Finds the scales of a unit that is one block wide, for each row of a tile.
-  MXQ_NOINLINE Measured measure(const Tiling& tiling, Region unit, TileBuffers& buffers) const noexcept {
-    const std::size_t rows = smaller(tiling.tile_rows(), unit.rows);
+  MXQ_NOINLINE Measured measure(const TileWalk& at_unit, TileBuffers& buffers) const noexcept {
+    const Region& unit = at_unit.unit();
+    const std::size_t rows = at_unit.tile().rows;
     const bool per_row = encoder_.geometry.block_rows == 1;
     std::uint32_t maxima[tile_block_capacity];
-    std::memset(maxima, 0, round_up(rows + 3, 16) * sizeof(maxima[0]));
+    std::memset(maxima, 0, round_up(rows + spare_blocks, 16) * sizeof(maxima[0]));
     const float* only_tile = nullptr;
-    tiling.for_each_tile(unit, unit, [&](Region region, Region next) {
-      const Tile tile(region, encoder_.geometry);
+    for (TileWalk walk = TileWalk::within_unit(at_unit); walk.advance();) {
+      const Tile tile(walk.tile(), encoder_.geometry);
       const float* const values = read_values(source_, tile, buffers.values);
       if (tile.rows == unit.rows && tile.cols == unit.cols) only_tile = values;
-      Lookahead ahead = next.col != region.col ? values_lookahead(source_, next) : no_lookahead(values);
+      Lookahead ahead = walk.ahead().col != tile.col ? values_lookahead(source_, walk.ahead()) : no_lookahead(values);
       for (std::size_t row = 0; row < (per_row ? tile.rows : 1); ++row) {
         const std::size_t count = per_row ? tile.pitch : tile.count();
         maxima[row] = larger(maxima[row], encoder_.largest_magnitude(values + row * tile.pitch, count, ahead));
       }
-    });
+    }
     for (std::size_t row = 1; !per_row && row < rows; ++row) maxima[row] = maxima[0];
-    return {encoder_.choose_scales(maxima, rows + 3, encoder_.settings, buffers.scales, buffers.encode_factors),
-            only_tile};
+    return {
+        encoder_.choose_scales(maxima, rows + spare_blocks, encoder_.settings, buffers.scales, buffers.encode_factors),
+        only_tile};
   }
 
   MXQ_NOINLINE void encode(const Tile& tile, const Region& next, Measured measured,
@@ -119,7 +116,7 @@ class EncodeJob {
     const float* factors = buffers.encode_factors;
     if (is_supplied()) {
       move_scales(Direction::load, supplied_, geometry, tile, buffers.scale_bytes());
-      for (std::size_t extra = 0; extra < 3; ++extra) buffers.scales[tile.blocks() + extra] = 1.0F;
+      for (std::size_t extra = 0; extra < spare_blocks; ++extra) buffers.scales[tile.blocks() + extra] = 1.0F;
       factors = buffers.scales;
       has_nan = is_nan(factors[0]);  // Only a whole tensor's scale arrives here as NaN.
     } else if (encoder_.block_maxima != nullptr) {
@@ -132,8 +129,7 @@ class EncodeJob {
     const Grid part = packed_ != nullptr ? codes_part(packed_->elements, geometry, tile) : Grid{};
     const bool in_place = packed_ != nullptr && is_flat_codes(part, geometry, tile);
     std::uint8_t* const codes = in_place ? part.data : buffers.codes;
-    const bool streams =
-        in_place && finish_streaming_ != nullptr && reinterpret_cast<std::uintptr_t>(codes) % cache_line == 0;
+    const bool streams = in_place && may_stream_ && reinterpret_cast<std::uintptr_t>(codes) % cache_line == 0;
     NextTile ahead{values_lookahead(source_, next),
                    packed_ != nullptr && !streams ? codes_lookahead(*packed_, geometry, next) : no_lookahead(&buffers)};
     if (geometry.kernel_block != 0) {
@@ -175,10 +171,10 @@ class EncodeJob {
   Values source_;
   Encoder encoder_;
   Scales supplied_;
-  Measured (EncodeJob::*measure_)(const Tiling&, Region, TileBuffers&) const noexcept = nullptr;
+  Measured (EncodeJob::*measure_)(const TileWalk&, TileBuffers&) const noexcept = nullptr;
   const Packed* packed_ = nullptr;
   const ValueSink* sink_ = nullptr;
-  void (*finish_streaming_)() noexcept = nullptr;  ///< Set if the codes may be stored past the caches.
+  bool may_stream_ = false;  ///< Whether codes may be stored past the caches.
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

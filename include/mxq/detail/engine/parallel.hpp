@@ -26,27 +26,31 @@ MXQ_NOINLINE inline std::size_t task_count(const Context& context, std::size_t p
       smaller(smaller(context.threads, max_tasks), smaller(pieces, values / min_values_per_task)), 1);
 }
 
+struct SharedWork {
+  void (*run)(const void* work, const Share& share);
+  const void* work;
+  std::size_t quotient, remainder;
+
+  static void run_task(const void* erased, std::size_t index) noexcept {
+    const SharedWork& job = *static_cast<const SharedWork*>(erased);
+    const std::size_t first = index * job.quotient + smaller(index, job.remainder);
+    const ExactEnvironment environment;
+    job.run(job.work, {index, first, first + job.quotient + (index < job.remainder ? 1 : 0)});
+    end_streaming();
+  }
+};
+
+MXQ_NOINLINE inline void run_tasks(const Context& context, std::size_t tasks, const SharedWork& job) {
+  const Task task(&SharedWork::run_task, &job);
+  tasks == 1 ? task(0) : context.parallel_for(tasks, task);
+}
+
 /// Calls work(share) for `tasks` even shares of `pieces`, each in the exact floating-point environment.
 template <class Work>
 void run_shares(const Context& context, std::size_t tasks, std::size_t pieces, const Work& work) {
-  struct State {
-    const Work& work;
-    std::size_t quotient, remainder;
-  };
-  const State state{work, pieces / tasks, pieces % tasks};
-  const Task task(
-      [](const void* erased, std::size_t index) noexcept {
-        const State& job = *static_cast<const State*>(erased);
-        const std::size_t first = index * job.quotient + smaller(index, job.remainder);
-        const ExactEnvironment environment;
-        job.work(Share{index, first, first + job.quotient + (index < job.remainder ? 1 : 0)});
-      },
-      &state);
-  if (tasks == 1) {
-    task(0);
-  } else {
-    context.parallel_for(tasks, task);
-  }
+  const SharedWork job{[](const void* erased, const Share& share) { (*static_cast<const Work*>(erased))(share); },
+                       &work, pieces / tasks, pieces % tasks};
+  run_tasks(context, tasks, job);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -17,6 +17,9 @@ inline constexpr std::size_t tile_capacity = 4096;
 /// would not stay in the cache anyway.
 inline constexpr std::size_t streaming_threshold = std::size_t{16} << 20;
 
+/// A tile's count() can reach this many blocks past its last row.
+inline constexpr std::size_t spare_blocks = kernel_step / 16 - 1;
+
 /// A region whose values lie row after row in a flat array, each row padded to `pitch` values.
 struct Tile : Region {
   std::size_t pitch;
@@ -63,43 +66,13 @@ class Tiling {
   }
 
   [[nodiscard]] std::size_t units() const noexcept { return units_down_ * units_across_; }
-  [[nodiscard]] std::size_t tile_rows() const noexcept { return tile_rows_; }
   [[nodiscard]] std::size_t tasks(const Context& context) const noexcept {
     return task_count(context, units(), rows_ * cols_);
   }
 
-  /// Calls visit(unit, next) for a share of the units, where `next` is the unit to prefetch meanwhile.
-  template <class Visit>
-  void for_each_unit(Share share, const Visit& visit) const {
-    Region next = unit_at(share.first);
-    for (std::size_t index = share.first; index < share.last; ++index) {
-      const Region unit = next;
-      if (index + 1 < share.last) next = unit_at(index + 1);
-      visit(unit, next);
-    }
-  }
-
-  /// Calls visit(tile, next) for the tiles of `unit`, where `next` is the matching part of `next_unit`. A wide unit of
-  /// a column-major matrix would not stay in the cache that long, so there it is the next tile to the right.
-  template <class Visit>
-  void for_each_tile(Region unit, Region next_unit, const Visit& visit) const {
-    if (band_ > 1 && unit.cols > 4 * tile_cols_) {
-      next_unit = {unit.row, unit.col + tile_cols_, unit.rows, unit.cols - tile_cols_};
-    }
-    for (std::size_t row = 0; row < unit.rows; row += tile_rows_) {
-      for (std::size_t col = 0; col < unit.cols; col += tile_cols_) {
-        const bool next_has_it = row < next_unit.rows && col < next_unit.cols;
-        visit(tile_at(unit, row, col), tile_at(next_has_it ? next_unit : unit, row, col));
-      }
-    }
-  }
-
-  template <class Visit>
-  void for_each_tile(Share share, const Visit& visit) const {
-    for_each_unit(share, [&](Region unit, Region next) { for_each_tile(unit, next, visit); });
-  }
-
  private:
+  friend class TileWalk;
+
   /// Units are numbered band by band, and within a band column by column.
   [[nodiscard]] MXQ_NOINLINE Region unit_at(std::size_t index) const noexcept {
     const std::size_t top = index / (band_ * units_across_) * band_;
@@ -121,6 +94,59 @@ class Tiling {
   std::size_t units_down_, units_across_;
   std::size_t band_;
   std::size_t skew_ = 0;  ///< The rows that the first units lack, so that the others start on a cache line.
+};
+
+/// Goes through the tiles of some units, and tells with each which region to prefetch meanwhile.
+class TileWalk {
+ public:
+  /// Through a share of the units. What is prefetched is the matching part of the next unit.
+  TileWalk(const Tiling& tiling, const Share& share) noexcept
+      : tiling_(tiling), next_unit_(tiling.unit_at(share.first)), index_(share.first), last_(share.last) {}
+
+  /// Through the unit that `outer` is in, and no further.
+  static TileWalk within_unit(const TileWalk& outer) noexcept {
+    TileWalk walk = outer;
+    walk.next_unit_ = outer.unit_;
+    walk.unit_ = {};
+    walk.last_ = outer.index_;
+    walk.index_ = outer.index_ - 1;
+    return walk;
+  }
+
+  /// Moves to the next tile; false at the end.
+  MXQ_NOINLINE bool advance() noexcept {
+    col_ += tiling_.tile_cols_;
+    if (col_ >= unit_.cols) {
+      col_ = 0;
+      row_ += tiling_.tile_rows_;
+    }
+    if (row_ >= unit_.rows) {
+      if (index_ == last_) return false;
+      row_ = 0;
+      unit_ = next_unit_;
+      if (++index_ != last_) next_unit_ = tiling_.unit_at(index_);
+    }
+    // A wide unit of a column-major matrix would not stay in the cache that long, so there it is the tile to the right.
+    const std::size_t width = tiling_.tile_cols_;
+    const bool looks_right = tiling_.band_ > 1 && unit_.cols > 4 * width;
+    const Region ahead =
+        looks_right ? Region{unit_.row, unit_.col + width, unit_.rows, unit_.cols - width} : next_unit_;
+    tile_ = tiling_.tile_at(unit_, row_, col_);
+    ahead_ = row_ < ahead.rows && col_ < ahead.cols ? tiling_.tile_at(ahead, row_, col_) : tile_;
+    return true;
+  }
+
+  [[nodiscard]] const Region& tile() const noexcept { return tile_; }
+  [[nodiscard]] const Region& ahead() const noexcept { return ahead_; }
+  [[nodiscard]] const Region& unit() const noexcept { return unit_; }
+  [[nodiscard]] bool starts_unit() const noexcept { return row_ == 0 && col_ == 0; }
+
+ private:
+  const Tiling& tiling_;
+  Region unit_ = {}, next_unit_;
+  Region tile_ = {}, ahead_ = {};
+  std::size_t row_ = 0, col_ = 0;  ///< Of the tile, within its unit.
+  std::size_t index_, last_;       ///< Of the units that are still to come.
 };
 
 /// Stays on memory that is in the cache anyway.

@@ -99,7 +99,7 @@ void convert_grid(const Grid& from_grid, const Grid& to_grid) noexcept {
   }
 }
 
-/// memcpy past the caches, for outputs too large to stay in them. Call finish_streaming() after the last one.
+/// memcpy past the caches, for outputs too large to stay in them.
 inline void stream_bytes(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept {
   const auto misalignment = [&](std::size_t at, std::size_t unit) {
     return (reinterpret_cast<std::uintptr_t>(to) + at) % unit;
@@ -113,5 +113,3 @@ inline void stream_bytes(std::uint8_t* to, const std::uint8_t* from, std::size_t
   for (; at + 4 <= size; at += 4) stream_word(to + at, load<std::uint32_t>(from + at));
   for (; at < size; ++at) to[at] = from[at];
 }
-
-inline void finish_streaming() noexcept { end_streaming(); }

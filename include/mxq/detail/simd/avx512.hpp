@@ -1,8 +1,6 @@
 // The vector operations in AVX-512. portable.hpp says what they do.
 #pragma once
 
-#include <immintrin.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -49,129 +47,126 @@ inline constexpr std::size_t vector_registers = 32;
 #include "vector_types.inl"
 #include "x86.inl"
 
-MXQ_INLINE __m512i raw(U32 value) noexcept { return as<__m512i>(value); }
+/// `kept`, with those items of `source` shuffled in that `mask` selects.
+#define MXQ_MASKED_SHUFFLE(name)                                                                              \
+  template <int Order>                                                                                        \
+  MXQ_INLINE U32 name(U32 kept, std::uint16_t mask, U32 source) noexcept {                                    \
+    __asm__(#name " {%3, %2, %0%{%1%}|%0%{%1%}, %2, %3}" : "+v"(kept) : "Yk"(mask), "v"(source), "n"(Order)); \
+    return kept;                                                                                              \
+  }
+MXQ_MASKED_SHUFFLE(vpshufd)
+MXQ_MASKED_SHUFFLE(vpermq)
+#undef MXQ_MASKED_SHUFFLE
 
-MXQ_INLINE __m512i permute_bytes(const ByteIndices& order, __m512i bytes) noexcept {
-  return _mm512_permutexvar_epi8(load<__m512i>(order.indices), bytes);
+template <int Quarters>
+MXQ_INLINE U32 vshufi32x4(U32 a, U32 b) noexcept {
+  U32 result;
+  __asm__("vshufi32x4 {%3, %2, %1, %0|%0, %1, %2, %3}" : "=v"(result) : "v"(a), "v"(b), "n"(Quarters));
+  return result;
 }
 
-MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return _mm512_fmadd_ps(a, b, c); }
+MXQ_INLINE U32 permute_bytes(const ByteIndices& order, U32 bytes) noexcept {
+  return vpermb(load<U32>(order.indices), bytes);
+}
 
 MXQ_INLINE F32 canonical(F32 values) noexcept {
   U32 result = splat(quiet_nan_bits);  // The table keeps this for the two classes of NaN, and the value for the others.
-  __asm__("{vfixupimmps $0, %2, %1, %0|vfixupimmps %0, %1, %2, 0}"
-          : "+v"(result)
-          : "v"(values), "v"(splat(0x11111100U)));
+  __asm__("vfixupimmps {$0, %2, %1, %0|%0, %1, %2, 0}" : "+v"(result) : "v"(values), "v"(splat(0x11111100U)));
   return as<F32>(result);
 }
 
 template <unsigned Max, std::size_t Count>
 MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   MXQ_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) {
-    sum = as<I32>(_mm512_dpbusd_epi32(as<__m512i>(sum), raw(unsigned_bytes[i]), raw(signed_bytes[i])));
-  }
+  for (std::size_t i = 0; i < Count; ++i) sum = vpdpbusd(sum, unsigned_bytes[i], signed_bytes[i]);
   return sum;
 }
 
-MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return _mm512_permutexvar_ps(raw(indices), values); }
-
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
-  return as<U32>(_mm512_permutexvar_epi8(raw(bytes), load<__m512i>(table)));
+  return vpermb(bytes, load<U32>(table));
 }
 
 template <std::size_t Width>
 MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
-  const __m512i x = raw(a);
-  const __m512i y = raw(b);
+  const U32 x = a;
+  const U32 y = b;
   if constexpr (Width == 1) {
-    a = as<U32>(_mm512_mask_shuffle_epi32(x, 0xAAAA, y, _MM_PERM_CCAA));
-    b = as<U32>(_mm512_mask_shuffle_epi32(y, 0x5555, x, _MM_PERM_DDBB));
+    a = vpshufd<0xA0>(x, 0xAAAA, y);
+    b = vpshufd<0xF5>(y, 0x5555, x);
   } else if constexpr (Width == 2) {
-    a = as<U32>(_mm512_unpacklo_epi64(x, y));
-    b = as<U32>(_mm512_unpackhi_epi64(x, y));
+    a = vpunpcklqdq(x, y);
+    b = vpunpckhqdq(x, y);
   } else if constexpr (Width == 4) {
-    a = as<U32>(_mm512_mask_permutex_epi64(x, 0xCC, y, 0x44));
-    b = as<U32>(_mm512_mask_permutex_epi64(y, 0x33, x, 0xEE));
+    a = vpermq<0x44>(x, 0xCC, y);
+    b = vpermq<0xEE>(y, 0x33, x);
   } else {
-    a = as<U32>(_mm512_shuffle_i32x4(x, y, 0x44));
-    b = as<U32>(_mm512_shuffle_i32x4(x, y, 0xEE));
+    a = vshufi32x4<0x44>(x, y);
+    b = vshufi32x4<0xEE>(x, y);
   }
 }
 
-MXQ_INLINE U32 load_widened(const std::uint8_t* items) noexcept {
-  return as<U32>(_mm512_cvtepu8_epi32(load<__m128i>(items)));
-}
+/// The inverse of load_widened.
+MXQ_INLINE void store_narrowed(BFloat16* items, U32 values) noexcept { store(items, vpmovdw<Half>(values)); }
+MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept { store(items, vpmovdb<U128>(values)); }
 
-MXQ_INLINE U32 load_widened(const BFloat16* items) noexcept {
-  return as<U32>(_mm512_cvtepu16_epi32(load<__m256i>(items)));
-}
-
-MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* items) noexcept {
-  return as<I32>(_mm512_cvtepi8_epi32(load<__m128i>(items)));
-}
-
-MXQ_INLINE void store_narrowed(BFloat16* items, U32 values) noexcept {
-  store(items, _mm512_cvtepi32_epi16(raw(values)));
-}
-
-MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept {
-  store(items, _mm512_cvtepi32_epi8(raw(values)));
-}
-
-MXQ_INLINE F32 load_lanes(const Float16* items) noexcept { return _mm512_cvtph_ps(load<__m256i>(items)); }
-
-MXQ_INLINE void store_lanes(Float16* items, F32 values) noexcept {
-  store(items, _mm512_maskz_cvtps_ph(0xFFFF, values, _MM_FROUND_TO_NEAREST_INT));
-}
-
-/// Exactly the bytes of 64 packed codes.
+/// Reads exactly the bytes of 64 packed codes, into the low end of a vector.
 template <std::size_t Bits>
-MXQ_INLINE __m512i load_packed(const std::uint8_t* packed) noexcept {
-  if constexpr (Bits == 4) return _mm512_castsi256_si512(load<__m256i>(packed));
-  return Bits == 6 ? _mm512_maskz_loadu_epi64(0x3F, packed) : load<__m512i>(packed);
+MXQ_INLINE U32 load_packed(const std::uint8_t* packed) noexcept {
+  if constexpr (Bits == 4) {
+    return vbroadcasti32x8(packed);
+  } else if constexpr (Bits == 6) {
+    U32 bytes;
+    __asm__("vmovdqu64 {%1, %0%{%2%}%{z%}|%0%{%2%}%{z%}, %1}"
+            : "=v"(bytes)
+            : "m"(bytes_at<48>(packed)), "Yk"(std::uint16_t{0x3F}));
+    return bytes;
+  } else {
+    return load<U32>(packed);
+  }
 }
 
 template <class E>
 inline constexpr float minifloat_gain = 1.0F;
 
+/// One byte of each code's value. Only the low seven bits of a code count.
+template <class E>
+MXQ_INLINE U32 look_up_codes(const std::uint8_t* table, U32 codes) noexcept {
+  if constexpr (E::bits <= 6) {
+    return lookup_bytes<6>(table, codes);
+  } else {
+    return vpermi2b(codes, load<U32>(table), load<U32>(table + 64));
+  }
+}
+
 /// Looks up the two bytes of each value.
 template <class E, std::size_t Bits>
 MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
-  __m512i codes = permute_bytes(unpack_order<Bits>, load_packed<Bits>(packed));
-  if constexpr (Bits < 8) codes = _mm512_multishift_epi64_epi8(load<__m512i>(code_shifts<Bits>.indices), codes);
-  const auto look_up = [codes](const std::uint8_t* table) {
-    if constexpr (E::bits <= 6) {
-      return _mm512_permutexvar_epi8(codes, load<__m512i>(table));
-    } else {
-      return _mm512_permutex2var_epi8(load<__m512i>(table), codes, load<__m512i>(table + 64));
-    }
-  };
-  __m512i high = look_up(decode_table<E>.high);
-  __m512i low = look_up(decode_table<E>.low);
-  if constexpr (E::bits == 8) {  // The lookup takes seven bits.
-    const __m512i signs = _mm512_set1_epi8(-128);
-    high |= codes & signs;
+  U32 codes = permute_bytes(unpack_order<Bits>, load_packed<Bits>(packed));
+  if constexpr (Bits < 8) codes = vpmultishiftqb(load<U32>(code_shifts<Bits>.indices), codes);
+  U32 high = look_up_codes<E>(decode_table<E>.high, codes);
+  U32 low = look_up_codes<E>(decode_table<E>.low, codes);
+  if constexpr (E::bits == 8) {
+    high |= codes & 0x80808080U;
     if constexpr (E::specials == Specials::fnuz) {
-      const __mmask64 is_nan = _mm512_cmpeq_epi8_mask(codes, signs);
-      high = _mm512_mask_set1_epi8(high, is_nan, -1);
-      low = _mm512_mask_set1_epi8(low, is_nan, -1);
+      const U32 is_nan = as<U32>(as<I8>(codes) == -128);
+      high |= is_nan;
+      low |= is_nan;
     }
   }
-  const __m512i first = _mm512_unpacklo_epi8(low, high);
-  const __m512i second = _mm512_unpackhi_epi8(low, high);
-  values[0] = as<F32>(_mm512_unpacklo_epi16(__m512i{}, first));
-  values[1] = as<F32>(_mm512_unpackhi_epi16(__m512i{}, first));
-  values[2] = as<F32>(_mm512_unpacklo_epi16(__m512i{}, second));
-  values[3] = as<F32>(_mm512_unpackhi_epi16(__m512i{}, second));
+  const U32 first = vpunpcklbw(low, high);
+  const U32 second = vpunpckhbw(low, high);
+  values[0] = vpunpcklwd(F32{}, first);
+  values[1] = vpunpckhwd(F32{}, first);
+  values[2] = vpunpcklwd(F32{}, second);
+  values[3] = vpunpckhwd(F32{}, second);
 }
 
 template <std::size_t Byte>
 MXQ_INLINE U32 pick_bytes(const U32 (&quad)[4]) noexcept {
-  const auto order = load<__m512i>(byte_of_each_lane<Byte>.indices);
-  return as<U32>(_mm512_mask_blend_epi64(0xF0, _mm512_permutex2var_epi8(raw(quad[0]), order, raw(quad[1])),
-                                         _mm512_permutex2var_epi8(raw(quad[2]), order, raw(quad[3]))));
+  const U32 order = load<U32>(byte_of_each_lane<Byte>.indices);
+  const U32 upper = as<U32>(I64{0, 0, 0, 0, -1, -1, -1, -1});
+  return (vpermi2b(order, quad[0], quad[1]) & ~upper) | (vpermi2b(order, quad[2], quad[3]) & upper);
 }
 
 MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<0>(quad); }
@@ -179,27 +174,22 @@ MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<3>(
 
 template <std::size_t Bits>
 MXQ_INLINE void store_narrow_codes(std::uint8_t* packed, U32 codes) noexcept {
-  const __m512i pairs = _mm512_maddubs_epi16(raw(codes), _mm512_set1_epi16(1 | 1 << (8 + Bits)));
   if constexpr (Bits == 4) {
-    store(packed, _mm512_cvtepi16_epi8(pairs));
+    store(packed, vpmovwb<Half>(join_code_pairs<Bits>(codes)));
   } else {
-    const __m512i bytes = permute_bytes(drop_fourth_bytes, _mm512_madd_epi16(pairs, _mm512_set1_epi32(1 | 1 << 28)));
-    store(packed, _mm512_castsi512_si256(bytes));
-    store(packed + 32, _mm512_extracti32x4_epi32(bytes, 2));
+    const U32 bytes = permute_bytes(drop_fourth_bytes, join_code_groups<Bits>(codes));
+    store(packed, part_of<Half>(bytes));
+    store(packed + 32, part_of<U128, 2>(bytes));
   }
 }
 
 template <std::size_t Bits>
 MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
   if constexpr (Bits == 4) {
-    return as<U32>(_mm512_cvtepu16_epi32(load<__m256i>(packed)));
+    return vpmovzxwd(packed);
   } else {
-    return as<U32>(permute_bytes(spread_three_bytes, load_packed<6>(packed)));
+    return permute_bytes(spread_three_bytes, load_packed<6>(packed));
   }
-}
-
-MXQ_INLINE void stream(void* address, U32 bytes) noexcept {
-  _mm512_stream_si512(static_cast<__m512i*>(address), raw(bytes));
 }
 
 #include "vector_conversions.inl"

@@ -146,7 +146,6 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 // Arm cores notice streams of stores by themselves.
 MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes); }
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
-MXQ_INLINE void end_streaming() noexcept {}
 
 #include "decode_by_halves.inl"
 #include "vector_conversions.inl"

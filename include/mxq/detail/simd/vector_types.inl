@@ -5,7 +5,9 @@ using U32 = std::uint32_t __attribute__((vector_size(4 * lanes)));
 using I32 = std::int32_t __attribute__((vector_size(4 * lanes)));
 using U16 = std::uint16_t __attribute__((vector_size(4 * lanes)));
 using I16 = std::int16_t __attribute__((vector_size(4 * lanes)));
+using I8 = std::int8_t __attribute__((vector_size(4 * lanes)));
 using F64 = double __attribute__((vector_size(4 * lanes)));
+using U64 = std::uint64_t __attribute__((vector_size(4 * lanes)));
 using I64 = std::int64_t __attribute__((vector_size(4 * lanes)));
 
 struct Pair {
