@@ -4,9 +4,10 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdio>
-#include <cstdlib>
+#include <initializer_list>
 #include <stdexcept>
 
+#include "../detail/check.hpp"
 #include "../detail/config.hpp"
 
 namespace mxq::cuda {
@@ -22,14 +23,9 @@ class Error : public std::runtime_error {
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
 [[noreturn]] MXQ_NOINLINE inline void fail_on_device(const char* call, const char* step, const char* cause) {
-  char text[512];
-  std::snprintf(text, sizeof(text), "mxq: %s: %s: %s", call, step, cause);
-#if MXQ_EXCEPTIONS
-  throw cuda::Error(text);
-#else
-  std::fprintf(stderr, "%s\n", text);
-  std::abort();
-#endif
+  Message message;
+  for (const char* piece : {call, ": ", step, ": ", cause}) message.append(piece);
+  message.raise<cuda::Error>();
 }
 
 inline void check(const char* call, const char* step, cudaError_t status) {

@@ -25,9 +25,7 @@ inline bool has_forward_runs(const Grid& grid) noexcept {
 inline void copy_grid(Grid source, Grid destination, cudaStream_t stream) {
   constexpr const char* call = "cuda::copy";
   require_shape(call, "the destination", destination.shape(), source.shape());
-  require_readable(call, {"the source", source});
-  require_writable(call, {"the destination", destination});
-  require_apart(call, {"the destination", destination}, {"the source", source});
+  check_copy(call, {"the source", source}, {"the destination", destination});
   if (source.empty()) return;
   if (!has_forward_runs(source) || !has_forward_runs(destination)) {
     source = source.transposed();

@@ -34,7 +34,7 @@ inline BasicQuantizeOptions<Device> shared_options(const cuda::QuantizeOptions& 
 /// Where a first pass leaves the matrix's amax, if the format needs one.
 template <class F>
 std::optional<float*> take_amax(Arena& arena, const cuda::QuantizeOptions& options) noexcept {
-  const bool has_matrix_scale = has_one_scale<F> || F::scale_kind == ScaleKind::e4m3;
+  const bool has_matrix_scale = is_per_tensor<F> || F::scale_kind == ScaleKind::e4m3;
   if (!has_matrix_scale || detail::supplies_scale(shared_options(options))) return {};
   return arena.take<float>(1);
 }

@@ -43,9 +43,10 @@ class Message {
     length_ += smaller(static_cast<std::size_t>(larger(added, 0)), room - 1);
   }
 
+  template <class Exception = std::invalid_argument>
   [[noreturn]] void raise() const {
 #if MXQ_EXCEPTIONS
-    throw std::invalid_argument(text_);
+    throw Exception(text_);
 #else
     std::fprintf(stderr, "%s\n", text_);
     std::abort();

@@ -27,13 +27,10 @@ struct QuantizeJob {
   int team_bits;  ///< A thread block has 2^team_bits teams.
 };
 
-template <class F>
-inline constexpr bool has_one_scale = (F::block_rows == whole_axis) && (F::block_cols == whole_axis);
-
 /// The lanes that must pool their amax, or 0 if a warp cannot.
 template <class F>
 constexpr std::size_t count_lanes() noexcept {
-  if (has_one_scale<F>) return 1;
+  if (is_per_tensor<F>) return 1;
   const bool fills_lanes = F::block_cols % run_length == 0 && (run_length * warp_size) % F::block_cols == 0;
   return F::block_rows == 1 && fills_lanes ? F::block_cols / run_length : 0;
 }
@@ -61,7 +58,7 @@ __device__ typename F::scale_type choose_scale(const QuantizeJob& job, Position 
   } else if (bits_of(job.supplied) != 0) {
     return job.supplied;
   } else {
-    return mxq::float_scale<E>(has_one_scale<F> ? *job.matrix_amax : amax);
+    return mxq::float_scale<E>(is_per_tensor<F> ? *job.matrix_amax : amax);
   }
 }
 
@@ -155,7 +152,7 @@ __global__ void __launch_bounds__(Tiling::threads, 4) quantize_by_lanes(const __
   }
 
   const auto block_at = [&](unsigned r) {
-    return has_one_scale<F> ? Position{0, 0} : Position{2 * cell.row + r, cell.col / lanes};
+    return is_per_tensor<F> ? Position{0, 0} : Position{2 * cell.row + r, cell.col / lanes};
   };
   typename F::scale_type scales[2];
 #pragma unroll
@@ -168,7 +165,7 @@ __global__ void __launch_bounds__(Tiling::threads, 4) quantize_by_lanes(const __
     scales[r] = gpu::choose_scale<F>(job, block_at(r), amax, global_scale);
     if (F::scale_kind != ScaleKind::float32 && runs[r].slots == 0) scales[r] = 0;  // What padding holds.
   }
-  if constexpr (To == Sink::blocks && has_one_scale<F>) {
+  if constexpr (To == Sink::blocks && is_per_tensor<F>) {
     if (is_first) gpu::store_scale<F>(job.blocks.scales, block_at(0), scales[0]);
   } else if constexpr (To == Sink::blocks) {
     // The first two lanes of a block store one row's scale each.
@@ -282,7 +279,7 @@ void launch_quantize(const Queue& queue, QuantizeJob job) {
   if constexpr (constexpr std::size_t lanes = lanes_per_block<F>; lanes != 0) {
     // Even an empty matrix may have a scale to store.
     Shape cells = cells_of({larger<std::size_t>(source.rows, 1), larger<std::size_t>(source.cols, 1)});
-    if (!has_one_scale<F>)
+    if (!is_per_tensor<F>)
       cells = {larger(cells.rows, ceil_div(written.rows, 2)), larger(cells.cols, written.cols * lanes)};
     job.tiling = Tiling::along_rows(cells.cols, lanes);
     if (source.is_column_major()) {
