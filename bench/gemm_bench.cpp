@@ -109,21 +109,17 @@ void add_gemm_benchmarks() {
   const auto suffix = [](std::size_t m) { return "/m" + std::to_string(m); };
   for (const std::size_t m : {1U, 32U, 512U}) {
     for (const table::Entry& format : table::formats()) {
-      add(
-          "gemm/" + std::string(format.name) + suffix(m),
-          [&format, m](benchmark::State& state) { race_float(state, format, m, false); }, m == 1 ? 21 : 5);
+      add("gemm/" + std::string(format.name) + suffix(m), m == 1 ? 21 : 5,
+          [&format, m](benchmark::State& state) { race_float(state, format, m, false); });
     }
-    add(
-        "gemm_two_threads/mxfp4" + suffix(m),
-        [m](benchmark::State& state) { race_float(state, table::find("mxfp4"), m, true); }, m == 512 ? 5 : 41);
+    add("gemm_two_threads/mxfp4" + suffix(m), m == 512 ? 5 : 41,
+        [m](benchmark::State& state) { race_float(state, table::find("mxfp4"), m, true); });
   }
   for (const std::size_t m : {1U, 8U, 32U, 512U}) {
     const int turns = m == 512 ? 5 : 41;
-    add(
-        "gemm_int8/mxfp4" + suffix(m), [m](benchmark::State& state) { race_integer(state, m, false); }, turns);
-    add(
-        "gemm_int8_two_threads/mxfp4" + suffix(m), [m](benchmark::State& state) { race_integer(state, m, true); },
-        turns);
+    add("gemm_int8/mxfp4" + suffix(m), turns, [m](benchmark::State& state) { race_integer(state, m, false); });
+    add("gemm_int8_two_threads/mxfp4" + suffix(m), turns,
+        [m](benchmark::State& state) { race_integer(state, m, true); });
   }
 }
 

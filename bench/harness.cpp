@@ -78,7 +78,7 @@ void race(benchmark::State& state, const Job& job) {
   }
 }
 
-void add(const std::string& name, const std::function<void(benchmark::State&)>& body, int turns) {
+void add(const std::string& name, int turns, const std::function<void(benchmark::State&)>& body) {
   benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Iterations(turns)->Unit(benchmark::kMillisecond);
 }
 

@@ -31,8 +31,8 @@ struct Job {
 /// Reports the job's rate, and for each rival "x_<name>": the job's rate over the rival's.
 void race(benchmark::State& state, const Job& job);
 
-/// Registers a benchmark that calls race().
-void add(const std::string& name, const std::function<void(benchmark::State&)>& body, int turns = 15);
+/// Registers a benchmark that calls race(), in which each contender runs `turns` times.
+void add(const std::string& name, int turns, const std::function<void(benchmark::State&)>& body);
 
 /// One thread on the instruction set that --isa names, by default the best.
 Context& context();

@@ -61,17 +61,14 @@ void race_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
 }  // namespace
 
 void add_layout_benchmarks() {
-  add("pack/fp4", [](benchmark::State& state) { race_packing<E2M1>(state, false); });
-  add("pack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, false); });
-  add("unpack/fp4", [](benchmark::State& state) { race_packing<E2M1>(state, true); });
-  add("unpack/fp6", [](benchmark::State& state) { race_packing<E2M3>(state, true); });
-  add(
-      "swizzle/128x4", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, false); }, 201);
-  add(
-      "swizzle/128x4_column_wise", [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, true); },
-      201);
-  add(
-      "swizzle/cdna4", [](benchmark::State& state) { race_swizzle(state, Swizzle::cdna4, false); }, 201);
+  add("pack/fp4", 15, [](benchmark::State& state) { race_packing<E2M1>(state, false); });
+  add("pack/fp6", 15, [](benchmark::State& state) { race_packing<E2M3>(state, false); });
+  add("unpack/fp4", 15, [](benchmark::State& state) { race_packing<E2M1>(state, true); });
+  add("unpack/fp6", 15, [](benchmark::State& state) { race_packing<E2M3>(state, true); });
+  add("swizzle/128x4", 201, [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, false); });
+  add("swizzle/128x4_column_wise", 201,
+      [](benchmark::State& state) { race_swizzle(state, Swizzle::tile_128x4, true); });
+  add("swizzle/cdna4", 201, [](benchmark::State& state) { race_swizzle(state, Swizzle::cdna4, false); });
 }
 
 }  // namespace mxq::bench

@@ -94,30 +94,32 @@ void race_dequantize(benchmark::State& state, const table::Entry& format, bool t
 }  // namespace
 
 void add_quantize_benchmarks() {
+  constexpr int turns = 15;
   for (const table::Entry& format : table::formats()) {
     const std::string name(format.name);
     const auto plain = [&format](const char* label) {
       return std::vector<Rival>{{label, quantizer(format, view(data().other_floats, side, side), context())}};
     };
-    add("quantize/" + name, [&format](benchmark::State& state) {
+    add("quantize/" + name, turns, [&format](benchmark::State& state) {
       std::vector<Rival> rivals;
       if (format.name == "mxfp4") add_ggml_quantize(rivals, data().other_floats);
       race_quantize(state, format, view(data().floats, side, side), context(), rivals);
     });
-    add("dequantize/" + name, [&format](benchmark::State& state) { race_dequantize(state, format, false); });
-    add("quantize_bfloat16/" + name, [&format, plain](benchmark::State& state) {
+    add("dequantize/" + name, turns, [&format](benchmark::State& state) { race_dequantize(state, format, false); });
+    add("quantize_bfloat16/" + name, turns, [&format, plain](benchmark::State& state) {
       race_quantize(state, format, view(data().bfloats, side, side), context(), plain("float"));
     });
-    add("quantize_float16/" + name, [&format, plain](benchmark::State& state) {
+    add("quantize_float16/" + name, turns, [&format, plain](benchmark::State& state) {
       race_quantize(state, format, view(data().halves, side, side), context(), plain("float"));
     });
-    add("quantize_column_major/" + name, [&format, plain](benchmark::State& state) {
+    add("quantize_column_major/" + name, turns, [&format, plain](benchmark::State& state) {
       race_quantize(state, format, view(data().floats, side, side).transposed(), context(), plain("row_major"));
     });
-    add("quantize_two_threads/" + name, [&format, plain](benchmark::State& state) {
+    add("quantize_two_threads/" + name, turns, [&format, plain](benchmark::State& state) {
       race_quantize(state, format, view(data().floats, side, side), two_threads(), plain(one_thread));
     });
-    add("dequantize_two_threads/" + name, [&format](benchmark::State& state) { race_dequantize(state, format, true); });
+    add("dequantize_two_threads/" + name, turns,
+        [&format](benchmark::State& state) { race_dequantize(state, format, true); });
   }
 }
 
