@@ -27,9 +27,7 @@ auto as_matrix(Items& items) {
 template <class From, class To>
 void check_cast(const char* call, MatrixView<From> source, MatrixView<To> destination, const Context& context) {
   require_shape(call, "the destination", detail::shape_of(destination), detail::shape_of(source));
-  const Argument output{"the destination", detail::grid_of(destination)};
-  require_writable(call, output);
-  detail::check_input(call, "the source", source, output);
+  check_copy(call, {"the source", detail::grid_of(source)}, {"the destination", detail::grid_of(destination)});
   check_context(call, context);
 }
 

@@ -8,6 +8,7 @@
 #include "context.hpp"
 #include "detail/engine/operands.hpp"
 #include "detail/engine/parallel.hpp"
+#include "detail/validate_layout.hpp"
 #include "layout.hpp"
 #include "options.hpp"
 #include "view.hpp"
@@ -18,11 +19,6 @@ namespace detail::inline MXQ_ABI {
 /// Moves the `count` codes of each row from slots of `FromBits` to slots of `ToBits`.
 template <std::size_t FromBits, std::size_t ToBits>
 void run_repack(const char* call, const Grid& from, const Grid& to, std::size_t count, const Context& context) {
-  const Argument input{"the source", from};
-  const Argument output{"the destination", to};
-  require_readable(call, input);
-  require_writable(call, output);
-  require_apart(call, output, input);
   check_context(call, context);
   if (from.empty()) return;
 
@@ -67,8 +63,7 @@ inline namespace MXQ_ABI {
 template <Element E>
 void pack(MatrixView<const std::uint8_t> codes, MatrixView<std::uint8_t> packed, NoOptions /*options*/ = {},
           const Context& context = {}) {
-  detail::require_shape("pack", "packed", {packed.rows(), packed.cols()},
-                        {codes.rows(), mxq::packed_size<E>(codes.cols())});
+  detail::check_pack<E>("pack", codes, packed);
   detail::run_repack<8, storage_bits<E>>("pack", detail::grid_of(codes), detail::grid_of(packed), codes.cols(),
                                          context);
 }
@@ -76,8 +71,7 @@ void pack(MatrixView<const std::uint8_t> codes, MatrixView<std::uint8_t> packed,
 template <Element E>
 void unpack(MatrixView<const std::uint8_t> packed, MatrixView<std::uint8_t> codes, NoOptions /*options*/ = {},
             const Context& context = {}) {
-  detail::require_shape("unpack", "packed", {packed.rows(), packed.cols()},
-                        {codes.rows(), mxq::packed_size<E>(codes.cols())});
+  detail::check_unpack<E>("unpack", packed, codes);
   detail::run_repack<storage_bits<E>, 8>("unpack", detail::grid_of(packed), detail::grid_of(codes), codes.cols(),
                                          context);
 }

@@ -2,4 +2,5 @@
 #pragma once
 
 #include "reference/gemm.hpp"
+#include "reference/layout.hpp"
 #include "reference/quantize.hpp"

@@ -6,13 +6,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <span>
-#include <type_traits>
 
 #include "context.hpp"
 #include "detail/buffer.hpp"
 #include "detail/engine/swizzle_job.hpp"
+#include "detail/validate_layout.hpp"
 #include "layout.hpp"
 #include "options.hpp"
 #include "swizzled_list.hpp"
@@ -21,84 +20,27 @@
 namespace mxq {
 namespace detail::inline MXQ_ABI {
 
-template <class Byte>
-Argument tiled_argument(std::span<Byte> tiled) noexcept {
-  return {"the swizzled buffer", detail::grid_of(tiled.data(), 1, tiled.size(), tiled.size())};
+template <Direction D>
+void swizzle_one(const char* call, const Grid& scales, const std::uint8_t* tiled, Swizzle layout,
+                 const Context& context) {
+  check_context(call, context);
+  const auto pair_at = [&](std::size_t /*index*/) { return SwizzlePair{scales, const_cast<std::uint8_t*>(tiled)}; };
+  SwizzleJob<D>(layout, context.isa).run(1, pair_at, context);
 }
 
-template <class Byte>
-SwizzlePair checked_pair(const char* call, ScaleMatrix scales, std::span<Byte> tiled, Swizzle layout) {
-  checked_area(call, scales.rows(), scales.cols());
-  const std::size_t size = mxq::swizzled_size(scales.rows(), scales.cols(), layout);
-  require(tiled.size() == size, call, ": the swizzled buffer has size ", tiled.size(), ", expected ", size,
-          " for scales of shape ", Shape{scales.rows(), scales.cols()});
-  const Argument plain{"the scale matrix", detail::grid_of(scales)};
-  const Argument bytes = detail::tiled_argument(tiled);
-  require_readable(call, plain);
-  require_readable(call, bytes);
-  require_apart(call, bytes, plain);
-  return {plain.grid, bytes.grid.data};
-}
-
-/// Checks every buffer against every other argument, by way of a sort so that long lists stay cheap.
-inline void require_buffers_apart(const char* call, std::span<const ScaleMatrix> scales,
-                                  std::span<const std::span<std::uint8_t>> buffers) {
-  struct Range {
-    std::uintptr_t first, last;
-    std::size_t index;
-  };
-  const Buffer storage((buffers.size() + 1) * sizeof(Range));
-  auto* const ranges = storage.data<Range>();
-  std::size_t count = 0;
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const auto first = reinterpret_cast<std::uintptr_t>(buffers[i].data());
-    if (!buffers[i].empty()) ranges[count++] = {first, first + buffers[i].size(), i};
-  }
-  std::qsort(ranges, count, sizeof(Range), [](const void* a, const void* b) {
-    const Range& left = *static_cast<const Range*>(a);
-    const Range& right = *static_cast<const Range*>(b);
-    return left.first < right.first ? -1 : (left.first > right.first ? 1 : 0);
-  });
-  for (std::size_t i = 1; i < count; ++i) {
-    require(ranges[i - 1].last <= ranges[i].first, call, ": buffer ", larger(ranges[i - 1].index, ranges[i].index),
-            " overlaps buffer ", smaller(ranges[i - 1].index, ranges[i].index), ", expected separate memory");
-  }
-
-  for (std::size_t j = 0; j < scales.size(); ++j) {
-    const Grid plain = detail::grid_of(scales[j]);
-    if (plain.empty() || plain.data == nullptr) continue;
-    const std::uintptr_t first = lowest_address(plain);
-    std::size_t i = 0;  // Becomes the first buffer that ends after the matrix starts.
-    for (std::size_t end = count; i < end;) {
-      const std::size_t middle = (i + end) / 2;
-      ranges[middle].last <= first ? i = middle + 1 : end = middle;
-    }
-    for (; i < count && ranges[i].first < first + span_modulo(plain, 0); ++i) {
-      require(!may_overlap(detail::tiled_argument(buffers[ranges[i].index]).grid, plain), call, ": buffer ",
-              ranges[i].index, " overlaps scale matrix ", j, ", expected separate memory");
-    }
-  }
-}
-
-/// Swizzles scales[i] into buffer_at(i), after checking all of them.
-template <class BufferAt>
-void swizzle_list(std::span<const ScaleMatrix> scales, const BufferAt& buffer_at, Swizzle layout,
-                  const Context& context) {
+/// Swizzles scales[i] into buffers[i], after checking all of them.
+template <class Buffers>
+void swizzle_list(std::span<const ScaleMatrix> scales, Buffers& buffers, Swizzle layout, const Context& context) {
   const char* const call = "swizzle_many";
   check_context(call, context);
   for (std::size_t i = 0; i < scales.size(); ++i) {
-    const std::span<std::uint8_t> buffer = buffer_at(i);
+    const std::span<std::uint8_t> buffer = buffers[i];
     const std::size_t size = mxq::swizzled_size(scales[i].rows(), scales[i].cols(), layout);
     require(buffer.size() == size, call, ": buffer ", i, " has size ", buffer.size(), ", expected ", size);
-    detail::checked_pair(call, scales[i], buffer, layout);
+    detail::check_swizzle(call, scales[i], buffer, layout);
   }
-  SwizzleJob<Direction::store>(layout, context.isa)
-      .run(
-          scales.size(),
-          [&](std::size_t i) {
-            return SwizzlePair{detail::grid_of(scales[i]), buffer_at(i).data()};
-          },
-          context);
+  const auto pair_at = [&](std::size_t i) { return SwizzlePair{detail::grid_of(scales[i]), buffers[i].data()}; };
+  SwizzleJob<Direction::store>(layout, context.isa).run(scales.size(), pair_at, context);
 }
 
 }  // namespace detail::inline MXQ_ABI
@@ -111,24 +53,17 @@ inline namespace MXQ_ABI {
 template <class Byte>
 void swizzle(MatrixView<Byte> scales, std::span<std::uint8_t> tiled, SwizzleOptions options = {},
              const Context& context = {}) {
-  static_assert(std::is_same_v<const Byte, const std::uint8_t>, "mxq: only byte scales can be swizzled");
-  const detail::SwizzlePair pair = detail::checked_pair("swizzle", scales, tiled, options.layout);
-  detail::check_context("swizzle", context);
-  detail::SwizzleJob<detail::Direction::store>(options.layout, context.isa)
-      .run(
-          1, [&](std::size_t /*index*/) { return pair; }, context);
+  detail::check_swizzle("swizzle", scales, tiled, options.layout);
+  detail::swizzle_one<detail::Direction::store>("swizzle", detail::grid_of(scales), tiled.data(), options.layout,
+                                                context);
 }
 
 template <class Byte>
 void unswizzle(std::span<const std::uint8_t> tiled, MatrixView<Byte> scales, SwizzleOptions options = {},
                const Context& context = {}) {
-  static_assert(std::is_same_v<Byte, std::uint8_t>, "mxq: unswizzle writes a view of std::uint8_t that is not const");
-  const detail::SwizzlePair pair = detail::checked_pair("unswizzle", scales, tiled, options.layout);
-  detail::require_writable("unswizzle", {"the scale matrix", pair.plain});
-  detail::check_context("unswizzle", context);
-  detail::SwizzleJob<detail::Direction::load>(options.layout, context.isa)
-      .run(
-          1, [&](std::size_t /*index*/) { return pair; }, context);
+  detail::check_unswizzle("unswizzle", tiled, scales, options.layout);
+  detail::swizzle_one<detail::Direction::load>("unswizzle", detail::grid_of(scales), tiled.data(), options.layout,
+                                               context);
 }
 
 /// Swizzles scales[i] into buffers[i], with the work of all shared evenly among the threads.
@@ -137,8 +72,7 @@ void swizzle_many_into(std::span<const ScaleMatrix> scales, std::span<const std:
                        SwizzleOptions options = {}, const Context& context = {}) {
   detail::require_size("swizzle_many_into", "the list of buffers", buffers.size(), scales.size());
   detail::require_buffers_apart("swizzle_many_into", scales, buffers);
-  detail::swizzle_list(
-      scales, [&](std::size_t i) { return buffers[i]; }, options.layout, context);
+  detail::swizzle_list(scales, buffers, options.layout, context);
 }
 
 /// The same into one new allocation.
@@ -146,8 +80,7 @@ template <class = void>
 [[nodiscard]] SwizzledList swizzle_many(std::span<const ScaleMatrix> scales, SwizzleOptions options = {},
                                         const Context& context = {}) {
   SwizzledList result(detail::Uninitialized{}, scales, options.layout);
-  detail::swizzle_list(
-      scales, [&](std::size_t i) { return result[i]; }, options.layout, context);
+  detail::swizzle_list(scales, result, options.layout, context);
   return result;
 }
 

@@ -171,14 +171,11 @@ void check_element(Checker& check) {
   const Matrix<std::uint8_t> codes(rows, cols);
   const Matrix<float> values(rows, cols);
   const Matrix<std::uint8_t> dense(1, mxq::packed_size<E>(rows * cols));
-  std::memset(dense.view.data(), 0, dense.size_in_bytes());
   for (std::size_t i = 0; i < rows * cols; ++i) {
-    const std::uint8_t code = codes.view.data()[i] = mxq::encode<E>(source.view.data()[i]);
-    values.view.data()[i] = mxq::decode<E>(code);
-    for (std::size_t bit = 0, at = i * mxq::storage_bits<E>; bit < mxq::storage_bits<E>; ++bit, ++at) {
-      dense.view(0, at / 8) |= static_cast<std::uint8_t>((code >> bit & 1) << at % 8);
-    }
+    codes.view.data()[i] = mxq::encode<E>(source.view.data()[i]);
+    values.view.data()[i] = mxq::decode<E>(codes.view.data()[i]);
   }
+  mxq::reference::pack<E>(codes.span(), dense.span());
   check.hash(codes.view);
   check.hash(values.view);
 
@@ -201,14 +198,10 @@ void check_element(Checker& check) {
 void check_swizzle(Checker& check, mxq::Swizzle layout, Order order) {
   const Matrix<std::uint8_t> scales(161, 37, order);
   const Matrix<std::uint8_t> expected(1, mxq::swizzled_size(161, 37, layout));
-  std::memset(expected.view.data(), 0, expected.size_in_bytes());
   Random random{1};
-  for (std::size_t row = 0; row < 161; ++row) {
-    for (std::size_t col = 0; col < 37; ++col) {
-      scales.view(row, col) = static_cast<std::uint8_t>(random());
-      expected.view(0, mxq::swizzled_offset(row, col, 37, layout)) = scales.view(row, col);
-    }
-  }
+  for (std::size_t i = 0; i < scales.view.size(); ++i)
+    scales.view(i / 37, i % 37) = static_cast<std::uint8_t>(random());
+  mxq::reference::swizzle(scales.view, expected.span(), {layout});
   check.hash(expected.view);
 
   check.for_each_isa([&](const mxq::Context& context) {

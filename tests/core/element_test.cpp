@@ -5,6 +5,7 @@
 
 #include <mxq/cast.hpp>
 #include <mxq/pack.hpp>
+#include <mxq/reference.hpp>
 
 #include "support/support.hpp"
 
@@ -220,6 +221,12 @@ void check_packing() {
         expected[bit / 8] |= static_cast<std::uint8_t>((code >> bit % bits & 1) << bit % 8);
       }
     }
+    std::vector<std::uint8_t> by_reference(expected.size(), 0xFF);
+    reference::pack<E>(codes.span(), by_reference);
+    EXPECT_TRUE(same_bytes(by_reference, expected)) << count << " codes";
+    by_reference.resize(count);
+    reference::unpack<E>(expected, by_reference);
+    EXPECT_TRUE(same_bytes(by_reference, low_bits)) << count << " codes";
     for (const Context& context : contexts) {
       const GuardedBytes packed(packed_size<E>(count));
       const GuardedBytes unpacked(count);
@@ -257,6 +264,8 @@ TEST(Pack, RefusesWrongSizesAndOverlap) {
   const std::span<std::uint8_t> all(bytes);
   EXPECT_REFUSED(pack<E2M3>(all.first(32), all.last(25)), "packed has shape [1, 25], expected [1, 24]");
   EXPECT_REFUSED(unpack<E2M1>(all.first(16), all.subspan(8, 32)), "overlaps");
+  EXPECT_REFUSED(reference::pack<E2M3>(all.first(32), all.last(25)), "reference::pack: packed has shape [1, 25]");
+  EXPECT_REFUSED(reference::unpack<E2M1>(all.first(16), all.subspan(8, 32)), "overlaps");
 }
 
 }  // namespace

@@ -20,13 +20,9 @@ TestMatrix<std::uint8_t> random_scales(std::size_t rows, std::size_t cols, Order
   return scales;
 }
 
-std::vector<std::uint8_t> by_formula(ScaleMatrix scales, Swizzle layout = Swizzle::tile_128x4) {
-  std::vector<std::uint8_t> tiled(swizzled_size(scales.rows(), scales.cols(), layout));
-  for (std::size_t row = 0; row < scales.rows(); ++row) {
-    for (std::size_t col = 0; col < scales.cols(); ++col) {
-      tiled[swizzled_offset(row, col, scales.cols(), layout)] = scales(row, col);
-    }
-  }
+std::vector<std::uint8_t> by_reference(ScaleMatrix scales, Swizzle layout = Swizzle::tile_128x4) {
+  std::vector<std::uint8_t> tiled(swizzled_size(scales.rows(), scales.cols(), layout), 0xFF);
+  reference::swizzle(scales, tiled, {layout});
   return tiled;
 }
 
@@ -36,7 +32,7 @@ std::vector<std::uint8_t> dense_copy(ScaleMatrix bytes) {
   return copy;
 }
 
-TEST(Swizzle, FollowsTheFormulaAndInverts) {
+TEST(Swizzle, EqualsTheReferenceAndInverts) {
   Random random(1);
   std::vector<Context> contexts = all_contexts();
   contexts.push_back(threaded(3));
@@ -45,7 +41,10 @@ TEST(Swizzle, FollowsTheFormulaAndInverts) {
       const auto order = static_cast<Order>(random() % order_count);
       const TestMatrix<std::uint8_t> scales = random_scales(rows, cols, order, random);
       for (const Swizzle layout : layouts) {
-        const std::vector<std::uint8_t> expected = by_formula(scales.view(), layout);
+        const std::vector<std::uint8_t> expected = by_reference(scales.view(), layout);
+        const TestMatrix<std::uint8_t> inverted(rows, cols, order);
+        reference::unswizzle(expected, inverted.view(), {layout});
+        ASSERT_TRUE(same_bytes(inverted.bytes(), scales.bytes()));
         for (const Context& context : contexts) {
           SCOPED_TRACE(testing::Message() << rows << " x " << cols << ", " << isa_name(context.isa));
           const GuardedBytes tiled(expected.size());
@@ -85,7 +84,7 @@ TEST(Swizzle, ManyEqualOneByOne) {
     ASSERT_EQ(together.size(), list.size());
     std::vector<std::uint8_t> joined;
     for (std::size_t i = 0; i < list.size(); ++i) {
-      const std::vector<std::uint8_t> expected = by_formula(list[i], layout);
+      const std::vector<std::uint8_t> expected = by_reference(list[i], layout);
       EXPECT_TRUE(same_bytes(together[i], expected)) << i;
       EXPECT_TRUE(same_bytes(buffers[i], expected)) << i;
       EXPECT_EQ(together.offset(i), joined.size());
@@ -102,7 +101,7 @@ TEST(Swizzle, AStackIsPaddedExpertByExpert) {
   const TestMatrix<std::uint8_t> scales = random_scales(3 * 40, 6, Order::dense, random);
   const SwizzledList experts = swizzle_stack(scales.view(), 3);
   for (std::size_t i = 0; i < 3; ++i)
-    EXPECT_TRUE(same_bytes(experts[i], by_formula(scales.view().slice_rows(40 * i, 40))));
+    EXPECT_TRUE(same_bytes(experts[i], by_reference(scales.view().slice_rows(40 * i, 40))));
   EXPECT_REFUSED(swizzle_stack(scales.view(), 7), "120 rows, expected a multiple of experts, which is 7");
 }
 
@@ -114,6 +113,8 @@ TEST(Swizzle, RefusesBadBuffersAndWritesNothing) {
   const auto many = [&](std::vector<std::span<std::uint8_t>> buffers) { swizzle_many_into(two, buffers); };
   EXPECT_REFUSED(swizzle(scales, all.last(511)), "has size 511, expected 512");
   EXPECT_REFUSED(swizzle(scales, all.first(512)), "overlaps");
+  EXPECT_REFUSED(reference::swizzle(scales, all.last(511)), "reference::swizzle: the swizzled buffer has size 511");
+  EXPECT_REFUSED(reference::unswizzle(all.first(512), view(memory.data(), 2, 2)), "overlaps");
   EXPECT_REFUSED(unswizzle(all.last(512), view(memory.data(), 2, 2), {Swizzle::cdna4}), "has size 512, expected 2048");
   EXPECT_REFUSED(many({all.last(512)}), "the list of buffers has size 1, expected 2");
   EXPECT_REFUSED(many({all.last(512), all.subspan(512, 500)}), "buffer 1 has size 500, expected 512");
@@ -128,10 +129,10 @@ void check_swizzled_quantize(MatrixView<const float> source, const Context& cont
   const QuantizedMatrix<F> plain = reference::quantize<F>(source);
   SwizzledMatrix<F> tiled(source.rows(), source.cols());
   const std::span<std::uint8_t> scales(tiled.scales().data(), tiled.scales().size());
-  for (const bool by_reference : {true, false}) {
+  for (const bool uses_reference : {true, false}) {
     std::fill(scales.begin(), scales.end(), 0xFF);
-    by_reference ? reference::quantize_into(source, tiled) : quantize_into(source, tiled, {}, context);
-    EXPECT_TRUE(same_bytes(scales, by_formula(plain.scales())));
+    uses_reference ? reference::quantize_into(source, tiled) : quantize_into(source, tiled, {}, context);
+    EXPECT_TRUE(same_bytes(scales, by_reference(plain.scales())));
     EXPECT_EQ(dense_copy(tiled.elements()), dense_copy(plain.elements()));
   }
   std::vector<float> expected(source.size());

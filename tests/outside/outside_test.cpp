@@ -220,20 +220,18 @@ TEST_P(OutsideTest, SwizzledScalesMatch) {
     const Bytes expected = file.bytes(stem + ".output");
     for (const Path& path : paths()) {
       SCOPED_TRACE(stem + " " + name_of(path));
-      Bytes tiled(mxq::swizzled_size(scales.rows(), scales.cols(), layout), path ? 0xFF : 0);
+      Bytes tiled(mxq::swizzled_size(scales.rows(), scales.cols(), layout), 0xFF);
+      Bytes plain(scales.size());
+      const auto restored = oriented(mxq::view(plain, stored.rows(), stored.cols()));
       if (path) {
         mxq::swizzle(scales, tiled, {layout}, *path);
-        Bytes plain(scales.size());
-        mxq::unswizzle(expected, oriented(mxq::view(plain, stored.rows(), stored.cols())), {layout}, *path);
-        EXPECT_EQ(plain, file.bytes(stem + ".input"));
+        mxq::unswizzle(expected, restored, {layout}, *path);
       } else {
-        for (std::size_t i = 0; i < scales.size(); ++i) {
-          const std::size_t row = i / scales.cols();
-          const std::size_t col = i % scales.cols();
-          tiled.at(mxq::swizzled_offset(row, col, scales.cols(), layout)) = scales(row, col);
-        }
+        mxq::reference::swizzle(scales, tiled, {layout});
+        mxq::reference::unswizzle(expected, restored, {layout});
       }
       EXPECT_EQ(tiled, expected);
+      EXPECT_EQ(plain, file.bytes(stem + ".input"));
     }
   }
 }

@@ -139,4 +139,11 @@ MXQ_NOINLINE inline void require_apart(const char* call, const Argument& output,
           ", expected separate memory");
 }
 
+/// The checks of a call with one input and one output.
+inline void check_copy(const char* call, const Argument& input, const Argument& output) {
+  require_readable(call, input);
+  require_writable(call, output);
+  require_apart(call, output, input);
+}
+
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,70 @@
+// The golden models of packing and swizzling, one bit or one scale at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "../detail/validate_layout.hpp"
+#include "../layout.hpp"
+#include "../options.hpp"
+#include "../view.hpp"
+
+namespace mxq::reference::inline MXQ_ABI {
+
+/// The bytes that mxq::pack must give.
+template <Element E>
+void pack(MatrixView<const std::uint8_t> codes, MatrixView<std::uint8_t> packed) {
+  detail::check_pack<E>("reference::pack", codes, packed);
+  for (std::size_t row = 0; row < codes.rows(); ++row) {
+    for (std::size_t col = 0; col < packed.cols(); ++col) packed(row, col) = 0;
+    for (std::size_t bit = 0; bit < codes.cols() * storage_bits<E>; ++bit) {
+      const bool is_set = (codes(row, bit / storage_bits<E>) >> bit % storage_bits<E> & 1) != 0;
+      if (is_set) packed(row, bit / 8) |= static_cast<std::uint8_t>(1 << bit % 8);
+    }
+  }
+}
+
+template <Element E>
+void unpack(MatrixView<const std::uint8_t> packed, MatrixView<std::uint8_t> codes) {
+  detail::check_unpack<E>("reference::unpack", packed, codes);
+  for (std::size_t row = 0; row < codes.rows(); ++row) {
+    for (std::size_t col = 0; col < codes.cols(); ++col) {
+      codes(row, col) = detail::read_code(&packed(row, 0), packed.col_stride(), col, storage_bits<E>);
+    }
+  }
+}
+
+template <Element E>
+void pack(std::span<const std::uint8_t> codes, std::span<std::uint8_t> packed) {
+  reference::pack<E>(mxq::view(codes, 1, codes.size()), mxq::view(packed, 1, packed.size()));
+}
+
+template <Element E>
+void unpack(std::span<const std::uint8_t> packed, std::span<std::uint8_t> codes) {
+  reference::unpack<E>(mxq::view(packed, 1, packed.size()), mxq::view(codes, 1, codes.size()));
+}
+
+/// The bytes that mxq::swizzle must give.
+template <class Byte>
+void swizzle(MatrixView<Byte> scales, std::span<std::uint8_t> tiled, SwizzleOptions options = {}) {
+  detail::check_swizzle("reference::swizzle", scales, tiled, options.layout);
+  for (std::uint8_t& byte : tiled) byte = 0;
+  for (std::size_t row = 0; row < scales.rows(); ++row) {
+    for (std::size_t col = 0; col < scales.cols(); ++col) {
+      tiled[mxq::swizzled_offset(row, col, scales.cols(), options.layout)] = scales(row, col);
+    }
+  }
+}
+
+template <class Byte>
+void unswizzle(std::span<const std::uint8_t> tiled, MatrixView<Byte> scales, SwizzleOptions options = {}) {
+  detail::check_unswizzle("reference::unswizzle", tiled, scales, options.layout);
+  for (std::size_t row = 0; row < scales.rows(); ++row) {
+    for (std::size_t col = 0; col < scales.cols(); ++col) {
+      scales(row, col) = tiled[mxq::swizzled_offset(row, col, scales.cols(), options.layout)];
+    }
+  }
+}
+
+}  // namespace mxq::reference::inline MXQ_ABI
