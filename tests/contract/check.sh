@@ -8,6 +8,7 @@ here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 common=(-std=c++20 -pthread -I"$here/../../include" "$@")
 cxx=${CXX:-c++}
 hostile=(-O2 -ffast-math -fno-exceptions -fno-rtti)
+[[ $(uname -m) != x86_64 ]] || hostile+=(-masm=intel)
 old_cpu=(qemu-x86_64 -cpu qemu64)
 
 fail() { echo "check.sh: $*" >&2 && exit 1; }
