@@ -113,17 +113,17 @@ MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept { store
 /// Reads exactly the bytes of 64 packed codes, into the low end of a vector.
 template <std::size_t Bits>
 MXQ_INLINE U32 load_packed(const std::uint8_t* packed) noexcept {
+  U32 bytes;
   if constexpr (Bits == 4) {
-    return vbroadcasti32x8(packed);
+    __asm__("vmovdqu64 {%1, %t0|%t0, %1}" : "=v"(bytes) : "m"(bytes_at<32>(packed)));  // %t: the register's low half.
   } else if constexpr (Bits == 6) {
-    U32 bytes;
     __asm__("vmovdqu64 {%1, %0%{%2%}%{z%}|%0%{%2%}%{z%}, %1}"
             : "=v"(bytes)
             : "m"(bytes_at<48>(packed)), "Yk"(std::uint16_t{0x3F}));
-    return bytes;
   } else {
-    return load<U32>(packed);
+    bytes = load<U32>(packed);
   }
+  return bytes;
 }
 
 template <class E>
