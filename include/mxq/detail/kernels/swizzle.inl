@@ -16,6 +16,10 @@ void swizzle_128x4(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t c
       MXQ_UNROLL
       for (std::size_t i = 0; i < lanes; ++i) {
         square[i] = forward || i < present ? load<U32>(forward ? in_row(i) : first_tile + i * 512) : U32{};
+        if (lanes == 1) continue;
+        // Hardware does not foresee this order, so fetch the same places of the panel below and of the next tiles.
+        prefetch(reinterpret_cast<std::uintptr_t>(in_row(i)) + panel_rows * static_cast<std::uintptr_t>(row_stride));
+        prefetch(reinterpret_cast<std::uintptr_t>(first_tile) + i * 512 + panel_rows * cols);
       }
       transpose(square);
       MXQ_UNROLL
