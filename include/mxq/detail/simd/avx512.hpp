@@ -33,6 +33,9 @@ inline constexpr ByteIndices unpack_order([](std::size_t i) { return code_to_unp
 template <std::size_t Bits>
 inline constexpr ByteIndices code_shifts([](std::size_t i) { return i % 8 / 4 * 32 + i % 4 * Bits; });
 
+/// Where the 4-bit code of each 32-bit lane starts in eight packed bytes.
+inline constexpr ByteIndices nibble_shifts([](std::size_t i) { return i / 4 * 4; });
+
 inline constexpr ByteIndices drop_fourth_bytes([](std::size_t i) { return i / 3 * 4 + i % 3; });
 inline constexpr ByteIndices spread_three_bytes([](std::size_t i) { return i / 4 * 3 + i % 4; });
 
@@ -110,20 +113,18 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
 MXQ_INLINE void store_narrowed(BFloat16* items, U32 values) noexcept { store(items, vpmovdw<Half>(values)); }
 MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept { store(items, vpmovdb<U128>(values)); }
 
-/// Reads exactly the bytes of 64 packed codes, into the low end of a vector.
+/// Reads exactly the bytes of 64 packed codes of 6 or 8 bits, into the low end of a vector.
 template <std::size_t Bits>
 MXQ_INLINE U32 load_packed(const std::uint8_t* packed) noexcept {
-  U32 bytes;
-  if constexpr (Bits == 4) {
-    __asm__("vmovdqu64 {%1, %t0|%t0, %1}" : "=v"(bytes) : "m"(bytes_at<32>(packed)));  // %t: the register's low half.
-  } else if constexpr (Bits == 6) {
+  if constexpr (Bits == 6) {
+    U32 bytes;
     __asm__("vmovdqu64 {%1, %0%{%2%}%{z%}|%0%{%2%}%{z%}, %1}"
             : "=v"(bytes)
             : "m"(bytes_at<48>(packed)), "Yk"(std::uint16_t{0x3F}));
+    return bytes;
   } else {
-    bytes = load<U32>(packed);
+    return load<U32>(packed);
   }
-  return bytes;
 }
 
 template <class E>
@@ -139,9 +140,22 @@ MXQ_INLINE U32 look_up_codes(const std::uint8_t* table, U32 codes) noexcept {
   }
 }
 
+/// Looks up whole values, since those of all 4-bit codes fit one register.
+template <class E, std::size_t Bits>
+MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept requires(Bits == 4) {
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    U32 codes;
+    __asm__("vpmultishiftqb {%2%{1to8%}, %1, %0|%0, %1, %2%{1to8%}}"
+            : "=v"(codes)
+            : "v"(load<U32>(nibble_shifts.indices)), "m"(bytes_at<8>(packed + 8 * i)));
+    values[i] = select_lanes(load<F32>(decode_table<E>.first_values), codes);
+  }
+}
+
 /// Looks up the two bytes of each value.
 template <class E, std::size_t Bits>
-MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
+MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept requires(Bits > 4) {
   U32 codes = permute_bytes(unpack_order<Bits>, load_packed<Bits>(packed));
   if constexpr (Bits < 8) codes = vpmultishiftqb(load<U32>(code_shifts<Bits>.indices), codes);
   U32 high = look_up_codes<E>(decode_table<E>.high, codes);
