@@ -172,14 +172,11 @@ inline double log10(double value) noexcept {
 #endif
 }
 
-enum class Cache { second_level = 2, first_level = 3 };
-
-/// Asks for the cache line at `address`, which need not be valid.
-template <Cache Level = Cache::second_level>
+/// Asks for the line at `address`, which need not be valid, in the second-level cache. Lines that are fetched far ahead
+/// would crowd the first.
 MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) noexcept {
 #if MXQ_GNU
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 #endif
 }
 

@@ -54,7 +54,7 @@ void decode_values(const DecodeRows& rows, NextTile& next) noexcept {
       ahead.fetch<byte_lanes>();
       const std::uint8_t* const codes = packed + step * (byte_lanes * Bits / 8);
       // The next call usually carries on to the right.
-      if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(codes) + job.cols * Bits / 8);
+      if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(codes) + job.cols * Bits / 8);
       F32 quad[4];
       decode_quad<E, Bits>(codes, quad);
       MXQ_UNROLL

@@ -68,7 +68,7 @@ void dot_codes(const CodeRows& weights, const float* activations, float* sums) n
         const std::uint8_t* const packed =
             weights.codes[first + s] + as_signed(row) * weights.stride + step * (byte_lanes * bits / 8);
         const float* const factors = weights.factors[first + s] + row * weights.factors_per_row;
-        if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
+        if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
         F32 quad[4];
         decode_quad<E, bits>(packed, quad);
         MXQ_UNROLL

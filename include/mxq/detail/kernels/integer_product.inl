@@ -45,7 +45,7 @@ void dot_integers(const CodeRows& weights, const std::uint32_t* activations, con
       for (std::size_t s = 0; s < joint_streams; ++s) {
         const std::uint8_t* const packed =
             weights.codes[first + s] + as_signed(row) * weights.stride + step * vector_bytes;
-        if (lanes > 1) prefetch<Cache::first_level>(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
+        if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(packed) + stream_lookahead);
         const U32 stored = load_stored<E>(packed);
         const U32 bytes[2] = {unsigned_bytes<E>(stored, 0), unsigned_bytes<E>(stored, planes<E> - 1)};
         const I32 dot = dot_bytes<2 * unsigned_codes<E>.offset, planes<E>>(corrections, bytes, signed_bytes);
