@@ -73,7 +73,7 @@ void dot_codes(const CodeRows& weights, const float* activations, float* sums) n
         decode_quad<E, bits>(packed, quad);
         MXQ_UNROLL
         for (std::size_t i = 0; i < 4; ++i) {
-          const F32 weight = multiply(quad[i], splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]));
+          const F32 weight = multiply_by(quad[i], factors + block_index<Block, byte_lanes>(step, i * lanes));
           totals[s] = multiply_add(weight, load<F32>(activations + step * byte_lanes + i * lanes), totals[s]);
         }
       }

@@ -72,6 +72,13 @@ MXQ_INLINE U32 permute_bytes(const ByteIndices& order, U32 bytes) noexcept {
   return vpermb(load<U32>(order.indices), bytes);
 }
 
+/// Compilers would broadcast a factor that is used twice on its own, which takes a shuffle unit on Zen 4.
+MXQ_INLINE F32 multiply_by(F32 values, const float* factor) noexcept {
+  F32 product;
+  __asm__("vmulps {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "=v"(product) : "v"(values), "m"(*factor));
+  return product;
+}
+
 MXQ_INLINE F32 canonical(F32 values) noexcept {
   U32 result = splat(quiet_nan_bits);  // The table keeps this for the two classes of NaN, and the value for the others.
   __asm__("vfixupimmps {$0, %2, %1, %0|%0, %1, %2, 0}" : "+v"(result) : "v"(values), "v"(splat(0x11111100U)));

@@ -34,6 +34,12 @@ MXQ_INLINE F32 hidden(F32 value) noexcept {
 MXQ_INLINE F32 multiply(F32 a, F32 b) noexcept { return hidden(a * b); }
 MXQ_INLINE F32 add(F32 a, F32 b) noexcept { return hidden(a + b); }
 
+/// Multiplies by a float in memory. It is a template so that an instruction set's own overload is preferred.
+template <class = void>
+MXQ_INLINE F32 multiply_by(F32 values, const float* factor) noexcept {
+  return multiply(values, splat(*factor));
+}
+
 /// Magnitudes compare as integers, so a NaN wins everywhere; float instructions disagree about it.
 MXQ_INLINE U32 magnitudes(F32 values) noexcept { return as<U32>(values) & magnitude_mask; }
 
