@@ -55,9 +55,9 @@ void encode_values(const float* values, std::size_t count, const float* factors,
     F32 scaled[4];
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) {
-      const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
+      const float* const factor = factors + block_index<Block, byte_lanes>(step, i * lanes);
       const F32 value = load<F32>(values + step * byte_lanes + i * lanes);
-      scaled[i] = S == Scaling::divide ? divide(value, factor) : multiply(value, factor);
+      scaled[i] = S == Scaling::divide ? divide(value, splat(*factor)) : multiply_by(value, factor);
     }
     const U32 codes = encode_quad<E, O, S != Scaling::multiply_finite>(scaled);
     std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);

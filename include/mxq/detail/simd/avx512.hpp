@@ -186,8 +186,7 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
 template <std::size_t Byte>
 MXQ_INLINE U32 pick_bytes(const U32 (&quad)[4]) noexcept {
   const U32 order = load<U32>(byte_of_each_lane<Byte>.indices);
-  const U32 upper = as<U32>(I64{0, 0, 0, 0, -1, -1, -1, -1});
-  return (vpermi2b(order, quad[0], quad[1]) & ~upper) | (vpermi2b(order, quad[2], quad[3]) & upper);
+  return vshufi32x4<0x44>(vpermi2b(order, quad[0], quad[1]), vpermi2b(order, quad[2], quad[3]));
 }
 
 MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<0>(quad); }
