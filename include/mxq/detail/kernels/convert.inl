@@ -53,6 +53,11 @@ MXQ_INLINE void convert_runs(const Grid from, const Grid to) noexcept {
       const auto* const source = reinterpret_cast<const From*>(from.at(row, 0));
       auto* const target = reinterpret_cast<To*>(to.at(row, 0));
       std::size_t col = 0;
+      // A loop of one vector is so short that its speed depends on where the linker puts it.
+      for (; lanes > 1 && col + 4 * lanes <= from.cols; col += 4 * lanes) {
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < 4; ++i) store_lanes(target + col + i * lanes, load_lanes(source + col + i * lanes));
+      }
       for (; col + lanes <= from.cols; col += lanes) store_lanes(target + col, load_lanes(source + col));
       for (; col < from.cols; ++col) convert_item<From, To>(from.at(row, col), to.at(row, col));
     }
