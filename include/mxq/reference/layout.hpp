@@ -1,4 +1,4 @@
-// The golden models of packing and swizzling, one bit or one scale at a time.
+// The golden models of packing and swizzling, one code or one scale at a time.
 #pragma once
 
 #include <cstddef>
@@ -17,10 +17,8 @@ template <Element E>
 void pack(MatrixView<const std::uint8_t> codes, MatrixView<std::uint8_t> packed) {
   detail::check_pack<E>("reference::pack", codes, packed);
   for (std::size_t row = 0; row < codes.rows(); ++row) {
-    for (std::size_t col = 0; col < packed.cols(); ++col) packed(row, col) = 0;
-    for (std::size_t bit = 0; bit < codes.cols() * storage_bits<E>; ++bit) {
-      const bool is_set = (codes(row, bit / storage_bits<E>) >> bit % storage_bits<E> & 1) != 0;
-      if (is_set) packed(row, bit / 8) |= static_cast<std::uint8_t>(1 << bit % 8);
+    for (std::size_t col = 0; col < codes.cols(); ++col) {
+      detail::append_code(&packed(row, 0), packed.col_stride(), col, storage_bits<E>, codes(row, col));
     }
   }
 }
