@@ -5,9 +5,9 @@
 #include <type_traits>
 
 #include "context.hpp"
+#include "detail/arguments/validate.hpp"
 #include "detail/engine/decode_job.hpp"
 #include "detail/engine/encode_job.hpp"
-#include "detail/validate.hpp"
 #include "options.hpp"
 #include "view.hpp"
 

@@ -5,8 +5,8 @@
 #include <new>
 #include <type_traits>
 
-#include "detail/config.hpp"
-#include "detail/cpu.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/cpu.hpp"
 
 namespace mxq {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "context.hpp"
+#include "detail/arguments/validate.hpp"
 #include "detail/engine/decode_job.hpp"
-#include "detail/validate.hpp"
 #include "options.hpp"
 #include "quantized_view.hpp"
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "detail/config.hpp"
-#include "detail/integer.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/integer.hpp"
 
 namespace mxq {
 

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string_view>
 
-#include "detail/config.hpp"
-#include "detail/format_name.hpp"
-#include "detail/integer.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/integer.hpp"
+#include "detail/formats/format_name.hpp"
 #include "element.hpp"
 #include "layout.hpp"
 

@@ -6,12 +6,12 @@
 #include <type_traits>
 
 #include "context.hpp"
-#include "detail/buffer.hpp"
+#include "detail/arguments/validate.hpp"
+#include "detail/base/buffer.hpp"
 #include "detail/gemm/dot_method.hpp"
 #include "detail/gemm/integer_method.hpp"
 #include "detail/gemm/panel_method.hpp"
 #include "detail/gemm/product_job.hpp"
-#include "detail/validate.hpp"
 #include "options.hpp"
 #include "reference/gemm.hpp"
 

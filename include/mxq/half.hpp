@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "detail/config.hpp"
-#include "detail/float_bits.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/float_bits.hpp"
 
 namespace mxq {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "detail/config.hpp"
-#include "detail/integer.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/integer.hpp"
 #include "element.hpp"
 
 namespace mxq {

@@ -10,7 +10,7 @@
 #include <cstddef>
 
 #include "context.hpp"
-#include "detail/check.hpp"
+#include "detail/base/check.hpp"
 
 namespace mxq::inline MXQ_ABI {
 

@@ -6,9 +6,9 @@
 #include <span>
 
 #include "context.hpp"
+#include "detail/arguments/validate_layout.hpp"
 #include "detail/engine/operands.hpp"
 #include "detail/engine/parallel.hpp"
-#include "detail/validate_layout.hpp"
 #include "layout.hpp"
 #include "options.hpp"
 #include "view.hpp"

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "context.hpp"
+#include "detail/arguments/validate.hpp"
 #include "detail/engine/encode_job.hpp"
-#include "detail/validate.hpp"
 #include "options.hpp"
 #include "quantized_matrix.hpp"
 

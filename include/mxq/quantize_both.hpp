@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "context.hpp"
-#include "detail/validate.hpp"
+#include "detail/arguments/validate.hpp"
 #include "options.hpp"
 #include "quantize.hpp"
 #include "quantized_matrix.hpp"

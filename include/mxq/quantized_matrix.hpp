@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "detail/buffer.hpp"
-#include "detail/check.hpp"
-#include "detail/config.hpp"
+#include "detail/base/buffer.hpp"
+#include "detail/base/check.hpp"
+#include "detail/base/config.hpp"
 #include "format.hpp"
 #include "quantized_view.hpp"
 

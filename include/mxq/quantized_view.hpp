@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "detail/check.hpp"
-#include "detail/config.hpp"
+#include "detail/base/check.hpp"
+#include "detail/base/config.hpp"
 #include "format.hpp"
 #include "view.hpp"
 

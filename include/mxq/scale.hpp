@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "detail/config.hpp"
-#include "detail/exact.hpp"
-#include "detail/float_bits.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/exact.hpp"
+#include "detail/base/float_bits.hpp"
 #include "element.hpp"
 
 namespace mxq {

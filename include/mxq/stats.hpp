@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "context.hpp"
+#include "detail/arguments/validate.hpp"
 #include "detail/engine/decode_job.hpp"
-#include "detail/validate.hpp"
 #include "error_stats.hpp"
 #include "options.hpp"
 #include "quantized_view.hpp"

@@ -9,9 +9,9 @@
 #include <span>
 
 #include "context.hpp"
-#include "detail/buffer.hpp"
+#include "detail/arguments/validate_layout.hpp"
+#include "detail/base/buffer.hpp"
 #include "detail/engine/swizzle_job.hpp"
-#include "detail/validate_layout.hpp"
 #include "layout.hpp"
 #include "options.hpp"
 #include "swizzled_list.hpp"

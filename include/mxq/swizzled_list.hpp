@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "detail/buffer.hpp"
-#include "detail/check.hpp"
+#include "detail/base/buffer.hpp"
+#include "detail/base/check.hpp"
 #include "layout.hpp"
 #include "view.hpp"
 

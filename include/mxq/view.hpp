@@ -6,9 +6,9 @@
 #include <span>
 #include <type_traits>
 
-#include "detail/check.hpp"
-#include "detail/config.hpp"
-#include "detail/integer.hpp"
+#include "detail/base/check.hpp"
+#include "detail/base/config.hpp"
+#include "detail/base/integer.hpp"
 #include "layout.hpp"
 
 namespace mxq {

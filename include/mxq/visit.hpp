@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "detail/check.hpp"
-#include "detail/config.hpp"
+#include "detail/base/check.hpp"
+#include "detail/base/config.hpp"
 #include "format.hpp"
 
 namespace mxq {

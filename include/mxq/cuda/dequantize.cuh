@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
 #include "detail/codes.cuh"
 #include "view.hpp"

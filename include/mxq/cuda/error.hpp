@@ -7,8 +7,8 @@
 #include <initializer_list>
 #include <stdexcept>
 
-#include "../detail/check.hpp"
-#include "../detail/config.hpp"
+#include "../detail/base/check.hpp"
+#include "../detail/base/config.hpp"
 
 namespace mxq::cuda {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
 #include "blas.hpp"
 #include "dequantize.cuh"

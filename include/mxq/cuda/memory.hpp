@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "../detail/grid.hpp"
+#include "../detail/arguments/grid.hpp"
 #include "../quantized_matrix.hpp"
 #include "error.hpp"
 #include "view.hpp"

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
 #include "detail/quantize_kernels.cuh"
 #include "view.hpp"

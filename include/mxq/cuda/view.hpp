@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "../detail/config.hpp"
+#include "../detail/base/config.hpp"
 #include "../half.hpp"
 #include "../quantized_view.hpp"
 #include "../view.hpp"

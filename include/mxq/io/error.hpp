@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "../detail/config.hpp"
+#include "../detail/base/config.hpp"
 
 namespace mxq::io {
 

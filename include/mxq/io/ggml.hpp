@@ -6,7 +6,7 @@
 #include <span>
 #include <type_traits>
 
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
 #include "../format.hpp"
 #include "../quantized_view.hpp"
 

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-#include "../detail/buffer.hpp"
+#include "../detail/base/buffer.hpp"
 #include "../half.hpp"
 #include "../view.hpp"
 #include "detail/mapped_file.hpp"

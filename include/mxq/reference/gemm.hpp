@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../detail/buffer.hpp"
-#include "../detail/exact.hpp"
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
+#include "../detail/base/buffer.hpp"
+#include "../detail/base/exact.hpp"
 #include "../options.hpp"
 #include "quantize.hpp"
 

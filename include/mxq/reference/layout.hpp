@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "../detail/validate_layout.hpp"
+#include "../detail/arguments/validate_layout.hpp"
 #include "../layout.hpp"
 #include "../options.hpp"
 #include "../view.hpp"

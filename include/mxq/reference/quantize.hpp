@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../detail/exact.hpp"
-#include "../detail/validate.hpp"
+#include "../detail/arguments/validate.hpp"
+#include "../detail/base/exact.hpp"
 #include "../options.hpp"
 #include "../quantized_matrix.hpp"
 #include "../scale.hpp"

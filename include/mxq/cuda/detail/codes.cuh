@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../detail/exact.hpp"
+#include "../../detail/base/exact.hpp"
 #include "../../element.hpp"
 #include "../../format.hpp"
 #include "values.cuh"

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../detail/grid.hpp"
-#include "../../detail/validate.hpp"
+#include "../../detail/arguments/grid.hpp"
+#include "../../detail/arguments/validate.hpp"
 #include "../error.hpp"
 #include "../view.hpp"
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../detail/grid.hpp"
+#include "../../detail/arguments/grid.hpp"
 #include "../../quantized_view.hpp"
 #include "launch.cuh"
 

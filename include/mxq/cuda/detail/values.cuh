@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../../detail/float_bits.hpp"
+#include "../../detail/base/float_bits.hpp"
 #include "../../half.hpp"
 #include "operands.cuh"
 

@@ -4,9 +4,9 @@
 #include <cstddef>
 
 #include "../../context.hpp"
-#include "../config.hpp"
-#include "../exact.hpp"
-#include "../integer.hpp"
+#include "../base/config.hpp"
+#include "../base/exact.hpp"
+#include "../base/integer.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "../../layout.hpp"
-#include "../grid.hpp"
+#include "../arguments/grid.hpp"
 #include "operands.hpp"
 #include "tiling.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../grid.hpp"
+#include "../arguments/grid.hpp"
 #include "operands.hpp"
 #include "parallel.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../validate.hpp"
+#include "../arguments/validate.hpp"
 #include "operand.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {

@@ -11,10 +11,10 @@
 #include "../../half.hpp"
 #include "../../layout.hpp"
 #include "../../scale.hpp"
-#include "../buffer.hpp"
-#include "../config.hpp"
-#include "../exact.hpp"
-#include "../grid.hpp"
+#include "../arguments/grid.hpp"
+#include "../base/buffer.hpp"
+#include "../base/config.hpp"
+#include "../base/exact.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../../context.hpp"
-#include "../check.hpp"
-#include "../config.hpp"
+#include "../base/check.hpp"
+#include "../base/config.hpp"
 #include "portable.hpp"
 
 /// MXQ_KERNEL(isa, name) is the address of the kernel or constant `name` as compiled for `isa`.

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "../../detail/exact.hpp"
+#include "../../detail/base/exact.hpp"
 #include "../../format.hpp"
 #include "../../quantized_view.hpp"
 #include "../../scale.hpp"

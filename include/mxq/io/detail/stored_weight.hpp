@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "../../detail/buffer.hpp"
-#include "../../detail/exact.hpp"
+#include "../../detail/base/buffer.hpp"
+#include "../../detail/base/exact.hpp"
 #include "../convention.hpp"
 #include "../ggml.hpp"
 #include "../tensor.hpp"

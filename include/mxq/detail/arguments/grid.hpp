@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../view.hpp"
-#include "check.hpp"
-#include "config.hpp"
-#include "integer.hpp"
+#include "../../view.hpp"
+#include "../base/check.hpp"
+#include "../base/config.hpp"
+#include "../base/integer.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 

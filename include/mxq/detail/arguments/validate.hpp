@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "../half.hpp"
-#include "../options.hpp"
-#include "../quantized_view.hpp"
-#include "check.hpp"
-#include "config.hpp"
+#include "../../half.hpp"
+#include "../../options.hpp"
+#include "../../quantized_view.hpp"
+#include "../base/check.hpp"
+#include "../base/config.hpp"
 #include "grid.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {

@@ -7,11 +7,11 @@
 #include <span>
 #include <type_traits>
 
-#include "../layout.hpp"
-#include "../view.hpp"
-#include "buffer.hpp"
-#include "check.hpp"
-#include "config.hpp"
+#include "../../layout.hpp"
+#include "../../view.hpp"
+#include "../base/buffer.hpp"
+#include "../base/check.hpp"
+#include "../base/config.hpp"
 #include "grid.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <type_traits>
 
-#include "../element.hpp"
-#include "config.hpp"
+#include "../../element.hpp"
+#include "../base/config.hpp"
 
 namespace mxq::detail {
 
