@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(mxq VERSION 1.0.0 DESCRIPTION "Microscaling (MX) and FP8 quantization" LANGUAGES CXX)
+
+file(STRINGS ${CMAKE_CURRENT_SOURCE_DIR}/include/mxq/version.hpp version_lines REGEX "^#define MXQ_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_numbers "${version_lines}")
+list(JOIN version_numbers . version)
+project(mxq VERSION ${version} DESCRIPTION "Microscaling (MX) and FP8 quantization" LANGUAGES CXX)
 
 option(MXQ_BUILD_TOOLS "Build the mxq program" ${PROJECT_IS_TOP_LEVEL})
 option(MXQ_BUILD_TESTS "Build the tests and examples" OFF)

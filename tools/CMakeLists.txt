@@ -5,7 +5,6 @@ add_executable(mxq_program program/convert.cpp program/inspect.cpp program/main.
                            program/selection.cpp program/streaming.cpp program/terminal.cpp)
 set_target_properties(mxq_program PROPERTIES OUTPUT_NAME mxq)
 target_link_libraries(mxq_program PRIVATE mxq_table mxq::io CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-set_source_files_properties(program/main.cpp PROPERTIES COMPILE_DEFINITIONS MXQ_PROGRAM_VERSION="${PROJECT_VERSION}")
 
 add_executable(mxq_generate generate/generate.cpp)
 target_link_libraries(mxq_generate PRIVATE mxq_development mxq::io)

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "detail/base/config.hpp"
+#include "detail/base/exact.hpp"
 #include "detail/base/integer.hpp"
 
 namespace mxq {
@@ -20,10 +21,17 @@ struct ErrorStats {
 
   /// 0 when there is no error, also for an empty or all-zero matrix.
   [[nodiscard]] MXQ_HOST_MEMBER double relative_squared_error() const noexcept {
-    return squared_error == 0 ? 0 : squared_error / squares;
+    const detail::ExactEnvironment environment;
+    const double error = detail::pinned_in_order(squared_error);
+    return error == 0 ? 0 : detail::pinned_in_order(error / detail::pinned_in_order(squares));
   }
-  /// Infinite when there is no error.
-  [[nodiscard]] MXQ_HOST_MEMBER double snr_db() const noexcept { return -10 * detail::log10(relative_squared_error()); }
+  /// Infinite when there is no error. Neither this nor the above raises a floating-point trap.
+  [[nodiscard]] MXQ_HOST_MEMBER double snr_db() const noexcept {
+    const detail::ExactEnvironment environment;
+    const double ratio = detail::pinned_in_order(relative_squared_error());
+    if (ratio == 0) return detail::pinned_in_order(detail::bit_cast<double>(std::uint64_t{0x7FF} << 52));
+    return detail::pinned_in_order(-10 * detail::log10(ratio));
+  }
   [[nodiscard]] MXQ_HOST_MEMBER double clipped_share() const noexcept { return share(clipped); }
   [[nodiscard]] MXQ_HOST_MEMBER double flushed_share() const noexcept { return share(flushed); }
 

@@ -19,5 +19,6 @@
 #include "scale.hpp"
 #include "stats.hpp"
 #include "swizzle.hpp"
+#include "version.hpp"
 #include "view.hpp"
 #include "visit.hpp"

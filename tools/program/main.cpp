@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <mxq/version.hpp>
 #ifdef _OPENMP
 #include <mxq/openmp.hpp>
 #endif
@@ -73,7 +74,8 @@ class CommandLine {
  public:
   CommandLine() {
     app_.footer(overview);
-    app_.set_version_flag("--version", "mxq " MXQ_PROGRAM_VERSION);
+    app_.set_version_flag("--version", "mxq " + std::to_string(MXQ_VERSION_MAJOR) + "." +
+                                           std::to_string(MXQ_VERSION_MINOR) + "." + std::to_string(MXQ_VERSION_PATCH));
     app_.require_subcommand(0, 1);
     app_.get_formatter()->column_width(28);
 

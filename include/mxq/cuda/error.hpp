@@ -13,7 +13,7 @@
 namespace mxq::cuda {
 
 /// A call into CUDA failed, or the card is not supported.
-class Error : public std::runtime_error {
+class MXQ_EXPORTED Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

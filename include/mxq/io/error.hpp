@@ -18,7 +18,7 @@
 namespace mxq::io {
 
 /// A file is missing, damaged, unsupported or cannot be written. what() is one line: "FILE: cause".
-class Error : public std::runtime_error {
+class MXQ_EXPORTED Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

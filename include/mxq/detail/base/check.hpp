@@ -11,7 +11,19 @@
 #include "config.hpp"
 #include "integer.hpp"
 
+/// States an invariant of mxq's own code, such as one that memory safety rests on. Only MXQ_DEBUG checks it.
+#if MXQ_ASSERTS
+#define MXQ_ASSERT(condition) ((condition) ? void() : ::mxq::detail::fail_assertion(#condition, __FILE__, __LINE__))
+#else
+#define MXQ_ASSERT(condition) static_cast<void>(sizeof(condition))
+#endif
+
 namespace mxq::detail::inline MXQ_ABI {
+
+[[noreturn]] MXQ_COLD inline void fail_assertion(const char* condition, const char* file, int line) noexcept {
+  std::fprintf(stderr, "%s:%d: a fault in mxq: expected %s\n", file, line, condition);
+  std::abort();
+}
 
 /// Prints as "[rows, cols]" in a message.
 struct Shape {

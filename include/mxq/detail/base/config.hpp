@@ -2,15 +2,42 @@
 // defining MXQ_GENERIC_COMPILER makes any compiler count as such.
 #pragma once
 
+// Unlike #error, a missing file stops the compiler, so this is the only line that it prints.
+#if (defined(_MSVC_LANG) ? _MSVC_LANG : __cplusplus) <= 201703L
+#include "mxq needs C++20: compile with -std=c++20 or later"
+#endif
+
 #include <cstddef>
 #include <cstdint>
+
+#include "../../version.hpp"
 
 #if (defined(__GNUC__) || defined(__clang__)) && !defined(MXQ_GENERIC_COMPILER)
 #define MXQ_GNU 1
 #else
 #define MXQ_GNU 0
-#include <bit>
 #include <cmath>
+#endif
+
+/// Defining MXQ_DEBUG turns on the checks of mxq's own invariants. Those of the caller's arguments are always on.
+#ifdef MXQ_DEBUG
+#define MXQ_ASSERTS 1
+#else
+#define MXQ_ASSERTS 0
+#endif
+
+#if defined(__has_feature)
+#define MXQ_HAS_FEATURE(name) __has_feature(name)
+#else
+#define MXQ_HAS_FEATURE(name) 0
+#endif
+
+/// Whether a sanitizer checks this build's accesses to memory.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || MXQ_HAS_FEATURE(address_sanitizer) || \
+    MXQ_HAS_FEATURE(thread_sanitizer) || MXQ_HAS_FEATURE(memory_sanitizer)
+#define MXQ_SANITIZED 1
+#else
+#define MXQ_SANITIZED 0
 #endif
 
 #if MXQ_GNU && defined(__x86_64__)
@@ -35,17 +62,21 @@
 #define MXQ_EXCEPTIONS 0
 #endif
 
-// MXQ_ABI names an inline namespace after the flags that change generated code, one digit per flag. The linker keeps
-// a single copy of each inline function; without this, an object built with -march=native could lend its copy to one
-// that has to run on an older CPU.
+#define MXQ_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
+#define MXQ_JOIN(a, b, c, d, e, f) MXQ_PASTE(a, b, c, d, e, f)
+
+/// The release as part of a name, such as v1_1_0.
+#define MXQ_RELEASE MXQ_JOIN(v, MXQ_VERSION_MAJOR, _, MXQ_VERSION_MINOR, _, MXQ_VERSION_PATCH)
+
+// MXQ_ABI names an inline namespace after the release and the flags that change generated code, one digit per flag. The
+// linker keeps a single copy of each inline function; without this, an object built with -march=native could lend its
+// copy to one that has to run on an older CPU, or one built with another release.
 #if MXQ_GNU
 #define MXQ_COMMA_IF_1 0,
 #define MXQ_SECOND(first, second, ...) second
 #define MXQ_FLAG_PICK(probe) MXQ_SECOND(probe 1, 0, 0)  // NOLINT(bugprone-macro-parentheses): it may hold a comma.
 #define MXQ_FLAG_PROBE(value) MXQ_FLAG_PICK(MXQ_COMMA_IF_##value)
 #define MXQ_FLAG(macro) MXQ_FLAG_PROBE(macro)  // 1 if `macro` is defined as 1, else 0.
-#define MXQ_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
-#define MXQ_JOIN(a, b, c, d, e, f) MXQ_PASTE(a, b, c, d, e, f)
 #define MXQ_FLAGS(a, b, c, d, e, f) \
   MXQ_JOIN(MXQ_FLAG(a), MXQ_FLAG(b), MXQ_FLAG(c), MXQ_FLAG(d), MXQ_FLAG(e), MXQ_FLAG(f))
 #if MXQ_X86
@@ -64,12 +95,11 @@
                      __ARM_FEATURE_QRDMX, __ARM_FEATURE_MOPS, __ARM_FEATURE_CSSC),                    \
            , , , )
 #endif
-#define MXQ_ABI MXQ_JOIN(abi, MXQ_EXCEPTIONS, MXQ_FLAG(__FAST_MATH__), MXQ_FLAG(__FINITE_MATH_ONLY__), _, MXQ_ISA_FLAGS)
-#elif MXQ_EXCEPTIONS
-#define MXQ_ABI abi1_generic
+#define MXQ_CODE_FLAGS MXQ_JOIN(MXQ_FLAG(__FAST_MATH__), MXQ_FLAG(__FINITE_MATH_ONLY__), _, MXQ_ISA_FLAGS, , )
 #else
-#define MXQ_ABI abi0_generic
+#define MXQ_CODE_FLAGS _generic
 #endif
+#define MXQ_ABI MXQ_JOIN(MXQ_RELEASE, _, MXQ_EXCEPTIONS, MXQ_ASSERTS, MXQ_CODE_FLAGS, )
 
 #define MXQ_QUOTE(text) #text
 #define MXQ_STRING(text) MXQ_QUOTE(text)
@@ -84,18 +114,21 @@
 
 // Types that cross translation units stay outside the MXQ_ABI namespace, so their member functions carry it as a tag.
 // MXQ_NOINLINE and MXQ_COLD (for what rarely runs) are there to keep users' builds short.
+// MXQ_EXPORTED keeps an exception's type the same one in every shared library, also under -fvisibility=hidden.
 #if MXQ_GNU
 #define MXQ_HOST_MEMBER __attribute__((abi_tag(MXQ_STRING(MXQ_ABI))))
 #define MXQ_INLINE __attribute__((always_inline)) inline
 #define MXQ_NOINLINE __attribute__((noinline))
 #define MXQ_COLD __attribute__((noinline, cold))
 #define MXQ_MAY_ALIAS __attribute__((may_alias))
+#define MXQ_EXPORTED __attribute__((visibility("default")))
 #else
 #define MXQ_HOST_MEMBER
 #define MXQ_INLINE inline
 #define MXQ_NOINLINE
 #define MXQ_COLD
 #define MXQ_MAY_ALIAS
+#define MXQ_EXPORTED
 #endif
 #define MXQ_MEMBER MXQ_HOST_MEMBER MXQ_DEVICE
 #ifdef __NVCC__
@@ -153,14 +186,11 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// std::bit_cast, usable in device code.
+/// std::bit_cast is a host function, and nvcc drops a kernel's call of one with only a warning. GCC, clang, MSVC and
+/// nvcc all have the builtin.
 template <class To, class From>
 MXQ_DEVICE constexpr To bit_cast(const From& from) noexcept {
-#if MXQ_GNU
   return __builtin_bit_cast(To, from);
-#else
-  return std::bit_cast<To>(from);
-#endif
 }
 
 /// std::log10 without the time that <cmath> takes to compile.

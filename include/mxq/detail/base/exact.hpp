@@ -17,6 +17,14 @@ MXQ_INLINE T opaque(T value) noexcept {
   return value;
 }
 
+/// Returns `value` through volatile memory. Arithmetic between two such calls stays inside an ExactEnvironment that
+/// encloses them; the compiler may move any other out of it.
+template <class T>
+MXQ_INLINE T pinned_in_order(T value) noexcept {
+  const volatile T stored = value;
+  return stored;
+}
+
 MXQ_DEVICE inline float exact_multiply(float a, float b) noexcept {
 #ifdef __CUDA_ARCH__
   // In PTX, because --use_fast_math makes even __fmul_rn and __fdiv_rn flush subnormals.
