@@ -163,13 +163,6 @@
 #define MXQ_END_TARGET MXQ_PRAGMA(GCC pop_options)
 #endif
 
-/// An x86 assembly operand in a vector register or in memory. Given that choice, clang always takes memory.
-#ifdef __clang__
-#define MXQ_VECTOR_OR_MEMORY(value) "v"(value)
-#else
-#define MXQ_VECTOR_OR_MEMORY(value) "vm"(value)
-#endif
-
 /// Hides the value of a float, double or vector variable from the optimizer, so that no flag can fuse, reorder or
 /// rewrite the arithmetic on either side of it.
 #if MXQ_X86

@@ -15,18 +15,19 @@ inline void sum_errors(const double* exact, const double* quantized, const doubl
   I64 flushed{};
   I64 non_finite{};
   for (std::size_t i = 0; i < count; i += width) {
-    I64 x = load<I64>(exact + i);
-    I64 y = load<I64>(quantized + i);
-    const I64 largest = lane_max(x & magnitude, y & magnitude);
-    non_finite += largest < infinity ? zero : one;
-    x = largest < infinity ? x : zero;
-    y = largest < infinity ? y : zero;
+    const I64 original = load<I64>(exact + i);
+    const I64 decoded = load<I64>(quantized + i);
+    const auto is_finite_pair = lane_max(original & magnitude, decoded & magnitude) < infinity;
+    non_finite += select(is_finite_pair, zero, one);
+    const I64 x = select(is_finite_pair, original, zero);
+    const I64 y = select(is_finite_pair, decoded, zero);
     const F64 error = as<F64>(x) - as<F64>(y);
     squares += as<F64>(x) * as<F64>(x);
     squared_error += error * error;
     max_error = lane_max(max_error, as<I64>(error) & magnitude);
-    clipped += (x & magnitude) > (as<I64>(load<F64>(limits + i) * slack) & magnitude) ? one : zero;
-    flushed += ((y & magnitude) == zero ? x & magnitude : zero) == zero ? zero : one;
+    clipped += select((x & magnitude) > (as<I64>(load<F64>(limits + i) * slack) & magnitude), one, zero);
+    const I64 lost = select((y & magnitude) == zero, x & magnitude, zero);
+    flushed += select(lost == zero, zero, one);
   }
   for (std::size_t lane = 0; lane < width; ++lane) {
     const auto at = [lane](const void* vector) { return static_cast<const std::uint8_t*>(vector) + lane * 8; };

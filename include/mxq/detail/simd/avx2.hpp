@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "../kernels/interface.hpp"
+#include "x86_instruction.hpp"
 
 MXQ_BEGIN_TARGET("avx2,fma,f16c")
 namespace mxq::detail::inline MXQ_ABI::avx2 {
@@ -14,41 +15,22 @@ inline constexpr std::size_t lanes = 8;
 inline constexpr std::size_t vector_registers = 16;
 
 #include "vector_types.inl"
+
+#include "avx2_instructions.inl"
 #include "x86.inl"
-
-// These three have no encoding for the registers that AVX-512 adds, which "v" allows under some of the user's flags.
-
-template <int FromB>
-MXQ_INLINE U32 vpblendd(U32 a, U32 b) noexcept {
-  U32 result;
-  __asm__("vpblendd {%3, %2, %1, %0|%0, %1, %2, %3}" : "=x"(result) : "x"(a), "x"(b), "n"(FromB));
-  return result;
-}
-
-template <int Halves>
-MXQ_INLINE U32 vperm2i128(U32 a, U32 b) noexcept {
-  U32 result;
-  __asm__("vperm2i128 {%3, %2, %1, %0|%0, %1, %2, %3}" : "=x"(result) : "x"(a), "x"(b), "n"(Halves));
-  return result;
-}
-
-MXQ_INLINE U32 vbroadcasti128(const std::uint8_t* address) noexcept {
-  U32 result;
-  __asm__("vbroadcasti128 {%1, %0|%0, %1}" : "=x"(result) : "m"(bytes_at<16>(address)));
-  return result;
-}
 
 template <unsigned Max, std::size_t Count>
 MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   // vpmaddubsw adds two products in 16 bits, with saturation: as many are added there as cannot overflow.
-  const I16 ones = I16{} + 1;
+  const U32 ones = splat(0x00010001U);
+  constexpr std::uint32_t first_bytes = Max > 127 ? 0x00FF00FFU : 0xFFFFFFFFU;  // Whole bytes go one at a time.
   I16 narrow{};
   MXQ_UNROLL
   for (std::size_t i = 0; i < Count; ++i) {
-    const U32 first = Max > 127 ? unsigned_bytes[i] & 0x00FF00FFU : unsigned_bytes[i];
+    const U32 first = unsigned_bytes[i] & first_bytes;
     narrow += as<I16>(vpmaddubsw(first, signed_bytes[i]));
     if (Max > 31 || i + 1 == Count) {
-      sum += as<I32>(vpmaddwd(narrow, ones));
+      sum += as<I32>(vpmaddwd(as<U32>(narrow), ones));
       narrow = I16{};
     }
     if constexpr (Max > 127) sum += as<I32>(vpmaddwd(vpmaddubsw(unsigned_bytes[i] ^ first, signed_bytes[i]), ones));
@@ -61,9 +43,9 @@ MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
   if constexpr (Bits == 4) {
     return vpshufb(vbroadcasti128(table), bytes & 0x0F0F0F0FU);
   } else {
-    const I8 lower = as<I8>(lookup_bytes<Bits - 1>(table, bytes));
-    const I8 upper = as<I8>(lookup_bytes<Bits - 1>(table + (1 << (Bits - 1)), bytes));
-    return as<U32>(as<I8>(bytes << (8 - Bits)) < 0 ? upper : lower);
+    const U32 lower = lookup_bytes<Bits - 1>(table, bytes);
+    const U32 upper = lookup_bytes<Bits - 1>(table + (1 << (Bits - 1)), bytes);
+    return select(as<I8>(bytes << (8 - Bits)) < I8{}, upper, lower);
   }
 }
 
@@ -96,7 +78,7 @@ MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept {
 }
 
 MXQ_INLINE Pair widen_halves(U16 halves) noexcept {
-  return {vcvtph2ps<F32>(part_of<Half>(halves)), vcvtph2ps<F32>(part_of<Half, 1>(halves))};
+  return {vcvtph2ps(part_of<Half>(halves)), vcvtph2ps(part_of<Half, 1>(halves))};
 }
 
 MXQ_INLINE U32 repeat_eight_bytes(const std::uint8_t* bytes) noexcept {
@@ -112,11 +94,11 @@ MXQ_INLINE U16 load_fields(const std::uint8_t* packed) noexcept {
     const U32 bytes = vpblendd<0xF0>(repeat_eight_bytes(packed), repeat_eight_bytes(packed + 4));
     const U16 windows = {0x0000, 0x0100, 0x0201, 0x0202, 0x0303, 0x0403, 0x0504, 0x0505,
                          0x0202, 0x0302, 0x0403, 0x0404, 0x0505, 0x0605, 0x0706, 0x0707};
-    return as<U16>(vpshufb(bytes, windows)) * as<U16>(U64{} + 0x0001'0040'0010'0004U);
+    return as<U16>(vpshufb(bytes, as<U32>(windows))) * as<U16>(U64{} + 0x0001'0040'0010'0004U);
   } else {
     const U16 windows = {0x0000, 0x0000, 0x0101, 0x0101, 0x0202, 0x0202, 0x0303, 0x0303,
                          0x0404, 0x0404, 0x0505, 0x0505, 0x0606, 0x0606, 0x0707, 0x0707};
-    return as<U16>(vpshufb(repeat_eight_bytes(packed), windows)) * as<U16>(splat(0x0001'0010U));
+    return as<U16>(vpshufb(repeat_eight_bytes(packed), as<U32>(windows))) * as<U16>(splat(0x0001'0010U));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "../kernels/interface.hpp"
+#include "x86_instruction.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::avx512 {
 
@@ -48,47 +49,25 @@ inline constexpr std::size_t lanes = 16;
 inline constexpr std::size_t vector_registers = 32;
 
 #include "vector_types.inl"
+
+#include "avx512_instructions.inl"
 #include "x86.inl"
-
-/// `kept`, with those items of `source` shuffled in that `mask` selects.
-#define MXQ_MASKED_SHUFFLE(name)                                                                              \
-  template <int Order>                                                                                        \
-  MXQ_INLINE U32 name(U32 kept, std::uint16_t mask, U32 source) noexcept {                                    \
-    __asm__(#name " {%3, %2, %0%{%1%}|%0%{%1%}, %2, %3}" : "+v"(kept) : "Yk"(mask), "v"(source), "n"(Order)); \
-    return kept;                                                                                              \
-  }
-MXQ_MASKED_SHUFFLE(vpshufd)
-MXQ_MASKED_SHUFFLE(vpermq)
-#undef MXQ_MASKED_SHUFFLE
-
-template <int Quarters>
-MXQ_INLINE U32 vshufi32x4(U32 a, U32 b) noexcept {
-  U32 result;
-  __asm__("vshufi32x4 {%3, %2, %1, %0|%0, %1, %2, %3}" : "=v"(result) : "v"(a), "v"(b), "n"(Quarters));
-  return result;
-}
 
 MXQ_INLINE U32 permute_bytes(const ByteIndices& order, U32 bytes) noexcept {
   return vpermb(load<U32>(order.indices), bytes);
 }
 
-/// Compilers would broadcast a factor that is used twice on its own, which takes a shuffle unit on Zen 4.
-MXQ_INLINE F32 multiply_by(F32 values, const float* factor) noexcept {
-  F32 product;
-  __asm__("vmulps {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "=v"(product) : "v"(values), "m"(*factor));
-  return product;
-}
+MXQ_INLINE F32 multiply_by(F32 values, const float* factor) noexcept { return vmulps(values, factor); }
 
 MXQ_INLINE F32 canonical(F32 values) noexcept {
-  U32 result = splat(quiet_nan_bits);  // The table keeps this for the two classes of NaN, and the value for the others.
-  __asm__("vfixupimmps {$0, %2, %1, %0|%0, %1, %2, 0}" : "+v"(result) : "v"(values), "v"(splat(0x11111100U)));
-  return as<F32>(result);
+  constexpr std::uint32_t unless_nan = 0x11111100U;  // The two classes of NaN keep the first operand.
+  return vfixupimmps(as<F32>(splat(quiet_nan_bits)), values, splat(unless_nan));
 }
 
 template <unsigned Max, std::size_t Count>
 MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
   MXQ_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) sum = vpdpbusd(sum, unsigned_bytes[i], signed_bytes[i]);
+  for (std::size_t i = 0; i < Count; ++i) sum = as<I32>(vpdpbusd(as<U32>(sum), unsigned_bytes[i], signed_bytes[i]));
   return sum;
 }
 
@@ -117,18 +96,14 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
 }
 
 /// The inverse of load_widened.
-MXQ_INLINE void store_narrowed(BFloat16* items, U32 values) noexcept { store(items, vpmovdw<Half>(values)); }
-MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept { store(items, vpmovdb<U128>(values)); }
+MXQ_INLINE void store_narrowed(BFloat16* items, U32 values) noexcept { store(items, vpmovdw(values)); }
+MXQ_INLINE void store_narrowed(std::uint8_t* items, U32 values) noexcept { store(items, vpmovdb(values)); }
 
 /// Reads exactly the bytes of 64 packed codes of 6 or 8 bits, into the low end of a vector.
 template <std::size_t Bits>
 MXQ_INLINE U32 load_packed(const std::uint8_t* packed) noexcept {
   if constexpr (Bits == 6) {
-    U32 bytes;
-    __asm__("vmovdqu64 {%1, %0%{%2%}%{z%}|%0%{%2%}%{z%}, %1}"
-            : "=v"(bytes)
-            : "m"(bytes_at<48>(packed)), "Yk"(std::uint16_t{0x3F}));
-    return bytes;
+    return load_48_bytes(packed);
   } else {
     return load<U32>(packed);
   }
@@ -152,10 +127,7 @@ template <class E, std::size_t Bits>
 MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) noexcept requires(Bits == 4) {
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
-    U32 codes;
-    __asm__("vpmultishiftqb {%2%{1to8%}, %1, %0|%0, %1, %2%{1to8%}}"
-            : "=v"(codes)
-            : "v"(load<U32>(nibble_shifts.indices)), "m"(bytes_at<8>(packed + 8 * i)));
+    const U32 codes = vpmultishiftqb(load<U32>(nibble_shifts.indices), packed + 8 * i);
     values[i] = select_lanes(load<F32>(decode_table<E>.first_values), codes);
   }
 }
@@ -177,10 +149,10 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
   }
   const U32 first = vpunpcklbw(low, high);
   const U32 second = vpunpckhbw(low, high);
-  values[0] = vpunpcklwd(F32{}, first);
-  values[1] = vpunpckhwd(F32{}, first);
-  values[2] = vpunpcklwd(F32{}, second);
-  values[3] = vpunpckhwd(F32{}, second);
+  values[0] = as<F32>(vpunpcklwd(U32{}, first));
+  values[1] = as<F32>(vpunpckhwd(U32{}, first));
+  values[2] = as<F32>(vpunpcklwd(U32{}, second));
+  values[3] = as<F32>(vpunpckhwd(U32{}, second));
 }
 
 template <std::size_t Byte>
@@ -195,11 +167,11 @@ MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<3>(
 template <std::size_t Bits>
 MXQ_INLINE void store_narrow_codes(std::uint8_t* packed, U32 codes) noexcept {
   if constexpr (Bits == 4) {
-    store(packed, vpmovwb<Half>(join_code_pairs<Bits>(codes)));
+    store(packed, vpmovwb(join_code_pairs<Bits>(codes)));
   } else {
     const U32 bytes = permute_bytes(drop_fourth_bytes, join_code_groups<Bits>(codes));
     store(packed, part_of<Half>(bytes));
-    store(packed + 32, part_of<U128, 2>(bytes));
+    store(packed + 32, part_of<Quarter, 2>(bytes));
   }
 }
 

@@ -45,7 +45,7 @@ MXQ_INLINE U32 magnitudes(F32 values) noexcept { return as<U32>(values) & magnit
 
 /// Lane by lane, a > b ? yes : no, for a and b below 2^31.
 MXQ_INLINE U32 if_above(U32 a, std::uint32_t b, U32 yes, U32 no) noexcept {
-  return as<I32>(a) > as<I32>(splat(b)) ? yes : no;
+  return select(as<I32>(a) > as<I32>(splat(b)), yes, no);
 }
 
 /// Makes every NaN the positive quiet one. An instruction set with a faster way overloads it.

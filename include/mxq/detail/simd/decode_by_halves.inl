@@ -18,22 +18,22 @@ MXQ_INLINE Pair decode_pair(const std::uint8_t* packed) noexcept {
   constexpr bool exceeds_half = E::exponent_bits == 5 && E::specials != Specials::ieee;
   const U16 original = halves;
   const auto is_top = (original & splat_half(exponent)) == splat_half(exponent);
-  if constexpr (exceeds_half) halves = is_top ? halves - splat_half(1U << 10) : halves;
+  if constexpr (exceeds_half) halves = select(is_top, halves - splat_half(1U << 10), halves);
 
   if constexpr (E::specials == Specials::nan_only && E::exponent_bits == 4 && E::mantissa_bits > 0) {
     // Only the all-ones magnitude carries into the fifth exponent bit, which makes it a Float16 NaN.
     halves |= (halves + splat_half(1U << (10 - E::mantissa_bits))) & splat_half(1U << 14);
   } else if constexpr (E::specials == Specials::nan_only) {
-    halves = (original & splat_half(magnitude)) == splat_half(magnitude) ? splat_half(0x7FFF) : halves;
+    halves = select((original & splat_half(magnitude)) == splat_half(magnitude), splat_half(0x7FFF), halves);
   } else if constexpr (E::specials == Specials::fnuz) {
-    halves = original == splat_half(sign) ? splat_half(0x7FFF) : halves;
+    halves = select(original == splat_half(sign), splat_half(0x7FFF), halves);
   } else if constexpr (E::specials == Specials::ieee && E::exponent_bits < 5) {
-    halves = is_top ? halves | splat_half(Float16::infinity_bits) : halves;
+    halves = select(is_top, halves | splat_half(Float16::infinity_bits), halves);
   }
 
   const Pair values = widen_halves(halves);
   if constexpr (exceeds_half) {
-    const Pair factors = widen_halves(is_top ? splat_half(Float16(2.0F).bits) : splat_half(Float16(1.0F).bits));
+    const Pair factors = widen_halves(select(is_top, splat_half(Float16(2.0F).bits), splat_half(Float16(1.0F).bits)));
     return {multiply(values.low, factors.low), multiply(values.high, factors.high)};
   }
   return values;

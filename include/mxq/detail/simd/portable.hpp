@@ -29,6 +29,12 @@ MXQ_INLINE To convert(From value) noexcept {
   return static_cast<To>(value);
 }
 
+/// Lane by lane, `yes` where a comparison holds and `no` elsewhere.
+template <class V>
+MXQ_INLINE V select(bool mask, V yes, V no) noexcept {
+  return mask ? yes : no;
+}
+
 #include "common.inl"
 
 /// Correctly rounded under any compiler flags.

@@ -1,14 +1,15 @@
-// The vector types of an instruction set with `lanes` floats to a register.
+// The vector types of an instruction set with `lanes` floats to a register. Their items have the built-in names:
+// nvcc 12.0 cannot choose between vectors of an alias such as std::uint32_t.
 
 using F32 = float __attribute__((vector_size(4 * lanes)));
-using U32 = std::uint32_t __attribute__((vector_size(4 * lanes)));
-using I32 = std::int32_t __attribute__((vector_size(4 * lanes)));
-using U16 = std::uint16_t __attribute__((vector_size(4 * lanes)));
-using I16 = std::int16_t __attribute__((vector_size(4 * lanes)));
-using I8 = std::int8_t __attribute__((vector_size(4 * lanes)));
+using U32 = unsigned __attribute__((vector_size(4 * lanes)));
+using I32 = int __attribute__((vector_size(4 * lanes)));
+using U16 = unsigned short __attribute__((vector_size(4 * lanes)));
+using I16 = short __attribute__((vector_size(4 * lanes)));
+using I8 = signed char __attribute__((vector_size(4 * lanes)));
 using F64 = double __attribute__((vector_size(4 * lanes)));
-using U64 = std::uint64_t __attribute__((vector_size(4 * lanes)));
-using I64 = std::int64_t __attribute__((vector_size(4 * lanes)));
+using U64 = unsigned long long __attribute__((vector_size(4 * lanes)));
+using I64 = long long __attribute__((vector_size(4 * lanes)));
 
 struct Pair {
   F32 low, high;
@@ -22,6 +23,12 @@ MXQ_INLINE To as(From value) noexcept {
 template <class To, class From>
 MXQ_INLINE To convert(From value) noexcept {
   return __builtin_convertvector(value, To);
+}
+
+/// The operands take the comparison's type, without which nvcc 12.0 refuses the operator.
+template <class Mask, class V>
+MXQ_INLINE V select(Mask mask, V yes, V no) noexcept {
+  return as<V>(mask ? as<Mask>(yes) : as<Mask>(no));
 }
 
 #include "common.inl"

@@ -1,10 +1,4 @@
-// The operations that read the same in AVX2 and AVX-512.
-
-/// Parts of a register.
-using Half = std::uint64_t __attribute__((vector_size(2 * lanes)));
-using U128 = std::uint64_t __attribute__((vector_size(16)));
-
-#include "x86_instructions.inl"
+// The operations that read the same in AVX2 and AVX-512, over the instructions that each of them declares.
 
 /// Piece `Index` of a vector that is cut into pieces of type `Part`.
 template <class Part, std::size_t Index = 0, class V>
@@ -12,22 +6,23 @@ MXQ_INLINE Part part_of(V vector) noexcept {
   return load<Part>(reinterpret_cast<const std::uint8_t*>(&vector) + Index * sizeof(Part));
 }
 
-MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return vdivps(a, b); }
+/// Assembly in every build, because -ffast-math turns even the intrinsic into an estimate.
+MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
+  F32 quotient;
+  __asm__("vdivps {%2, %1, %0|%0, %1, %2}" : "=v"(quotient) : "v"(a), "v"(b));
+  return quotient;
+}
+
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return vfmadd231ps(c, a, b); }
-MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return as<F32>(vpermd(indices, values)); }
+MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return as<F32>(vpermd(indices, as<U32>(values))); }
 
 /// One item to a lane.
 MXQ_INLINE U32 load_widened(const std::uint8_t* items) noexcept { return vpmovzxbd(items); }
 MXQ_INLINE U32 load_widened(const BFloat16* items) noexcept { return vpmovzxwd(items); }
 MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* items) noexcept { return as<I32>(vpmovsxbd(items)); }
 
-MXQ_INLINE F32 load_lanes(const Float16* items) noexcept { return vcvtph2ps<F32>(load<Half>(items)); }
-
-MXQ_INLINE void store_lanes(Float16* items, F32 values) noexcept {
-  Half nearest;
-  __asm__("vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=v"(nearest) : "v"(values));
-  store(items, nearest);
-}
+MXQ_INLINE F32 load_lanes(const Float16* items) noexcept { return vcvtph2ps(load<Half>(items)); }
+MXQ_INLINE void store_lanes(Float16* items, F32 values) noexcept { store(items, vcvtps2ph(values)); }
 
 /// Joins the codes of `Bits` in each two bytes, and then those pairs in each four.
 template <std::size_t Bits>
@@ -40,10 +35,15 @@ MXQ_INLINE U32 join_code_groups(U32 codes) noexcept {
   return vpmaddwd(join_code_pairs<Bits>(codes), splat(1U | 1U << (16 + 2 * Bits)));
 }
 
+// Sanitizers do not see stores that pass the caches, so they get ordinary ones.
+
 MXQ_INLINE void stream(void* address, U32 bytes) noexcept {
+  MXQ_ASSERT(reinterpret_cast<std::uintptr_t>(address) % sizeof(U32) == 0);
+  if constexpr (MXQ_SANITIZED) return store(address, bytes);
   __asm__("vmovntdq {%1, %0|%0, %1}" : "=m"(*static_cast<std::uint8_t(*)[sizeof(U32)]>(address)) : "v"(bytes));
 }
 
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept {
+  if constexpr (MXQ_SANITIZED) return store(address, bytes);
   __asm__("movnti {%1, %0|%0, %1}" : "=m"(*static_cast<std::uint8_t(*)[4]>(address)) : "r"(bytes));
 }
