@@ -106,7 +106,8 @@ inline namespace MXQ_ABI {
 template <class E, Overflow O = Overflow::saturate, class T>
 [[nodiscard]] MXQ_DEVICE constexpr std::uint8_t encode(T value) noexcept {
   static_assert(Value<T>, "mxq: encode takes a float, double, Float16 or BFloat16");
-  const std::uint32_t bits = detail::bits_of(detail::to_float(value));
+  std::uint32_t bits = 0;
+  if constexpr (Value<T>) bits = detail::bits_of(detail::to_float(value));
   const std::uint32_t magnitude = bits & detail::magnitude_mask;
   if constexpr (std::is_same_v<E, E8M0>) {
     return static_cast<std::uint8_t>(magnitude >> 23);

@@ -8,16 +8,12 @@
 #include "detail/base/config.hpp"
 #include "detail/base/integer.hpp"
 #include "detail/formats/format_name.hpp"
+#include "detail/formats/scaling.hpp"
 #include "element.hpp"
 #include "layout.hpp"
+#include "scale_kind.hpp"
 
 namespace mxq {
-
-enum class ScaleKind {
-  e8m0,     ///< A power of two per block.
-  e4m3,     ///< An E4M3 code per block, under one float for the whole matrix.
-  float32,  ///< A float per block.
-};
 
 /// As a block's extent: all rows, or all columns.
 inline constexpr std::size_t whole_axis = ~std::size_t{0};

@@ -1,8 +1,10 @@
 // What a call may be told. An option that the format cannot use is an error.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <span>
+#include <type_traits>
 
 #include "element.hpp"
 #include "layout.hpp"
@@ -42,9 +44,38 @@ enum class Output { overwrite, accumulate };
 
 class GemmScratch;
 
+namespace detail {
+
+/// An adapter specializes this with `static std::span<const float> span_of(const Vector&)`.
+template <class Vector>
+struct BiasAdapter {};
+
+}  // namespace detail
+
+/// A std::span<const float> that can also be made from the vectors of an adapter, such as Eigen's.
+struct Bias : std::span<const float> {
+  using Span = std::span<const float>;
+
+  MXQ_HOST_MEMBER constexpr Bias() noexcept {}
+
+  template <class Range, class = std::enable_if_t<std::is_convertible_v<Range, Span>>>
+  MXQ_HOST_MEMBER constexpr Bias(Range&& values)
+      : Span(static_cast<Range&&>(values)) {}  // NOLINT(bugprone-forwarding-reference-overload)
+
+  template <std::contiguous_iterator Iterator>
+  MXQ_HOST_MEMBER constexpr Bias(Iterator first, std::size_t count) : Span(first, count) {}
+
+  template <std::contiguous_iterator Iterator, std::sized_sentinel_for<Iterator> End>
+  MXQ_HOST_MEMBER constexpr Bias(Iterator first, End last) : Span(first, last) {}
+
+  template <class Vector, class = decltype(&detail::BiasAdapter<Vector>::span_of),
+            class = std::enable_if_t<!std::is_convertible_v<const Vector&, Span>>>
+  MXQ_HOST_MEMBER Bias(const Vector& values) : Span(detail::BiasAdapter<Vector>::span_of(values)) {}
+};
+
 struct GemmOptions {
   /// One value per output column, added to every row; or empty.
-  std::span<const float> bias = {};
+  Bias bias = {};
   Output output = Output::overwrite;
   /// Working memory to reuse from call to call. Without it a call allocates its own.
   GemmScratch* scratch = nullptr;

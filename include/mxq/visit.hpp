@@ -22,9 +22,10 @@ constexpr void for_each_in(FormatList<Formats...> /*list*/, Visitor& visitor) {
 }
 
 template <class... Formats>
-[[noreturn]] void fail_unknown_format(FormatList<Formats...> /*list*/, std::string_view name) {
+[[noreturn]] void fail_unknown_format(const char* call, FormatList<Formats...> /*list*/, std::string_view name) {
   Message message;
-  message.append("visit_format: unknown format \"");
+  message.append(call);
+  message.append(": unknown format \"");
   message.append(name.substr(0, 80));
   message.append("\", expected one of:");
   ((message.append(" "), message.append(Formats::name)), ...);
@@ -35,7 +36,7 @@ template <class Visitor, class First, class... Rest>
 constexpr decltype(auto) visit_in(FormatList<First, Rest...> /*list*/, std::string_view name, Visitor& visitor) {
   if (name == First::name) return visitor(First{});
   if constexpr (sizeof...(Rest) == 0) {
-    detail::fail_unknown_format(NamedFormats{}, name);
+    detail::fail_unknown_format("visit_format", NamedFormats{}, name);
   } else {
     return detail::visit_in(FormatList<Rest...>{}, name, visitor);
   }

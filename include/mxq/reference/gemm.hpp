@@ -13,8 +13,8 @@
 namespace mxq {
 namespace detail::inline MXQ_ABI::golden {
 
-template <class T>
-double value_at(MatrixView<T> matrix, std::size_t row, std::size_t col) {
+template <class Matrix>
+double value_at(const Matrix& matrix, std::size_t row, std::size_t col) requires(!Quantized<Matrix>) {
   return static_cast<double>(matrix(row, col));
 }
 
@@ -26,9 +26,8 @@ inline double term(double value, Terms terms) {
 }
 
 template <class A, class B, class T>
-void multiply(const char* call, Product product, Terms terms, const A& a, const B& b, MatrixView<T> output,
-              const GemmOptions& options) {
-  detail::check_product(call, product, a, b, output, options);
+void sum_products(const char* call, Product product, Terms terms, const A& a, const B& b, MatrixView<T> output,
+                  const GemmOptions& options) {
   const ExactEnvironment environment;
   const std::size_t depth = a.cols();
 
@@ -52,6 +51,14 @@ void multiply(const char* call, Product product, Terms terms, const A& a, const 
       output(m, n) = detail::to_output<T>(sum);
     }
   }
+}
+
+template <class A, class B, class T>
+void multiply(const char* call, Product product, Terms terms, const A& a, const B& b, MatrixView<T> output,
+              const GemmOptions& options) {
+  assert_output_type<T>();
+  check_product(call, product, detail::footprint_of(a), detail::footprint_of(b), detail::grid_of(output), options);
+  if constexpr (is_output_type<T>) golden::sum_products(call, product, terms, a, b, output, options);
 }
 
 }  // namespace detail::inline MXQ_ABI::golden

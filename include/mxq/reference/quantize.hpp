@@ -36,31 +36,61 @@ MatrixView<T> block_of(MatrixView<T> values, std::size_t block_row, std::size_t 
 }
 
 template <class F, class T>
-typename F::scale_type choose_scale(MatrixView<T> values, std::size_t block_row, std::size_t block_col,
-                                    float global_scale, const QuantizeOptions& options) {
-  using E = typename F::element_type;
-  const float largest = golden::amax(golden::block_of<F>(values, block_row, block_col));
-  if constexpr (F::scale_kind == ScaleKind::e8m0) {
-    return mxq::mx_scale<E>(largest, options.scale_rule);
-  } else if constexpr (F::scale_kind == ScaleKind::e4m3) {
-    return nvfp4_block_scale(largest, global_scale);
-  } else {
-    return supplies_scale(options) ? supplied_scale(options, block_row, block_col) : mxq::float_scale<E>(largest);
+typename F::scale_type choose_scale(MatrixView<T> block, std::size_t block_row, std::size_t block_col,
+                                    float global_scale, const QuantizeSettings& settings) {
+  if constexpr (has_float_scales<F>) {
+    if (settings.supplies_scale()) return settings.supplied_scale(block_row, block_col);
+  }
+  return PolicyOf<F>::template choose<typename F::element_type>(golden::amax(block),
+                                                                {settings.scale_rule, global_scale});
+}
+
+template <class T, class View>
+void write_scales(MatrixView<T> source, const View& out, const QuantizeSettings& settings) {
+  using F = typename View::format_type;
+  float global_scale = 1.0F;
+  if constexpr (has_global_scale<F>) {
+    global_scale = settings.global_scale ? *settings.global_scale : global_scale_for<F>(golden::amax(source));
+    if (out.global_scale_data() != nullptr) *out.global_scale_data() = global_scale;
+  }
+
+  const auto scales = out.scales();
+  if (scales.data() == nullptr) return;  // An empty matrix needs no memory.
+  if constexpr (View::scale_layout == ScaleLayout::swizzled) std::memset(scales.data(), 0, scales.size());
+  for (std::size_t row = 0; row < scales.rows(); ++row) {
+    for (std::size_t col = 0; col < scales.cols(); ++col) {
+      scales(row, col) =
+          golden::choose_scale<F>(golden::block_of<F>(source, row, col), row, col, global_scale, settings);
+    }
   }
 }
 
-/// Under a NaN scale every code is 0.
-template <class F>
-std::uint8_t encode_value(float value, typename F::scale_type scale, float global_scale) {
-  using E = typename F::element_type;
-  if constexpr (F::scale_kind == ScaleKind::e8m0) {
-    if (scale == E8M0::nan_code) return 0;
-    return mxq::encode<E>(exact_multiply(value, mxq::decode<E8M0>(static_cast<std::uint8_t>(254 - scale))));
-  } else if constexpr (F::scale_kind == ScaleKind::e4m3) {
-    if (scale == E4M3::nan_code) return 0;
-    return mxq::encode<E>(exact_multiply(value, nvfp4_multiplier(scale, global_scale)));
-  } else {
-    return is_nan(scale) ? 0 : mxq::encode<E>(exact_divide(value, scale));
+template <class T, class View>
+void write_elements(MatrixView<T> source, const View& out) {
+  using F = typename View::format_type;
+  const std::size_t padded_cols = round_up(source.cols(), F::padded_to);
+  for (std::size_t row = 0; row < source.rows(); ++row) {
+    for (std::size_t col = 0; col < padded_cols; ++col) {
+      std::uint8_t code = 0;
+      if (col < source.cols()) {
+        const auto scale = out.scales()(row / F::block_rows, col / F::block_cols);
+        code = scaled_code<F>(detail::to_float(source(row, col)), scale, out.global_scale());
+      }
+      append_code(&out.elements()(row, 0), out.elements().col_stride(), col, storage_bits<typename F::element_type>,
+                  code);
+    }
+  }
+}
+
+template <class T, class View>
+void quantize(const char* call, MatrixView<T> source, const View& out, const QuantizeOptions& options, Writes writes) {
+  assert_input_type<T>();
+  if constexpr (Value<T> && View::is_writable) {
+    const QuantizeSettings settings = settings_of(options);
+    check_quantize(call, detail::grid_of(source), detail::quantized_grid_of(out), settings, writes);
+    const ExactEnvironment environment;
+    if (writes != Writes::elements) golden::write_scales(source, out, settings);
+    if (writes != Writes::scales) golden::write_elements(source, out);
   }
 }
 
@@ -68,57 +98,32 @@ std::uint8_t encode_value(float value, typename F::scale_type scale, float globa
 template <Quantized View>
 double value_at(const View& matrix, std::size_t row, std::size_t col) {
   using F = typename View::format_type;
-  const float element = mxq::decode<typename F::element_type>(matrix.code(row, col));
   const auto scale = matrix.scales()(row / F::block_rows, col / F::block_cols);
-  if constexpr (F::scale_kind == ScaleKind::e8m0) {
-    return opaque(opaque(static_cast<double>(element)) * opaque(static_cast<double>(mxq::decode<E8M0>(scale))));
-  } else if constexpr (F::scale_kind == ScaleKind::e4m3) {
-    return exact_multiply(element, nvfp4_factor(scale, matrix.global_scale()));
-  } else {
-    return exact_multiply(element, scale);
-  }
+  return exact_value(mxq::decode<typename F::element_type>(matrix.code(row, col)),
+                     PolicyOf<F>::decode_factor(scale, matrix.global_scale()), PolicyOf<F>::is_power_of_two);
 }
 
 }  // namespace detail::inline MXQ_ABI::golden
 
+// Each gives the bytes or the values that the call of the same name in mxq must give.
 namespace reference::inline MXQ_ABI {
 
-/// The bytes that mxq::quantize_into must give.
 template <class T, Quantized Q>
 void quantize_into(MatrixView<T> source, Q&& destination, const QuantizeOptions& options = {}) {
-  using F = format_of<Q>;
-  const auto out = detail::host_view(destination);
-  detail::check_quantize("reference::quantize_into", source, out, options);
-  const detail::ExactEnvironment environment;
+  detail::golden::quantize("reference::quantize_into", source, detail::writable_view(destination), options,
+                           detail::Writes::both);
+}
 
-  float global_scale = 1.0F;
-  if constexpr (F::scale_kind == ScaleKind::e4m3) {
-    global_scale = options.global_scale ? *options.global_scale : mxq::nvfp4_global_scale(detail::golden::amax(source));
-    if (out.global_scale_data() != nullptr) *out.global_scale_data() = global_scale;
-  }
+template <class T, Quantized Q>
+void choose_scales_into(MatrixView<T> source, Q&& destination, const QuantizeOptions& options = {}) {
+  detail::golden::quantize("reference::choose_scales_into", source, detail::writable_view(destination), options,
+                           detail::Writes::scales);
+}
 
-  const auto scales = out.scales();
-  if constexpr (decltype(out)::scale_layout == ScaleLayout::swizzled) {
-    if (scales.size() != 0) std::memset(scales.data(), 0, scales.size());
-  }
-  for (std::size_t row = 0; row < scales.rows(); ++row) {
-    for (std::size_t col = 0; col < scales.cols(); ++col) {
-      scales(row, col) = detail::golden::choose_scale<F>(source, row, col, global_scale, options);
-    }
-  }
-
-  const std::size_t padded_cols = detail::round_up(source.cols(), F::padded_to);
-  for (std::size_t row = 0; row < source.rows(); ++row) {
-    for (std::size_t col = 0; col < padded_cols; ++col) {
-      std::uint8_t code = 0;
-      if (col < source.cols()) {
-        const auto scale = scales(row / F::block_rows, col / F::block_cols);
-        code = detail::golden::encode_value<F>(detail::to_float(source(row, col)), scale, global_scale);
-      }
-      detail::append_code(&out.elements()(row, 0), out.elements().col_stride(), col,
-                          storage_bits<typename F::element_type>, code);
-    }
-  }
+template <class T, Quantized Q>
+void quantize_with_scales_into(MatrixView<T> source, Q&& destination, const QuantizeOptions& options = {}) {
+  detail::golden::quantize("reference::quantize_with_scales_into", source, detail::writable_view(destination), options,
+                           detail::Writes::elements);
 }
 
 template <Format F, class T>
@@ -128,22 +133,25 @@ template <Format F, class T>
   return result;
 }
 
-/// The values that mxq::dequantize must give.
 template <Quantized Q, class T>
 void dequantize(const Q& source, MatrixView<T> destination) {
+  detail::assert_output_type<T>();
   const auto in = detail::host_view(source);
-  detail::check_dequantize("reference::dequantize", in, destination);
+  detail::check_dequantize("reference::dequantize", detail::quantized_grid_of(in), detail::grid_of(destination));
   const detail::ExactEnvironment environment;
-  for (std::size_t row = 0; row < in.rows(); ++row) {
-    for (std::size_t col = 0; col < in.cols(); ++col) {
-      destination(row, col) = detail::to_output<T>(detail::golden::value_at(in, row, col));
+  if constexpr (detail::is_output_type<T>) {
+    for (std::size_t row = 0; row < in.rows(); ++row) {
+      for (std::size_t col = 0; col < in.cols(); ++col) {
+        destination(row, col) = detail::to_output<T>(detail::golden::value_at(in, row, col));
+      }
     }
   }
 }
 
 template <Format F, class In, class Out>
 void fake_quantize(MatrixView<In> source, MatrixView<Out> destination, const QuantizeOptions& options = {}) {
-  detail::check_fake_quantize<F>("reference::fake_quantize", source, destination, options);
+  detail::check_fake_quantize("reference::fake_quantize", format_info<F>, detail::grid_of(source),
+                              detail::grid_of(destination), detail::settings_of(options), detail::Residence::host);
   reference::dequantize(reference::quantize<F>(source, options), destination);
 }
 

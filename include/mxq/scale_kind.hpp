@@ -1,0 +1,22 @@
+// The kinds of scale that formats have, and the rules by which MX formats round theirs.
+#pragma once
+
+#include "detail/base/config.hpp"
+
+namespace mxq {
+
+enum class ScaleKind {
+  e8m0,     ///< A power of two per block.
+  e4m3,     ///< An E4M3 code per block, under one float for the whole matrix.
+  float32,  ///< A float per block.
+};
+
+/// How an MX block's amax becomes a power of two. Blocks decode the same way under every rule.
+enum class ScaleRule {
+  floor,  ///< The OCP recommendation: amax lands in the element's top binade, and may clip.
+  ceil,   ///< As floor, with amax first rounded up to a power of two.
+  even,   ///< As floor, with amax first rounded to the element's mantissa width, halves up.
+  rceil,  ///< The smallest scale that does not clip.
+};
+
+}  // namespace mxq
