@@ -92,6 +92,13 @@ class ParallelFor {
   alignas(std::max_align_t) unsigned char storage_[8 * sizeof(void*)];
 };
 
+namespace detail {
+
+/// The most tasks of any call. It bounds the per-task results that a job keeps on the stack.
+inline constexpr std::size_t max_tasks = 256;
+
+}  // namespace detail
+
 /// Results never depend on the threads, and only products and statistics depend on the instruction set.
 struct Context {
   Isa isa = mxq::best_isa();

@@ -11,6 +11,9 @@
 
 #include "float_product.inl"
 #include "integer_product.inl"
+#include "maxima.inl"
 #include "scales.inl"
 #include "stats.inl"
 #include "swizzle.inl"
+
+#include "tables.inl"

@@ -44,6 +44,7 @@ MXQ_INLINE F32 with_gain(F32 decoded) noexcept {
 /// Decodes codes and multiplies them by one factor per `Block` (or per row, if that is 0).
 template <class E, std::size_t Bits, std::size_t Block>
 void decode_values(const DecodeRows& rows, NextTile& next) noexcept {
+  MXQ_ASSERT(rows.cols % kernel_step == 0);
   const DecodeRows job = rows;
   NextTile ahead = next;
   for (std::size_t row = 0; row < job.rows; ++row) {

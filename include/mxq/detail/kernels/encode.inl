@@ -46,9 +46,10 @@ MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
 
 /// Scales `count` values by one factor per `Block` (or all by one, if that is 0) and packs their codes. If it
 /// `streams`, the codes are of 8 bits and `packed` is on a cache line.
-template <class E, std::size_t Bits, std::size_t Block, Scaling S, Overflow O>
+template <class E, std::size_t Bits, std::size_t Block, Scaling S, Inputs I, Overflow O>
 void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed, bool streams,
                    NextTile& next) noexcept {
+  MXQ_ASSERT(count % kernel_step == 0);
   NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
     ahead.fetch<byte_lanes>();
@@ -57,11 +58,19 @@ void encode_values(const float* values, std::size_t count, const float* factors,
     for (std::size_t i = 0; i < 4; ++i) {
       const float* const factor = factors + block_index<Block, byte_lanes>(step, i * lanes);
       const F32 value = load<F32>(values + step * byte_lanes + i * lanes);
-      scaled[i] = S == Scaling::divide ? divide(value, splat(*factor)) : multiply_by(value, factor);
+      if constexpr (S == Scaling::divide) {
+        scaled[i] = divide(value, splat(*factor));
+      } else {
+        scaled[i] = multiply_by(value, factor);
+      }
     }
-    const U32 codes = encode_quad<E, O, S != Scaling::multiply_finite>(scaled);
+    const U32 codes = encode_quad<E, O, I == Inputs::any>(scaled);
     std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);
-    Bits == 8 && streams ? stream(target, codes) : store_codes<Bits>(target, codes);
+    if (Bits == 8 && streams) {
+      stream(target, codes);
+    } else {
+      store_codes<Bits>(target, codes);
+    }
   }
   next = ahead;
 }

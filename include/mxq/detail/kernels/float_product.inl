@@ -2,6 +2,7 @@
 
 /// The columns of the right operand that the micro-kernel takes at a time.
 inline constexpr std::size_t panel_width = 2 * lanes;
+static_assert(max_panel_width % panel_width == 0);
 
 /// sums[rows, Vectors * lanes] += strip[rows, depth] * panel[depth, Vectors * lanes]. The strip and the sums are
 /// padded to a multiple of `Group` rows.

@@ -6,7 +6,8 @@ inline constexpr std::size_t planes = storage_bits<E> == 4 ? 2 : 1;
 
 template <class E>
 MXQ_INLINE U32 load_stored(const std::uint8_t* packed) noexcept {
-  return load_codes < storage_bits<E> == 6 ? 6 : 8 > (packed);
+  constexpr std::size_t slot_bits = storage_bits<E> == 6 ? 6 : 8;  // 4-bit codes stay in pairs.
+  return load_codes<slot_bits>(packed);
 }
 
 /// Of 4-bit codes, plane 0 has the even ones and plane 1 the odd ones.
@@ -28,6 +29,7 @@ void dot_integers(const CodeRows& weights, const std::uint32_t* activations, con
   constexpr std::size_t lanes_per_block = Block / (4 * planes<E>);
   constexpr std::size_t vector_bytes = planes<E> * byte_lanes * storage_bits<E> / 8;
   constexpr std::uint32_t counting[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  MXQ_ASSERT(weights.cols % chunk_cols == 0);
   for (std::size_t job = 0; job < weights.rows * (row_streams / joint_streams); ++job) {
     const std::size_t row = job / (row_streams / joint_streams);
     const std::size_t first = job % (row_streams / joint_streams);
@@ -64,6 +66,7 @@ inline constexpr std::size_t weight_vectors = vector_registers / 16;
 
 /// The weight rows that the integer kernels take at a time.
 inline constexpr std::size_t weight_rows = weight_vectors * lanes;
+static_assert(max_weight_rows % weight_rows == 0);
 
 /// Turns [weight_rows, cols] packed codes into unsigned bytes, as words [cols / 4, weight_rows]. `cols` is a multiple
 /// of 128.

@@ -10,7 +10,6 @@
 #include "../../format.hpp"
 #include "../../half.hpp"
 #include "../../layout.hpp"
-#include "../../scale.hpp"
 #include "../arguments/grid.hpp"
 #include "../base/buffer.hpp"
 #include "../base/config.hpp"
@@ -22,9 +21,15 @@ namespace mxq::detail::inline MXQ_ABI {
 inline constexpr std::size_t kernel_step = 64;
 
 /// The block length that kernels handle themselves, with a factor per block; 0 if a call gets a single factor.
+constexpr std::size_t kernel_block_for(std::size_t block_cols) noexcept {
+  return block_cols == 16 || block_cols == 32 || block_cols == 64 || block_cols == 128 ? block_cols : 0;
+}
+
 template <class F>
-inline constexpr std::size_t kernel_block =
-    F::block_cols == 16 || F::block_cols == 32 || F::block_cols == 64 || F::block_cols == 128 ? F::block_cols : 0;
+inline constexpr std::size_t kernel_block = kernel_block_for(F::block_cols);
+
+/// The shortest such block.
+inline constexpr std::size_t min_kernel_block = 16;
 
 /// Memory that a later tile will read, fetched piecemeal while a kernel computes: runs of bytes, `stride` apart.
 struct Lookahead {
@@ -103,17 +108,10 @@ struct DecodeRows {
   std::ptrdiff_t value_stride;
 };
 
-/// How values meet their factor before they are encoded.
-enum class Scaling {
-  multiply_finite,  ///< Multiplied; the codes of NaN values are of no interest.
-  multiply,
-  divide,
-};
-
-/// What the choice of a scale depends on, besides amax.
-struct ScaleSettings {
-  ScaleThresholds thresholds;
-  float global_scale;
+/// Which values an encoder must get right.
+enum class Inputs {
+  finite,  ///< Where scales follow from the values, any other makes its block NaN, whose codes are cleared afterwards.
+  any,
 };
 
 /// The sums behind ErrorStats.
@@ -129,6 +127,9 @@ inline constexpr std::size_t panel_cols = 64;
 /// The float micro-kernel reads its left operand from strips of this many rows, each of `strip_depth` floats.
 inline constexpr std::size_t strip_rows = 12;
 inline constexpr std::size_t strip_depth = 256;
+
+/// Its right operand comes in panels of at most this many columns.
+inline constexpr std::size_t max_panel_width = 32;
 
 /// One core reads this many distant streams of memory much faster than one.
 inline constexpr std::size_t row_streams = 4;
@@ -158,6 +159,9 @@ struct ActivationBlock {
 
 /// The integer kernels take weights in chunks of this many columns.
 inline constexpr std::size_t chunk_cols = 512;
+
+/// They take at most this many weight rows at a time.
+inline constexpr std::size_t max_weight_rows = 32;
 
 /// An element whose values are small integers times `unit`, as unsigned bytes: the integer plus `offset`.
 template <class E>

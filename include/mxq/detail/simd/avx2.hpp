@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../kernels/interface.hpp"
+#include "../kernels/tables.hpp"
 #include "x86_instruction.hpp"
 
 MXQ_BEGIN_TARGET("avx2,fma,f16c")
@@ -13,6 +13,7 @@ namespace mxq::detail::inline MXQ_ABI::avx2 {
 
 inline constexpr std::size_t lanes = 8;
 inline constexpr std::size_t vector_registers = 16;
+namespace narrow = avx2;
 
 #include "vector_types.inl"
 
@@ -24,14 +25,14 @@ MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_b
   // vpmaddubsw adds two products in 16 bits, with saturation: as many are added there as cannot overflow.
   const U32 ones = splat(0x00010001U);
   constexpr std::uint32_t first_bytes = Max > 127 ? 0x00FF00FFU : 0xFFFFFFFFU;  // Whole bytes go one at a time.
-  I16 narrow{};
+  I16 partial{};
   MXQ_UNROLL
   for (std::size_t i = 0; i < Count; ++i) {
     const U32 first = unsigned_bytes[i] & first_bytes;
-    narrow += as<I16>(vpmaddubsw(first, signed_bytes[i]));
+    partial += as<I16>(vpmaddubsw(first, signed_bytes[i]));
     if (Max > 31 || i + 1 == Count) {
-      sum += as<I32>(vpmaddwd(as<U32>(narrow), ones));
-      narrow = I16{};
+      sum += as<I32>(vpmaddwd(as<U32>(partial), ones));
+      partial = I16{};
     }
     if constexpr (Max > 127) sum += as<I32>(vpmaddwd(vpmaddubsw(unsigned_bytes[i] ^ first, signed_bytes[i]), ones));
   }

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../kernels/interface.hpp"
+#include "../kernels/tables.hpp"
+#include "avx2.hpp"
 #include "x86_instruction.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::avx512 {
@@ -47,6 +48,7 @@ namespace mxq::detail::inline MXQ_ABI::avx512 {
 
 inline constexpr std::size_t lanes = 16;
 inline constexpr std::size_t vector_registers = 32;
+namespace narrow = avx2;
 
 #include "vector_types.inl"
 

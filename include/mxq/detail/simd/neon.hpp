@@ -7,12 +7,13 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../kernels/interface.hpp"
+#include "../kernels/tables.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::neon {
 
 inline constexpr std::size_t lanes = 4;
 inline constexpr std::size_t vector_registers = 32;
+namespace narrow = neon;
 
 #include "vector_types.inl"
 

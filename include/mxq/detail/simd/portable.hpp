@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../kernels/interface.hpp"
+#include "../kernels/tables.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::portable {
 
 inline constexpr std::size_t lanes = 1;
 inline constexpr std::size_t vector_registers = 16;
+/// The set whose kernels serve where this one's wider vectors would gain nothing.
+namespace narrow = portable;
 
 using F32 = float;
 using U32 = std::uint32_t;

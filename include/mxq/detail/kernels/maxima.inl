@@ -1,0 +1,31 @@
+// The largest magnitudes of runs and of blocks.
+
+/// The bits of the largest magnitude among `count` values; a NaN's if there is one.
+inline std::uint32_t largest_magnitude(const float* values, std::size_t count, Lookahead& lookahead) noexcept {
+  Lookahead ahead = lookahead;
+  U32 largest[4] = {};
+  for (std::size_t first = 0; first < count; first += byte_lanes) {
+    ahead.fetch<byte_lanes>();
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i)
+      largest[i] = lane_max(largest[i], magnitudes(load<F32>(values + first + i * lanes)));
+  }
+  lookahead = ahead;
+  return reduce_max(lane_max(lane_max(largest[0], largest[1]), lane_max(largest[2], largest[3])));
+}
+
+/// The same for each of `blocks` blocks. It fills `maxima` up to a whole vector.
+template <std::size_t Block>
+void block_maxima(const float* values, std::size_t blocks, std::uint32_t* maxima) noexcept {
+  for (std::size_t first = 0; first < blocks; first += lanes) {
+    U32 largest[lanes];
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < lanes; ++i) {
+      const float* const block = values + smaller(first + i, blocks - 1) * Block;
+      largest[i] = magnitudes(load<F32>(block));
+      for (std::size_t j = lanes; j < Block; j += lanes)
+        largest[i] = lane_max(largest[i], magnitudes(load<F32>(block + j)));
+    }
+    store(maxima + first, max_of_each(largest));
+  }
+}

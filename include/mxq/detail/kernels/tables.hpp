@@ -1,0 +1,130 @@
+// The tables through which the engine calls kernels.
+//
+// A job, such as Decoding<MXFP4>, names a table, and each instruction set fills it in as `kernels<Job>` (tables.inl). A
+// verb looks its tables up once, with kernels_for<Job>(isa). Only the jobs that a program names are compiled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "interface.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+using ConvertKernel = void (*)(const Grid& from, const Grid& to) noexcept;
+using MagnitudeKernel = std::uint32_t (*)(const float* values, std::size_t count, Lookahead& ahead) noexcept;
+
+/// A ConvertKernel between two item types.
+template <class From, class To>
+struct Converting;
+
+/// A ConvertKernel for the edges of packed matrices.
+template <class Byte>
+struct Copying;
+
+/// A MagnitudeKernel.
+template <class Item>
+struct Measuring;
+
+struct QuantizeKernels {
+  /// Returns whether a factor is NaN or negative.
+  bool (*encode_factors)(const void* scales, std::size_t count, float global_scale, float* factors) noexcept;
+  void (*encode)(const float* values, std::size_t count, const float* factors, std::uint8_t* packed, bool streams,
+                 NextTile& next) noexcept;
+
+  // Casts have none of these.
+  MagnitudeKernel largest_magnitude = nullptr;
+  /// Null unless each block lies in one row of a tile.
+  void (*block_maxima)(const float* values, std::size_t blocks, std::uint32_t* maxima) noexcept = nullptr;
+  void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleSettings settings,
+                        void* scales) noexcept = nullptr;
+  float (*global_scale)(float amax) noexcept = nullptr;
+};
+
+/// QuantizeKernels.
+template <class F, Inputs I>
+struct Quantizing;
+
+/// Where a format's scales come from the options, they say nothing about its values.
+template <class F>
+using QuantizingBoth = Quantizing<F, has_float_scales<F> ? Inputs::any : Inputs::finite>;
+
+/// QuantizeKernels for one code per byte.
+template <class E, Overflow O>
+struct Casting;
+
+struct DecodeKernels {
+  void (*decode_factors)(const void* scales, std::size_t count, float global_scale, float gain,
+                         float* factors) noexcept;
+  void (*decode)(const DecodeRows& rows, NextTile& next) noexcept;
+  void (*stream_bytes)(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept;
+  float (*decode_one)(std::uint8_t code) noexcept;
+  std::uint8_t max_code;
+  bool is_power_of_two;  ///< As in the format's ScalePolicy.
+};
+
+/// DecodeKernels for codes in slots of `Bits`.
+template <class F, std::size_t Bits = storage_bits<typename F::element_type>>
+struct Decoding;
+
+struct StatsKernels {
+  ConvertKernel read_original;  ///< To doubles.
+  ConvertKernel widen;          ///< From floats to doubles.
+  void (*sum_errors)(const double* exact, const double* quantized, const double* limits, double slack,
+                     std::size_t count, ErrorSums& sums) noexcept;
+};
+
+/// StatsKernels for original values of type T.
+template <class T>
+struct Comparing;
+
+using RepackKernel = void (*)(const std::uint8_t* from, std::size_t count, std::uint8_t* to) noexcept;
+
+template <std::size_t FromBits, std::size_t ToBits>
+struct Repacking;
+
+struct SwizzleKernels {
+  using Kernel = void (*)(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t cols,
+                          std::uint8_t* tiles) noexcept;
+  Kernel tile_128x4, cdna4;
+  ConvertKernel copy_bytes;
+};
+
+template <Direction D>
+struct Swizzling;
+
+struct PanelKernels {
+  using Kernel = void (*)(const float* strip, std::size_t rows, std::size_t depth, const float* panel,
+                          std::size_t panel_pitch, float* sums, std::size_t sums_pitch) noexcept;
+  Kernel full;
+  Kernel thin;
+  std::size_t panel_width;
+};
+
+/// PanelKernels whose thin kernel takes `ThinRows` rows of a strip by `ThinVectors` vectors of a panel.
+template <std::size_t ThinRows, std::size_t ThinVectors>
+struct PanelProduct;
+
+struct DotKernels {
+  void (*dot_codes)(const CodeRows& weights, const float* activations, float* sums) noexcept;
+  float (*dot_floats)(const float* a, const float* b, std::size_t count) noexcept;
+  float gain;  ///< What dot_codes wants the factors multiplied by.
+};
+
+template <class F>
+struct DotProduct;
+
+struct IntegerKernels {
+  void (*dot)(const CodeRows& weights, const std::uint32_t* activations, const float* activation_factors,
+              float* sums) noexcept;
+  void (*expand)(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_t cols, std::uint32_t* words) noexcept;
+  void (*multiply)(const std::uint32_t* words, const float* factors, std::size_t blocks,
+                   const ActivationBlock* activations, std::size_t rows, float* sums, Lookahead& ahead) noexcept;
+  ConvertKernel transpose_bytes;
+  std::size_t lanes, weight_rows;
+};
+
+template <class F>
+struct IntegerProduct;
+
+}  // namespace mxq::detail::inline MXQ_ABI
