@@ -2,7 +2,6 @@
 #pragma once
 
 #include "context.hpp"
-#include "detail/arguments/validate.hpp"
 #include "detail/engine/decode_job.hpp"
 #include "options.hpp"
 #include "quantized_view.hpp"
@@ -14,12 +13,9 @@ namespace mxq::inline MXQ_ABI {
 /// before it writes anything, on a wrong shape or on overlapping arguments.
 template <Quantized Q, class T>
 void dequantize(const Q& source, MatrixView<T> destination, NoOptions /*options*/ = {}, const Context& context = {}) {
-  const auto in = detail::host_view(source);
-  detail::check_dequantize("dequantize", in, destination);
-  detail::check_context("dequantize", context);
-  detail::run_decode(detail::packed_of(in, context.isa),
-                     detail::decoder_of<format_of<Q>>(in.global_scale(), context.isa),
-                     detail::output_values(destination, context.isa), context);
+  detail::dequantize_grid(detail::quantized_grid_of(detail::host_view(source)),
+                          detail::kernels_for<detail::Decoding<format_of<Q>>>(context.isa),
+                          detail::output_values(destination, context.isa), context);
 }
 
 }  // namespace mxq::inline MXQ_ABI

@@ -21,16 +21,16 @@ struct ErrorStats {
 
   /// 0 when there is no error, also for an empty or all-zero matrix.
   [[nodiscard]] MXQ_HOST_MEMBER double relative_squared_error() const noexcept {
-    const detail::ExactEnvironment environment;
-    const double error = detail::pinned_in_order(squared_error);
-    return error == 0 ? 0 : detail::pinned_in_order(error / detail::pinned_in_order(squares));
+    const detail::ScalarEnvironment environment{};
+    const double error = environment.pin(squared_error);
+    return error == 0 ? 0 : environment.pin(error / environment.pin(squares));
   }
   /// Infinite when there is no error. Neither this nor the above raises a floating-point trap.
   [[nodiscard]] MXQ_HOST_MEMBER double snr_db() const noexcept {
-    const detail::ExactEnvironment environment;
-    const double ratio = detail::pinned_in_order(relative_squared_error());
-    if (ratio == 0) return detail::pinned_in_order(detail::bit_cast<double>(std::uint64_t{0x7FF} << 52));
-    return detail::pinned_in_order(-10 * detail::log10(ratio));
+    const detail::ScalarEnvironment environment{};
+    const double ratio = environment.pin(relative_squared_error());
+    if (ratio == 0) return environment.pin(detail::bit_cast<double>(std::uint64_t{0x7FF} << 52));
+    return environment.pin(-10 * detail::log10(ratio));
   }
   [[nodiscard]] MXQ_HOST_MEMBER double clipped_share() const noexcept { return share(clipped); }
   [[nodiscard]] MXQ_HOST_MEMBER double flushed_share() const noexcept { return share(flushed); }

@@ -1,90 +1,35 @@
 // Matrix products straight from packed weights.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <type_traits>
 
 #include "context.hpp"
 #include "detail/arguments/validate.hpp"
-#include "detail/base/buffer.hpp"
-#include "detail/gemm/dot_method.hpp"
-#include "detail/gemm/integer_method.hpp"
-#include "detail/gemm/panel_method.hpp"
-#include "detail/gemm/product_job.hpp"
+#include "detail/gemm/multiply.hpp"
+#include "gemm_scratch.hpp"
 #include "options.hpp"
 #include "reference/gemm.hpp"
 
 namespace mxq {
-
-/// Working memory for products, to pass in GemmOptions. It reserves 10 MiB of address space per thread, enough for any
-/// shapes, so calls after the first allocate nothing. It serves one call at a time.
-class GemmScratch {
- public:
-  /// Reserves for `threads` threads now; a call with more reserves again.
-  MXQ_HOST_MEMBER explicit GemmScratch(std::size_t threads = 0) { reserve(threads); }
-  GemmScratch(const GemmScratch&) = delete;
-  GemmScratch& operator=(const GemmScratch&) = delete;
-  MXQ_HOST_MEMBER GemmScratch(GemmScratch&& other) noexcept { buffer_.swap(other.buffer_); }
-  MXQ_HOST_MEMBER GemmScratch& operator=(GemmScratch&& other) noexcept {
-    buffer_.swap(other.buffer_);
-    return *this;
-  }
-  MXQ_HOST_MEMBER ~GemmScratch() {}  // A defaulted one loses its tag.
-
-  /// Returns memory for `threads` threads.
-  MXQ_HOST_MEMBER std::uint8_t* reserve(std::size_t threads) {
-    const std::size_t bytes = detail::smaller(threads, detail::max_tasks) * detail::max_task_bytes;
-    if (bytes > buffer_.size()) buffer_ = detail::Buffer(bytes);
-    return buffer_.data();
-  }
-
-  /// The bytes reserved.
-  [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return buffer_.size(); }
-
- private:
-  detail::Buffer buffer_;
-};
-
 namespace detail::inline MXQ_ABI {
-
-MXQ_NOINLINE inline void run_product(const Method& method, const Operands& operands, const ProductOutput& output,
-                                     GemmScratch* scratch, const Context& context) {
-  const ProductJob job(method, operands, output, context);
-  const Buffer own(scratch == nullptr ? job.scratch_bytes() : 0);
-  job.run(scratch == nullptr ? own.data() : scratch->reserve(context.threads), context);
-}
-
-template <class Matrix>
-inline constexpr bool holds_doubles = std::is_same_v<Matrix, MatrixView<const double>>;
 
 template <Product P, class A, class B, class T>
 void multiply(const char* call, const A& a, const B& b, MatrixView<T> y, const GemmOptions& options,
               const Context& context) {
   static_assert(Quantized<B>, "mxq: the right operand of a product must be quantized");
   check_context(call, context);
-  if constexpr (holds_doubles<A> || std::is_same_v<T, double>) {
+  if constexpr (std::is_same_v<A, MatrixView<const double>> || std::is_same_v<T, double>) {
     golden::multiply(call, P, golden::Terms::signed_values, a, b, y, options);
-  } else {
-    detail::check_product(call, P, a, b, y, options);
-    if (y.empty()) return;
+  } else if constexpr (Quantized<B>) {
+    check_product(call, P, detail::footprint_of(a), detail::footprint_of(b), detail::grid_of(y), options);
     const Isa isa = context.isa;
     const Operands operands{P, detail::operand_of(a, isa), detail::operand_of(b, isa), isa};
-    const ProductOutput output{detail::output_values(y, isa),
-                               options.output == Output::accumulate ? detail::input_values(y, isa).convert : nullptr,
-                               options.bias.empty() ? nullptr : options.bias.data()};
-    const auto run = [&](const Method& method) { run_product(method, operands, output, options.scratch, context); };
-
-    using Weights = format_of<B>;
-    if constexpr (P == Product::nt && Quantized<A>) {
-      if constexpr (IntegerMethod::takes_formats<format_of<A>, Weights>) {
-        if (IntegerMethod::suits(operands)) return run(IntegerMethod(format_of<A>{}, Weights{}, operands));
-      }
+    const ProductOutput output = detail::product_output(y, options, isa);
+    if constexpr (Quantized<A>) {
+      multiply_operands<P, format_of<A>, format_of<B>>(operands, output, options.scratch, context);
+    } else {
+      multiply_operands<P, void, format_of<B>>(operands, output, options.scratch, context);
     }
-    if constexpr (P == Product::nt && DotMethod::takes_format<Weights>) {
-      if (reads_row_by_row(operands)) return run(DotMethod(Weights{}, operands));
-    }
-    run(PanelMethod<P>(operands));
   }
 }
 

@@ -25,12 +25,20 @@ enum class Swizzle {
   cdna4,       ///< AMD CDNA4's shuffle.
 };
 
+namespace detail::inline MXQ_ABI {
+
+MXQ_DEVICE constexpr std::size_t packed_bytes(std::size_t count, std::size_t bits) noexcept {
+  return count / 8 * bits + ceil_div(count % 8 * bits, 8);
+}
+
+}  // namespace detail::inline MXQ_ABI
+
 inline namespace MXQ_ABI {
 
 /// The bytes that `count` densely packed codes take.
 template <Element E>
 [[nodiscard]] MXQ_DEVICE constexpr std::size_t packed_size(std::size_t count) noexcept {
-  return count / 8 * storage_bits<E> + detail::ceil_div(count % 8 * storage_bits<E>, 8);
+  return detail::packed_bytes(count, storage_bits<E>);
 }
 
 /// The bytes of a swizzled [rows, cols] scale matrix, padding included.
@@ -61,6 +69,17 @@ MXQ_DEVICE constexpr std::uint8_t read_code(const std::uint8_t* bytes, std::ptrd
   const std::size_t shift = index * bits % 8;
   const unsigned window = first[0] | (shift + bits > 8 ? unsigned{first[stride]} << 8 : 0U);
   return static_cast<std::uint8_t>(window >> shift & ((1U << bits) - 1));
+}
+
+/// Replaces that code, and keeps its neighbours.
+MXQ_DEVICE constexpr void write_code(std::uint8_t* bytes, std::ptrdiff_t stride, std::size_t index, std::size_t bits,
+                                     std::uint8_t code) noexcept {
+  std::uint8_t* first = bytes + as_signed(index * bits / 8) * stride;
+  const std::size_t shift = index * bits % 8;
+  const unsigned slot = ((1U << bits) - 1) << shift;
+  const unsigned window = unsigned{code} << shift & slot;
+  first[0] = static_cast<std::uint8_t>((first[0] & ~slot) | window);
+  if (shift + bits > 8) first[stride] = static_cast<std::uint8_t>((first[stride] & ~(slot >> 8)) | window >> 8);
 }
 
 /// Stores code `index` of a row that is written from left to right: it clears the bits that follow in its last byte.

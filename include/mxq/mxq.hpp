@@ -6,6 +6,7 @@
 #include "dequantize.hpp"
 #include "element.hpp"
 #include "format.hpp"
+#include "format_info.hpp"
 #include "gemm.hpp"
 #include "half.hpp"
 #include "layout.hpp"

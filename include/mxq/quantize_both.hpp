@@ -47,6 +47,21 @@ struct PairOptions {
   PairLayout layout = PairLayout::dense;
 };
 
+namespace detail::inline MXQ_ABI {
+
+template <class T, class Rowwise, class Columnwise>
+void quantize_both_typed(MatrixView<T> source, Rowwise& rowwise, Columnwise& columnwise,
+                         const QuantizeSettings& settings, const Context& context) {
+  using F = format_of<Rowwise>;
+  static_assert(std::is_same_v<F, format_of<Columnwise>>, "mxq: both directions must have the same format");
+  quantize_both_grids(detail::input_values(source, context.isa),
+                      detail::quantized_grid_of(detail::writable_view(rowwise)),
+                      detail::quantized_grid_of(detail::writable_view(columnwise)),
+                      kernels_for<QuantizingBoth<F>>(context.isa), settings, context);
+}
+
+}  // namespace detail::inline MXQ_ABI
+
 inline namespace MXQ_ABI {
 
 /// quantize_into(source, rowwise) and quantize_into(source.transposed(), columnwise), with both checked before either
@@ -54,39 +69,23 @@ inline namespace MXQ_ABI {
 template <class T, Quantized Rowwise, Quantized Columnwise>
 void quantize_both_into(MatrixView<T> source, Rowwise&& rowwise, Columnwise&& columnwise,
                         const QuantizeOptions& options = {}, const Context& context = {}) {
-  using F = format_of<Rowwise>;
-  static_assert(std::is_same_v<F, format_of<Columnwise>>, "mxq: both directions must have the same format");
-  const char* const call = "quantize_both_into";
-  const auto by_row = detail::host_view(rowwise);
-  const auto by_column = detail::host_view(columnwise);
-  detail::require(!detail::has_scales(options), call, ": scales is set, but the two directions have different blocks; ",
-                  "expected scale or none");
-  detail::check_quantize("quantize_both_into (rowwise)", source, by_row, options);
-  detail::check_quantize("quantize_both_into (columnwise)", source.transposed(), by_column, options);
-  detail::check_input(call, "rowwise", by_row, {"columnwise", detail::grid_of(by_column.elements())});
-  detail::check_input(call, "rowwise", by_row, {"columnwise", detail::grid_of(by_column.scales())});
-  detail::check_context(call, context);
-
-  const detail::Values values = detail::input_values(source, context.isa);
-  const float scale = detail::shared_scale<F>(values, options, context);
-  detail::quantize_checked(values, by_row, scale, options, context);
-  detail::quantize_checked({values.grid.transposed(), values.convert}, by_column, scale, options, context);
+  detail::quantize_both_typed(source, rowwise, columnwise, detail::settings_of(options), context);
 }
 
 /// quantize_both_into two new matrices.
 template <Format F, class T>
 [[nodiscard]] QuantizedPair<F> quantize_both(MatrixView<T> source, const PairOptions& options = {},
                                              const Context& context = {}) {
-  const bool is_padded = options.layout == PairLayout::transformer_engine;
-  detail::require(!is_padded || F::scale_kind != ScaleKind::float32,
-                  "quantize_both: layout is transformer_engine, but ", F::name, " has float scales; expected dense");
+  const auto& [scale_rule, scale, global_scale, layout] = options;
+  const bool is_padded = layout == PairLayout::transformer_engine;
+  detail::require(!is_padded || detail::has_byte_scales<F>, "quantize_both: layout is transformer_engine, but ",
+                  F::name, " has float scales; expected dense");
   const Storage by_row = is_padded ? Storage::padded_scales : Storage::dense;
   const Storage by_column = is_padded && storage_bits<typename F::element_type> == 8 ? Storage::padded_columns : by_row;
   QuantizedPair<F> result{{detail::Uninitialized{}, source.rows(), source.cols(), by_row},
                           {detail::Uninitialized{}, source.cols(), source.rows(), by_column}};
-  mxq::quantize_both_into(
-      source, result.rowwise, result.columnwise,
-      {.scale_rule = options.scale_rule, .scale = options.scale, .global_scale = options.global_scale}, context);
+  detail::quantize_both_typed(source, result.rowwise, result.columnwise, {scale_rule, scale, {}, global_scale},
+                              context);
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "detail/arguments/slicing.hpp"
 #include "detail/base/check.hpp"
 #include "detail/base/config.hpp"
 #include "format.hpp"
@@ -14,12 +15,8 @@ namespace mxq {
 
 enum class ScaleLayout { plain, swizzled };
 
-/// What a slice has in common with the rest of its matrix, which limits how it may be written.
-enum class Sharing {
-  nothing,
-  scale,  ///< A float scale also serves values outside the view, so a write must supply it.
-  block,  ///< The view ends inside a block or a byte, so it cannot be written.
-};
+template <class Byte>
+class BasicDynamicView;
 
 /// The packed elements and the scales of a [rows, cols] matrix in format F, in someone else's memory. Blocks run
 /// along the rows. With `const F` the view is read-only. Use it through QuantizedView and SwizzledView.
@@ -27,8 +24,8 @@ template <Format F, ScaleLayout Layout, class Memory = Host>
 class BasicQuantizedView {
   template <class T>
   using Item = std::conditional_t<std::is_const_v<F>, const T, T>;
-  static constexpr bool has_global_scale = F::scale_kind == ScaleKind::e4m3;
-  static_assert(Layout == ScaleLayout::plain || F::scale_kind != ScaleKind::float32,
+  static constexpr bool has_global_scale = detail::has_global_scale<F>;
+  static_assert(Layout == ScaleLayout::plain || detail::has_byte_scales<F>,
                 "mxq: only byte scales (MX formats and NVFP4) can be swizzled");
 
  public:
@@ -39,6 +36,10 @@ class BasicQuantizedView {
                                     SwizzledScales<Item<std::uint8_t>, Memory>>;
   static constexpr ScaleLayout scale_layout = Layout;
   static constexpr bool is_writable = !std::is_const_v<F>;
+
+  /// A view of an empty matrix.
+  MXQ_MEMBER constexpr BasicQuantizedView()
+      : BasicQuantizedView(Elements(), no_scales(), 0, nullptr, 1.0F, Sharing::nothing) {}
 
   /// Throws std::invalid_argument unless `elements` is [rows, row_bytes<F>(cols)] and `scales` is
   /// [scale_rows<F>(rows), scale_cols<F>(cols)].
@@ -90,36 +91,48 @@ class BasicQuantizedView {
     return detail::read_code(&elements_(row, 0), elements_.col_stride(), col, storage_bits<typename F::element_type>);
   }
 
-  /// Rows [first, first + count). Throws std::invalid_argument unless they exist and `first` starts a tile.
+  /// Replaces the code at (row, col), unchecked. Packed neighbours share a byte, so two threads must not set them at
+  /// once.
+  MXQ_MEMBER constexpr void set_code(std::size_t row, std::size_t col, std::uint8_t code) const noexcept {
+    static_assert(is_writable, "mxq: the destination is read-only");
+    if constexpr (is_writable) {
+      detail::write_code(&elements_(row, 0), elements_.col_stride(), col, storage_bits<typename F::element_type>, code);
+    }
+  }
+
+  /// Rows [first, first + count). Throws std::invalid_argument unless they exist, and start a tile or are one row.
   [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView slice_rows(std::size_t first, std::size_t count) const {
     static_assert(Layout == ScaleLayout::plain, "mxq: swizzled scales cannot be sliced");
-    const Elements elements = elements_.slice_rows(first, count);
-    require_boundary("slice_rows", first, rows(), F::block_rows == whole_axis ? 1 : F::block_rows);
-    return {elements,
-            scales_.slice_rows(first_block(first, F::block_rows), mxq::scale_rows<F>(count)),
-            cols_,
-            global_scale_at_,
-            fixed_global_scale_,
-            sharing_of(first, count, rows(), F::block_rows)};
+    BasicQuantizedView slice = *this;
+    if constexpr (Layout == ScaleLayout::plain) {
+      const auto scales = detail::slice_scale_rows({rows(), F::block_rows, has_global_scale, sharing_}, first, count);
+      slice.elements_ = elements_.slice_rows(first, count);
+      slice.scales_ = scales_.slice_rows(scales.first, scales.count);
+      slice.sharing_ = scales.sharing;
+    }
+    return slice;
   }
 
   /// Columns [first, first + count). Throws std::invalid_argument unless they exist and `first` starts a block.
   [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView slice_cols(std::size_t first, std::size_t count) const {
     static_assert(Layout == ScaleLayout::plain, "mxq: swizzled scales cannot be sliced");
-    detail::require_range("slice_cols", first, count, cols_);
-    require_boundary("slice_cols", first, cols_, F::block_cols == whole_axis ? F::padded_to : F::block_cols);
-    const bool cuts_block = count % F::padded_to != 0 && first + count != cols_;
-    return {elements_.slice_cols(mxq::row_bytes<F>(first), mxq::row_bytes<F>(count)),
-            scales_.slice_cols(first_block(first, F::block_cols), mxq::scale_cols<F>(count)),
-            count,
-            global_scale_at_,
-            fixed_global_scale_,
-            cuts_block ? Sharing::block : sharing_of(first, count, cols_, F::block_cols)};
+    BasicQuantizedView slice = *this;
+    if constexpr (Layout == ScaleLayout::plain) {
+      const auto scales =
+          detail::slice_scale_cols({cols_, F::block_cols, has_global_scale, sharing_}, F::padded_to, first, count);
+      slice.elements_ = elements_.slice_cols(mxq::row_bytes<F>(first), mxq::row_bytes<F>(count));
+      slice.scales_ = scales_.slice_cols(scales.first, scales.count);
+      slice.cols_ = count;
+      slice.sharing_ = scales.sharing;
+    }
+    return slice;
   }
 
  private:
   template <Format, ScaleLayout, class>
   friend class BasicQuantizedView;
+  template <class>
+  friend class BasicDynamicView;
 
   MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols,
                                           Item<float>* global_scale_at, float fixed_global_scale, Sharing sharing)
@@ -135,21 +148,15 @@ class BasicQuantizedView {
                           {mxq::scale_rows<F>(rows()), mxq::scale_cols<F>(cols)});
   }
 
-  MXQ_MEMBER static constexpr void require_boundary(const char* call, std::size_t first, std::size_t extent,
-                                                    std::size_t multiple) {
-    detail::require(first % multiple == 0 || first == extent, call, ": first is ", first, ", expected a multiple of ",
-                    multiple);
-  }
-
-  MXQ_MEMBER static constexpr std::size_t first_block(std::size_t first, std::size_t block) noexcept {
-    return block == whole_axis ? 0 : detail::ceil_div(first, block);
-  }
-
-  [[nodiscard]] MXQ_MEMBER constexpr Sharing sharing_of(std::size_t first, std::size_t count, std::size_t extent,
-                                                        std::size_t block) const noexcept {
-    if (sharing_ == Sharing::block || count == extent) return sharing_;
-    const bool ends_inside_block = count % block != 0 && first + count != extent;
-    return has_global_scale || block == whole_axis || ends_inside_block ? Sharing::scale : sharing_;
+  /// Even an empty matrix has a scale for a whole axis. Here it has no memory, which the verbs allow.
+  MXQ_MEMBER static constexpr Scales no_scales() {
+    constexpr std::size_t rows = mxq::scale_rows<F>(0);
+    constexpr std::size_t cols = mxq::scale_cols<F>(0);
+    if constexpr (Layout == ScaleLayout::plain) {
+      return {nullptr, rows, cols, 0, 0};
+    } else {
+      return {nullptr, mxq::swizzled_size(rows, cols), rows, cols};
+    }
   }
 
   Elements elements_;

@@ -18,32 +18,6 @@
 #include "view.hpp"
 
 namespace mxq {
-namespace detail::inline MXQ_ABI {
-
-template <Direction D>
-void swizzle_one(const char* call, const Grid& scales, const std::uint8_t* tiled, Swizzle layout,
-                 const Context& context) {
-  check_context(call, context);
-  const auto pair_at = [&](std::size_t /*index*/) { return SwizzlePair{scales, const_cast<std::uint8_t*>(tiled)}; };
-  SwizzleJob<D>(layout, context.isa).run(1, pair_at, context);
-}
-
-/// Swizzles scales[i] into buffers[i], after checking all of them.
-template <class Buffers>
-void swizzle_list(std::span<const ScaleMatrix> scales, Buffers& buffers, Swizzle layout, const Context& context) {
-  const char* const call = "swizzle_many";
-  check_context(call, context);
-  for (std::size_t i = 0; i < scales.size(); ++i) {
-    const std::span<std::uint8_t> buffer = buffers[i];
-    const std::size_t size = mxq::swizzled_size(scales[i].rows(), scales[i].cols(), layout);
-    require(buffer.size() == size, call, ": buffer ", i, " has size ", buffer.size(), ", expected ", size);
-    detail::check_swizzle(call, scales[i], buffer, layout);
-  }
-  const auto pair_at = [&](std::size_t i) { return SwizzlePair{detail::grid_of(scales[i]), buffers[i].data()}; };
-  SwizzleJob<Direction::store>(layout, context.isa).run(scales.size(), pair_at, context);
-}
-
-}  // namespace detail::inline MXQ_ABI
 
 // All throw std::invalid_argument, before they write anything, if a buffer does not have its matrix's swizzled_size or
 // overlaps another argument.

@@ -7,6 +7,7 @@
 
 #include "detail/base/buffer.hpp"
 #include "detail/base/check.hpp"
+#include "detail/base/lifetime.hpp"
 #include "layout.hpp"
 #include "view.hpp"
 
@@ -38,12 +39,15 @@ class SwizzledList {
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return buffer_.size() == 0 ? 0 : count_; }
 
   /// All of them.
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<std::uint8_t> bytes() noexcept { return between(0, size()); }
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<const std::uint8_t> bytes() const noexcept { return between(0, size()); }
+  [[nodiscard]] MXQ_HOST_MEMBER std::span<std::uint8_t> bytes() & noexcept { return between(0, size()); }
+  [[nodiscard]] MXQ_HOST_MEMBER std::span<const std::uint8_t> bytes() const& noexcept { return between(0, size()); }
 
   /// One of them, unchecked.
-  MXQ_HOST_MEMBER std::span<std::uint8_t> operator[](std::size_t i) noexcept { return between(i, i + 1); }
-  MXQ_HOST_MEMBER std::span<const std::uint8_t> operator[](std::size_t i) const noexcept { return between(i, i + 1); }
+  MXQ_HOST_MEMBER std::span<std::uint8_t> operator[](std::size_t i) & noexcept { return between(i, i + 1); }
+  MXQ_HOST_MEMBER std::span<const std::uint8_t> operator[](std::size_t i) const& noexcept { return between(i, i + 1); }
+
+  MXQ_LENDS(bytes, (), ())
+  MXQ_LENDS(operator[], (std::size_t i), (i))
 
   /// Where matrix `i` starts in bytes(), for i up to size().
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t offset(std::size_t i) const noexcept { return between(0, i).size(); }

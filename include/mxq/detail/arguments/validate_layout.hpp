@@ -17,14 +17,23 @@
 namespace mxq::detail::inline MXQ_ABI {
 
 template <Element E>
+void require_packed_shape(const char* call, MatrixView<const std::uint8_t> packed,
+                          MatrixView<const std::uint8_t> codes) {
+  const Shape expected{codes.rows(), mxq::packed_size<E>(codes.cols())};
+  require(packed.rows() == expected.rows && packed.cols() == expected.cols, call, ": packed has shape ",
+          Shape{packed.rows(), packed.cols()}, ", expected ", expected, " for codes of shape ",
+          Shape{codes.rows(), codes.cols()});
+}
+
+template <Element E>
 void check_pack(const char* call, MatrixView<const std::uint8_t> codes, MatrixView<std::uint8_t> packed) {
-  require_shape(call, "packed", {packed.rows(), packed.cols()}, {codes.rows(), mxq::packed_size<E>(codes.cols())});
+  detail::require_packed_shape<E>(call, packed, codes);
   check_copy(call, {"the source", detail::grid_of(codes)}, {"the destination", detail::grid_of(packed)});
 }
 
 template <Element E>
 void check_unpack(const char* call, MatrixView<const std::uint8_t> packed, MatrixView<std::uint8_t> codes) {
-  require_shape(call, "packed", {packed.rows(), packed.cols()}, {codes.rows(), mxq::packed_size<E>(codes.cols())});
+  detail::require_packed_shape<E>(call, packed, codes);
   check_copy(call, {"the source", detail::grid_of(packed)}, {"the destination", detail::grid_of(codes)});
 }
 
@@ -54,26 +63,55 @@ void check_unswizzle(const char* call, std::span<const std::uint8_t> tiled, Matr
   check_copy(call, detail::tiled_argument(tiled), {"the scale matrix", detail::grid_of(scales)});
 }
 
-/// Checks every buffer against every other argument, by way of a sort so that long lists stay cheap.
-inline void require_buffers_apart(const char* call, std::span<const MatrixView<const std::uint8_t>> scales,
-                                  std::span<const std::span<std::uint8_t>> buffers) {
+/// The addresses of the buffers that are not empty, in order. Sorting keeps the checks of long lists cheap.
+class SortedRanges {
+ public:
   struct Range {
     std::uintptr_t first, last;
-    std::size_t index;
+    std::size_t index;  ///< Of its buffer.
   };
-  const Buffer storage((buffers.size() + 1) * sizeof(Range));
-  auto* const ranges = storage.data<Range>();
-  std::size_t count = 0;
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const auto first = reinterpret_cast<std::uintptr_t>(buffers[i].data());
-    if (!buffers[i].empty()) ranges[count++] = {first, first + buffers[i].size(), i};
+
+  explicit SortedRanges(std::span<const std::span<std::uint8_t>> buffers)
+      : storage_((buffers.size() + 1) * sizeof(Range)) {
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      const auto first = reinterpret_cast<std::uintptr_t>(buffers[i].data());
+      if (!buffers[i].empty()) storage_.data<Range>()[size_++] = {first, first + buffers[i].size(), i};
+    }
+    std::qsort(storage_.data(), size_, sizeof(Range), [](const void* a, const void* b) {
+      const std::uintptr_t left = static_cast<const Range*>(a)->first;
+      const std::uintptr_t right = static_cast<const Range*>(b)->first;
+      return static_cast<int>(left > right) - static_cast<int>(left < right);
+    });
   }
-  std::qsort(ranges, count, sizeof(Range), [](const void* a, const void* b) {
-    const Range& left = *static_cast<const Range*>(a);
-    const Range& right = *static_cast<const Range*>(b);
-    return left.first < right.first ? -1 : (left.first > right.first ? 1 : 0);
-  });
-  for (std::size_t i = 1; i < count; ++i) {
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  const Range& operator[](std::size_t i) const noexcept { return storage_.data<Range>()[i]; }
+
+  /// By bisection, so the ranges must not overlap. size() if there is none.
+  [[nodiscard]] std::size_t first_ending_after(std::uintptr_t address) const noexcept {
+    std::size_t low = 0;
+    std::size_t high = size_;
+    while (low < high) {
+      const std::size_t middle = (low + high) / 2;
+      if ((*this)[middle].last <= address) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+
+ private:
+  Buffer storage_;
+  std::size_t size_ = 0;
+};
+
+/// Checks every buffer against every other argument.
+inline void require_buffers_apart(const char* call, std::span<const MatrixView<const std::uint8_t>> scales,
+                                  std::span<const std::span<std::uint8_t>> buffers) {
+  const SortedRanges ranges(buffers);
+  for (std::size_t i = 1; i < ranges.size(); ++i) {
     require(ranges[i - 1].last <= ranges[i].first, call, ": buffer ", larger(ranges[i - 1].index, ranges[i].index),
             " overlaps buffer ", smaller(ranges[i - 1].index, ranges[i].index), ", expected separate memory");
   }
@@ -82,12 +120,8 @@ inline void require_buffers_apart(const char* call, std::span<const MatrixView<c
     const Grid plain = detail::grid_of(scales[j]);
     if (plain.empty() || plain.data == nullptr) continue;
     const std::uintptr_t first = lowest_address(plain);
-    std::size_t i = 0;  // Becomes the first buffer that ends after the matrix starts.
-    for (std::size_t end = count; i < end;) {
-      const std::size_t middle = (i + end) / 2;
-      ranges[middle].last <= first ? i = middle + 1 : end = middle;
-    }
-    for (; i < count && ranges[i].first < first + span_modulo(plain, 0); ++i) {
+    const std::uintptr_t last = first + span_modulo(plain, 0);
+    for (std::size_t i = ranges.first_ending_after(first); i < ranges.size() && ranges[i].first < last; ++i) {
       require(!may_overlap(detail::tiled_argument(buffers[ranges[i].index]).grid, plain), call, ": buffer ",
               ranges[i].index, " overlaps scale matrix ", j, ", expected separate memory");
     }

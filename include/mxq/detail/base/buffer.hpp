@@ -8,6 +8,7 @@
 #include <new>
 
 #include "config.hpp"
+#include "integer.hpp"
 
 namespace mxq::detail {
 
@@ -42,12 +43,8 @@ class Buffer {
   }
 
   MXQ_HOST_MEMBER void swap(Buffer& other) noexcept {
-    void* const data = data_;
-    const std::size_t size = size_;
-    data_ = other.data_;
-    size_ = other.size_;
-    other.data_ = data;
-    other.size_ = size;
+    exchange_values(data_, other.data_);
+    exchange_values(size_, other.size_);
   }
 
  private:

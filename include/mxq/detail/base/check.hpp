@@ -18,18 +18,22 @@
 #define MXQ_ASSERT(condition) static_cast<void>(sizeof(condition))
 #endif
 
-namespace mxq::detail::inline MXQ_ABI {
-
-[[noreturn]] MXQ_COLD inline void fail_assertion(const char* condition, const char* file, int line) noexcept {
-  std::fprintf(stderr, "%s:%d: a fault in mxq: expected %s\n", file, line, condition);
-  std::abort();
-}
+namespace mxq::detail {
 
 /// Prints as "[rows, cols]" in a message.
 struct Shape {
   std::size_t rows;
   std::size_t cols;
 };
+
+}  // namespace mxq::detail
+
+namespace mxq::detail::inline MXQ_ABI {
+
+[[noreturn]] MXQ_COLD inline void fail_assertion(const char* condition, const char* file, int line) noexcept {
+  std::fprintf(stderr, "%s:%d: a fault in mxq: expected %s\n", file, line, condition);
+  std::abort();
+}
 
 /// The text of an error, built without the heap; what does not fit is cut off.
 class Message {
@@ -91,6 +95,12 @@ MXQ_DEVICE constexpr void require(bool condition, [[maybe_unused]] Pieces... pie
 MXQ_DEVICE constexpr void require_shape(const char* call, const char* argument, Shape found, Shape expected) {
   require(found.rows == expected.rows && found.cols == expected.cols, call, ": ", argument, " has shape ", found,
           ", expected ", expected);
+}
+
+/// The same where another argument sets the shape.
+inline void require_same_shape(const char* call, const char* argument, Shape found, const char* other, Shape expected) {
+  require(found.rows == expected.rows && found.cols == expected.cols, call, ": ", argument, " has shape ", found,
+          ", expected ", expected, ", that of ", other);
 }
 
 MXQ_DEVICE constexpr void require_size(const char* call, const char* argument, std::size_t found,

@@ -17,14 +17,6 @@ MXQ_INLINE T opaque(T value) noexcept {
   return value;
 }
 
-/// Returns `value` through volatile memory. Arithmetic between two such calls stays inside an ExactEnvironment that
-/// encloses them; the compiler may move any other out of it.
-template <class T>
-MXQ_INLINE T pinned_in_order(T value) noexcept {
-  const volatile T stored = value;
-  return stored;
-}
-
 MXQ_DEVICE inline float exact_multiply(float a, float b) noexcept {
 #ifdef __CUDA_ARCH__
   // In PTX, because --use_fast_math makes even __fmul_rn and __fdiv_rn flush subnormals.
@@ -82,6 +74,24 @@ class ExactEnvironment {
 
  private:
   std::fenv_t saved_{};
+#endif
+};
+
+/// An ExactEnvironment for a few scalar operations, on the host or on a device, which has no such state.
+class ScalarEnvironment {
+ public:
+  /// Arguments and results pass through this. The compiler could otherwise move arithmetic out of the environment.
+  template <class T>
+  [[nodiscard]] MXQ_DEVICE T pin(T value) const noexcept {
+#if !defined(__CUDA_ARCH__) && MXQ_GNU
+    __asm__ volatile("" : "+m"(value) : : "memory");
+#endif
+    return value;
+  }
+
+#ifndef __CUDA_ARCH__
+ private:
+  ExactEnvironment environment_;
 #endif
 };
 

@@ -17,6 +17,14 @@ MXQ_DEVICE constexpr T larger(T a, T b) noexcept {
   return a < b ? b : a;
 }
 
+/// std::swap, whose copies the linker would merge between objects with different flags.
+template <class T>
+constexpr void exchange_values(T& a, T& b) noexcept {
+  const T kept = a;
+  a = b;
+  b = kept;
+}
+
 MXQ_DEVICE constexpr std::size_t ceil_div(std::size_t value, std::size_t divisor) noexcept {
   return value == 0 ? 0 : (value - 1) / divisor + 1;
 }

@@ -6,37 +6,40 @@
 #include <cstring>
 
 #include "../../context.hpp"
+#include "../arguments/validate.hpp"
 #include "operands.hpp"
 #include "parallel.hpp"
+#include "scale_io.hpp"
 #include "tile_io.hpp"
 #include "tiling.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// Decodes a tile's codes under the scales in `buffers`, into `values`.
+/// Decodes a tile's codes under the scales in `buffers`, into `values`. It leaves their factors in `buffers`.
 MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
                                      TileBuffers& buffers, float* values, NextTile ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
-  decoder.scale_factors(buffers.scales, tile.blocks() + spare_blocks, decoder.global_scale, 1.0F,
-                        buffers.decode_factors);
+  decoder.kernels->decode_factors(buffers.scales, factor_count(tile, geometry), decoder.global_scale, 1.0F,
+                                  buffers.decode_factors);
   const bool is_one_run = geometry.kernel_block != 0;
-  decoder.decode({codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows,
-                  is_one_run ? tile.count() : tile.pitch, buffers.decode_factors, 1, values, as_signed(tile.pitch)},
-                 ahead);
+  decoder.kernels->decode(
+      {codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows, is_one_run ? tile.count() : tile.pitch,
+       buffers.decode_factors, 1, values, as_signed(tile.pitch)},
+      ahead);
 }
 
-/// Under the largest E8M0 scales a value can exceed float. A double output gets those blocks again, exactly.
+/// Under the largest power-of-two scales a value can exceed float. A double output gets those blocks again, exactly.
 MXQ_COLD inline void redo_huge_blocks(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
-                                      const std::uint8_t* scales, const Grid& doubles) noexcept {
+                                      const float* factors, const Grid& doubles) noexcept {
+  constexpr float safe_factor = power_of_two(110);  // No element reaches 2^18.
   const Geometry& geometry = decoder.geometry;
   for (std::size_t block = 0; block < tile.blocks(); ++block) {
-    if (scales[block] + decoder.max_exponent < E8M0::max_code || scales[block] == E8M0::nan_code) continue;
+    if (magnitude_bits(factors[block]) <= bits_of(safe_factor) || is_nan(factors[block])) continue;
     const std::size_t row = block / tile.blocks_per_row;
     const std::size_t first = block % tile.blocks_per_row * geometry.block_cols;
-    for (std::size_t col = first; col < smaller(first + geometry.block_cols, tile.cols); ++col) {
-      const double element = decoder.decode_one(read_code(codes, 1, row * tile.pitch + col, geometry.bits));
-      const auto value = to_output<double>(opaque(element) * opaque<double>(mxq::decode<E8M0>(scales[block])));
-      std::memcpy(doubles.at(row, col), &value, sizeof(value));
+    for (std::size_t col = first; col < first + smaller(geometry.block_cols, tile.cols - first); ++col) {
+      const std::uint8_t code = read_code(codes, 1, row * tile.pitch + col, geometry.bits);
+      portable::store(doubles.at(row, col), to_output<double>(decoder.exact_value(code, factors[block])));
     }
   }
 }
@@ -46,36 +49,38 @@ class ValueSink {
  public:
   enum class Caching { keep, bypass_if_large };
 
-  MXQ_NOINLINE ValueSink(const Values& values, const Decoder& decoder, Caching caching, Isa isa) noexcept
-      : values_(values), decoder_(decoder) {
-    const Grid& grid = values.grid;
-    if (caching == Caching::bypass_if_large && grid.rows * grid.cols * grid.item >= streaming_threshold &&
-        grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line) &&
-        (decoder.geometry.kernel_block != 0 || decoder.geometry.block_cols >= 256) && grid.item != sizeof(double)) {
-      stream_ = MXQ_MINOR_KERNEL(isa, stream_bytes);
-    }
-  }
+  ValueSink(const Values& values, const Decoder& decoder, Caching caching) noexcept
+      : values_(values), decoder_(decoder), streams_(caching == Caching::bypass_if_large && suits_streaming()) {}
 
   [[nodiscard]] Lookahead lookahead(const Region& next) const noexcept {
-    return stream_ != nullptr ? no_lookahead(this) : values_lookahead(values_, next);
+    return streams_ ? no_lookahead(this) : values_lookahead(values_, next);
   }
 
   /// Decodes `codes` under the scales in `buffers` and stores the values.
   MXQ_NOINLINE void write(const Tile& tile, const std::uint8_t* codes, TileBuffers& buffers,
                           const NextTile& ahead) const noexcept {
     const Grid part = values_.grid.part(tile);
-    float* const in_place = stream_ == nullptr ? flat_floats(part, tile) : nullptr;
+    float* const in_place = streams_ ? nullptr : flat_floats(part, tile);
     decode_tile(decoder_, tile, codes, buffers, in_place != nullptr ? in_place : buffers.values, ahead);
     if (in_place != nullptr) return;
     const Grid decoded = detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch);
-    if (stream_ != nullptr) return stream(decoded, part);
+    if (streams_) return stream(decoded, part);
     values_.convert(decoded, part);
-    if (part.item == sizeof(double) && decoder_.geometry.scale_kind == ScaleKind::e8m0) {
-      redo_huge_blocks(decoder_, tile, codes, buffers.scale_bytes(), part);
+    if (part.item == sizeof(double) && decoder_.kernels->is_power_of_two) {
+      redo_huge_blocks(decoder_, tile, codes, buffers.decode_factors, part);
     }
   }
 
  private:
+  /// Stores past the caches pay only for a large output that tiles fill in long runs.
+  [[nodiscard]] MXQ_NOINLINE bool suits_streaming() const noexcept {
+    const Grid& grid = values_.grid;
+    const bool is_large = grid.rows * grid.cols * grid.item >= streaming_threshold;
+    const bool has_long_rows = grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line);
+    const bool has_wide_tiles = decoder_.geometry.kernel_block != 0 || decoder_.geometry.block_cols >= 256;
+    return is_large && has_long_rows && has_wide_tiles && grid.item != sizeof(double);
+  }
+
   void stream(Grid decoded, const Grid& part) const noexcept {
     alignas(cache_line) std::uint16_t halves[tile_capacity];
     if (!values_.is_float()) {
@@ -85,30 +90,38 @@ class ValueSink {
     }
     const std::size_t runs = decoded.is_dense() && part.is_dense() ? 1 : part.rows;
     for (std::size_t run = 0; run < runs; ++run) {
-      stream_(part.at(run, 0), decoded.at(run, 0), part.rows / runs * part.cols * part.item);
+      decoder_.kernels->stream_bytes(part.at(run, 0), decoded.at(run, 0), part.rows / runs * part.cols * part.item);
     }
   }
 
   Values values_;
   Decoder decoder_;
-  void (*stream_)(std::uint8_t*, const std::uint8_t*, std::size_t) noexcept = nullptr;
+  bool streams_;
 };
 
-MXQ_NOINLINE inline void run_decode(const Packed& source, const Decoder& decoder, const Values& destination,
+MXQ_NOINLINE inline void run_decode(const Stored& source, const Decoder& decoder, const Values& destination,
                                     const Context& context) {
   if (destination.grid.empty()) return;
   const Geometry& geometry = decoder.geometry;
-  const ValueSink sink(destination, decoder, ValueSink::Caching::bypass_if_large, context.isa);
-  const Tiling tiling(destination.grid, geometry, Blocks::separable);
+  const ValueSink sink(destination, decoder, ValueSink::Caching::bypass_if_large);
+  const Tiling tiling(destination.grid, geometry, Unit::tile);
   run_shares(context, tiling.tasks(context), tiling.units(), [&](Share share) {
     TileBuffers buffers;
     for (TileWalk walk(tiling, share); walk.advance();) {
       const Tile tile(walk.tile(), geometry);
-      move_scales(Direction::load, source.scales, geometry, tile, buffers.scale_bytes());
+      move_scales(Direction::load, source.scales, geometry, tile, buffers.scales);
       sink.write(tile, read_codes(source, geometry, tile, buffers.codes), buffers,
                  {sink.lookahead(walk.ahead()), codes_lookahead(source, geometry, walk.ahead())});
     }
   });
+}
+
+/// The verb dequantize, with its types erased.
+inline void dequantize_grid(const QuantizedGrid& source, const DecodeKernels& kernels, const Values& destination,
+                            const Context& context) {
+  check_dequantize("dequantize", source, destination.grid);
+  check_context("dequantize", context);
+  run_decode(stored_of(source, context.isa), decoder_of(source, kernels), destination, context);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "../../context.hpp"
+#include "../base/check.hpp"
 #include "../base/config.hpp"
 #include "../base/exact.hpp"
 #include "../base/integer.hpp"
@@ -15,9 +16,6 @@ struct Share {
   std::size_t task;
   std::size_t first, last;
 };
-
-/// Bounds the per-task results that a job keeps on the stack.
-inline constexpr std::size_t max_tasks = 256;
 
 /// How many tasks `pieces` pieces of `values` values in all are worth; waking a thread costs microseconds.
 MXQ_NOINLINE inline std::size_t task_count(const Context& context, std::size_t pieces, std::size_t values) noexcept {
@@ -42,7 +40,9 @@ struct SharedWork {
 
 MXQ_NOINLINE inline void run_tasks(const Context& context, std::size_t tasks, const SharedWork& job) {
   const Task task(&SharedWork::run_task, &job);
-  tasks == 1 ? task(0) : context.parallel_for(tasks, task);
+  MXQ_ASSERT(tasks >= 1 && tasks <= max_tasks);
+  if (tasks == 1) return task(0);
+  context.parallel_for(tasks, task);
 }
 
 /// Calls work(share) for `tasks` even shares of `pieces`, each in the exact floating-point environment.

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include "../../context.hpp"
 #include "../../layout.hpp"
+#include "../arguments/validate_layout.hpp"
 #include "operands.hpp"
 #include "parallel.hpp"
 
@@ -21,11 +23,11 @@ struct SwizzlePair {
 template <Direction D>
 class SwizzleJob {
  public:
-  SwizzleJob(Swizzle layout, Isa isa) noexcept
+  SwizzleJob(Swizzle layout, const SwizzleKernels& kernels) noexcept
       : layout_(layout),
         band_rows_(layout == Swizzle::tile_128x4 ? panel_rows : 32),
-        kernel_(layout == Swizzle::tile_128x4 ? MXQ_KERNEL(isa, swizzle_128x4<D>) : MXQ_KERNEL(isa, swizzle_cdna4<D>)),
-        copy_bytes_(MXQ_KERNEL(isa, convert_grid<std::uint8_t, std::uint8_t>)) {}
+        kernel_(layout == Swizzle::tile_128x4 ? kernels.tile_128x4 : kernels.cdna4),
+        copy_bytes_(kernels.copy_bytes) {}
 
   /// Works through pair_at(0) to pair_at(count - 1). Each thread gets an equal share of the swizzled bytes.
   template <class PairAt>
@@ -80,8 +82,33 @@ class SwizzleJob {
 
   Swizzle layout_;
   std::size_t band_rows_;
-  void (*kernel_)(std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint8_t*) noexcept;
+  SwizzleKernels::Kernel kernel_;
   ConvertKernel copy_bytes_;
 };
+
+template <Direction D>
+void swizzle_one(const char* call, const Grid& scales, const std::uint8_t* tiled, Swizzle layout,
+                 const Context& context) {
+  check_context(call, context);
+  const auto pair_at = [&](std::size_t /*index*/) { return SwizzlePair{scales, const_cast<std::uint8_t*>(tiled)}; };
+  SwizzleJob<D>(layout, kernels_for<Swizzling<D>>(context.isa)).run(1, pair_at, context);
+}
+
+/// Swizzles scales[i] into buffers[i], after checking all of them.
+template <class Buffers>
+void swizzle_list(std::span<const MatrixView<const std::uint8_t>> scales, Buffers& buffers, Swizzle layout,
+                  const Context& context) {
+  const char* const call = "swizzle_many";
+  check_context(call, context);
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const std::span<std::uint8_t> buffer = buffers[i];
+    const std::size_t size = mxq::swizzled_size(scales[i].rows(), scales[i].cols(), layout);
+    require(buffer.size() == size, call, ": buffer ", i, " has size ", buffer.size(), ", expected ", size);
+    detail::check_swizzle(call, scales[i], buffer, layout);
+  }
+  const auto pair_at = [&](std::size_t i) { return SwizzlePair{detail::grid_of(scales[i]), buffers[i].data()}; };
+  SwizzleJob<Direction::store>(layout, kernels_for<Swizzling<Direction::store>>(context.isa))
+      .run(scales.size(), pair_at, context);
+}
 
 }  // namespace mxq::detail::inline MXQ_ABI

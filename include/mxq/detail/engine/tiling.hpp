@@ -1,4 +1,21 @@
 // Cuts a matrix into tiles that fit the first-level cache, and orders them so that memory keeps up.
+//
+// A tile is what the kernels get at once. A unit is what one thread takes at once: one tile, or the tiles that must see
+// one block together, or follow one another along a long block.
+//
+//   row-major, short blocks        row-major, a first pass        column-major
+//   (a unit is a tile)             (a unit is a block)            (square tiles, in bands)
+//
+//   +---------+---------+          +---------+---------+          +---+---+---+
+//   |    0    |    1    |          |    0    |    1    |          | 0 | 2 | 4 |  band
+//   +---------+---------+          | - - - - | - - - - |          +---+---+---+
+//   |    2    |    3    |          |  tiles  |         |          | 1 | 3 | 5 |
+//   +---------+---------+          +---------+---------+          +===+===+===+
+//   |    4    |    5    |          |    2    |    3    |          | 6 | 7 | 8 |  band
+//   +---------+---------+          +---------+---------+          +---+---+---+
+//
+// Units are numbered as drawn, and each thread takes a run of those numbers. Nothing that decides a byte depends on
+// this.
 #pragma once
 
 #include <cstddef>
@@ -17,18 +34,16 @@ inline constexpr std::size_t tile_capacity = 4096;
 /// would not stay in the cache anyway.
 inline constexpr std::size_t streaming_threshold = std::size_t{16} << 20;
 
-/// A tile's count() can reach this many blocks past its last row.
-inline constexpr std::size_t spare_blocks = kernel_step / 16 - 1;
-
 /// A region whose values lie row after row in a flat array, each row padded to `pitch` values.
 struct Tile : Region {
   std::size_t pitch;
   std::size_t blocks_per_row;
 
+  /// Unless the kernels know the block's length, a region must lie within one column of blocks.
   MXQ_NOINLINE Tile(const Region& region, const Geometry& geometry) noexcept : Region(region) {
-    const std::size_t unit = geometry.kernel_block != 0 ? geometry.kernel_block : kernel_step;
-    pitch = (cols + unit - 1) & ~(unit - 1);
-    blocks_per_row = geometry.kernel_block != 0 ? pitch / unit : 1;
+    const std::size_t multiple = geometry.kernel_block != 0 ? geometry.kernel_block : kernel_step;
+    pitch = (cols + multiple - 1) & ~(multiple - 1);
+    blocks_per_row = geometry.kernel_block != 0 ? pitch / multiple : 1;
   }
 
   /// What kernels work on, which may go a little past the last row.
@@ -37,32 +52,34 @@ struct Tile : Region {
   [[nodiscard]] bool is_unpadded() const noexcept { return count() == rows * cols; }
 };
 
-/// Whether a job must see all of a block before it works on any part.
-enum class Blocks { separable, whole };
+/// What a job must see whole before it works on any part.
+enum class Unit { tile, block };
 
-/// A matrix as a grid of units, the pieces that threads share. A unit is one tile, or the tiles of a large block.
+/// A matrix as a grid of units.
 class Tiling {
  public:
-  MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Blocks blocks,
+  MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Unit unit,
                       std::size_t capacity = tile_capacity) noexcept
       : rows_(values.rows), cols_(values.cols) {
-    // A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
+    MXQ_ASSERT(!values.empty());
     const bool by_column = values.is_column_major();
-    const bool one_block_wide = blocks == Blocks::whole || geometry.kernel_block == 0;
-    const std::size_t width = one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
-    tile_cols_ = smaller(width, by_column ? larger<std::size_t>(64, geometry.kernel_block) : capacity);
-    tile_rows_ = capacity / Tile({0, 0, 1, tile_cols_}, geometry).pitch;
+    // Where a row of a tile has a single factor, a tile cannot be wider than a block.
+    const bool is_one_block_wide = unit == Unit::block || geometry.kernel_block == 0;
+    const std::size_t widest = is_one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
+    size_tiles(geometry, widest, by_column, capacity);
 
-    const bool spans_rows = blocks == Blocks::whole && geometry.block_rows > 1;
-    unit_cols_ = blocks == Blocks::whole || (one_block_wide && width < cols_) ? width : tile_cols_;
-    unit_rows_ = spans_rows ? smaller(geometry.block_rows, rows_) : tile_rows_;
-    if (by_column && !spans_rows && rows_ >= 8 * unit_rows_) {
-      skew_ = reinterpret_cast<std::uintptr_t>(values.data) % cache_line / values.item % unit_rows_;
+    const bool unit_spans_rows = unit == Unit::block && geometry.block_rows > 1;
+    const bool blocks_stand_side_by_side = is_one_block_wide && widest < cols_;
+    unit_cols_ = unit == Unit::block || blocks_stand_side_by_side ? widest : tile_cols_;
+    unit_rows_ = unit_spans_rows ? smaller(geometry.block_rows, rows_) : tile_rows_;
+
+    if (by_column) {
+      // Going down follows the memory, but every row has its own page of codes; a band's pages stay in the TLB.
+      band_ = ceil_div(band_rows, unit_rows_);
+      if (!unit_spans_rows) align_units_to_cache_lines(values);
     }
     units_across_ = ceil_div(cols_, unit_cols_);
     units_down_ = ceil_div(skew_ + rows_, unit_rows_);
-    // Going down follows the memory, but every row has its own page of codes; a band's pages stay in the TLB.
-    band_ = by_column ? ceil_div(1024, unit_rows_) : 1;
   }
 
   [[nodiscard]] std::size_t units() const noexcept { return units_down_ * units_across_; }
@@ -73,15 +90,35 @@ class Tiling {
  private:
   friend class TileWalk;
 
+  static constexpr std::size_t band_rows = 1024;
+
+  /// A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
+  void size_tiles(const Geometry& geometry, std::size_t widest, bool by_column, std::size_t capacity) noexcept {
+    constexpr std::size_t square_side = 64;
+    tile_cols_ = smaller(widest, by_column ? larger(square_side, geometry.kernel_block) : capacity);
+    tile_rows_ = capacity / Tile({0, 0, 1, tile_cols_}, geometry).pitch;
+    MXQ_ASSERT(tile_rows_ != 0);
+  }
+
+  /// Shortens the first row of units, where the matrix is tall enough for that to pay.
+  void align_units_to_cache_lines(const Grid& values) noexcept {
+    if (rows_ < 8 * unit_rows_) return;
+    const std::size_t items_into_line = reinterpret_cast<std::uintptr_t>(values.data) % cache_line / values.item;
+    skew_ = items_into_line % unit_rows_;
+  }
+
   /// Units are numbered band by band, and within a band column by column.
   [[nodiscard]] MXQ_NOINLINE Region unit_at(std::size_t index) const noexcept {
-    const std::size_t top = index / (band_ * units_across_) * band_;
-    const std::size_t within = index - top * units_across_;
-    const std::size_t height = smaller(band_, units_down_ - top);
-    const std::size_t start = (top + within % height) * unit_rows_;
-    const std::size_t row = larger(start, skew_) - skew_;
-    const std::size_t col = within / height * unit_cols_;
-    return {row, col, smaller(start + unit_rows_ - skew_, rows_) - row, smaller(unit_cols_, cols_ - col)};
+    const std::size_t band_top = index / (band_ * units_across_) * band_;
+    const std::size_t band_height = smaller(band_, units_down_ - band_top);
+    const std::size_t index_in_band = index - band_top * units_across_;
+    const std::size_t unit_row = band_top + index_in_band % band_height;
+    const std::size_t unit_col = index_in_band / band_height;
+
+    const std::size_t row = unit_row == 0 ? 0 : unit_row * unit_rows_ - skew_;
+    const std::size_t row_end = smaller((unit_row + 1) * unit_rows_ - skew_, rows_);
+    const std::size_t col = unit_col * unit_cols_;
+    return {row, col, row_end - row, smaller(unit_cols_, cols_ - col)};
   }
 
   [[nodiscard]] Region tile_at(const Region& unit, std::size_t row, std::size_t col) const noexcept {
@@ -92,7 +129,7 @@ class Tiling {
   std::size_t tile_rows_, tile_cols_;
   std::size_t unit_rows_, unit_cols_;
   std::size_t units_down_, units_across_;
-  std::size_t band_;
+  std::size_t band_ = 1;  ///< The rows of units in a band.
   std::size_t skew_ = 0;  ///< The rows that the first units lack, so that the others start on a cache line.
 };
 
@@ -148,18 +185,5 @@ class TileWalk {
   std::size_t row_ = 0, col_ = 0;  ///< Of the tile, within its unit.
   std::size_t index_, last_;       ///< Of the units that are still to come.
 };
-
-/// Stays on memory that is in the cache anyway.
-inline Lookahead no_lookahead(const void* cached) noexcept {
-  return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0};
-}
-
-/// Prefetches `part`, in which 16 values take `spacing` bytes.
-MXQ_NOINLINE inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
-  const Grid runs = part.is_column_major() ? part.transposed() : part;
-  // The line in which a run starts came with the tile before, and the one in which it ends is needed as well.
-  return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1,
-          (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item, runs.row_stride, runs.has_runs() ? spacing : 0, 0};
-}
 
 }  // namespace mxq::detail::inline MXQ_ABI

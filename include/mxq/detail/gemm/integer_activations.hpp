@@ -31,7 +31,7 @@ inline void pack_activations(const Operand& a, Region region, const Geometry& we
     for (std::size_t col = 0; col < region.cols; col += tile_capacity) {
       const Tile tile({region.row + row, region.col + col, 1, smaller(tile_capacity, region.cols - col)}, a.geometry());
       a.read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
-      a.packed.copy_bytes(a.packed.elements.part(tile), detail::grid_of(buffers.codes, 1, tile.cols, tile.cols));
+      a.stored.copy_bytes(a.stored.elements.part(tile), detail::grid_of(buffers.codes, 1, tile.cols, tile.cols));
       std::memset(buffers.codes + tile.cols, 0, tile.pitch - tile.cols);
       for (std::size_t i = 0; i < tile.blocks(); ++i) {
         ActivationBlock block{{}, {}, buffers.decode_factors[i]};

@@ -12,12 +12,17 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-class IntegerMethod : public Method {
+class IntegerMethod final : public Method {
  public:
-  template <class A, class B>
-  static constexpr bool takes_formats = A::element_type::is_integer&& A::block_rows == 1 && A::block_cols == 32 &&
-                                        (std::is_same_v<B, MXFP4> || std::is_same_v<B, MXFP6_E2M3> ||
-                                         std::is_same_v<B, MXINT8> || std::is_same_v<B, NVFP4>);
+  /// `A` is void for activations that are not quantized.
+  template <class A>
+  static constexpr bool takes_activations = requires {
+    requires A::element_type::is_integer && A::block_rows == 1 && A::block_cols == 32;
+  };
+
+  template <class B>
+  static constexpr bool takes_weights = std::is_same_v<B, MXFP4> || std::is_same_v<B, MXFP6_E2M3> ||
+                                        std::is_same_v<B, MXINT8> || std::is_same_v<B, NVFP4>;
 
   /// Under a more extreme global scale NVFP4's values can be subnormal or infinite, and not an integer times a factor.
   static bool suits(const Operands& operands) noexcept {
@@ -27,26 +32,34 @@ class IntegerMethod : public Method {
 
   template <class A, class B, class E = typename B::element_type>
   IntegerMethod(A /*activations*/, B /*weights*/, const Operands& operands) noexcept
-      : Method{&accumulate,
-               {8, max_rows},
-               {max_weight_rows, 4096},
-               false,
-               smaller<std::size_t>(operands.depth(), max_row_depth),
-               0},
-        dot_(MXQ_KERNEL(operands.isa, dot_integers<E, B::block_cols>)),
-        expand_(MXQ_KERNEL(operands.isa, expand_weights<E>)),
-        multiply_(MXQ_KERNEL(operands.isa, multiply_integers<B::block_cols, 2 * unsigned_codes<E>.offset>)),
-        transpose_bytes_(MXQ_KERNEL(operands.isa, convert_grid<std::uint8_t, std::uint8_t>)),
-        weight_rows_(*MXQ_KERNEL(operands.isa, weight_rows)),
+      : Method(block_limits),
+        kernels_(kernels_for<IntegerProduct<B>>(operands.isa)),
         offset_(static_cast<std::int32_t>(unsigned_codes<E>.offset)),
         gain_(unsigned_codes<E>.unit * A::element_type::step) {
+    depth_block = smaller(operands.depth(), max_row_depth);
     work_bytes =
         sizeof(Work) + smaller(operands.a.rows, max_rows) * ceil_div(depth_block, 32) * sizeof(ActivationBlock);
   }
 
+  void accumulate(const Operands& operands, const OutputBlock& block) const noexcept override {
+    Work& work = *static_cast<Work*>(block.work);
+    auto* const activations = reinterpret_cast<ActivationBlock*>(&work + 1);
+    for (std::size_t first = 0; first < operands.depth(); first += depth_block) {
+      const std::size_t depth = smaller(depth_block, operands.depth() - first);
+      pack_activations(operands.a, {block.row, first, block.rows, depth}, operands.b.geometry(), offset_, activations,
+                       block.buffers);
+      const std::size_t by_rows = reads_row_by_row(operands) ? depth - depth % chunk_cols : 0;
+      if (by_rows != 0) add_row_by_row(operands, block, first, by_rows, activations, work);
+      if (by_rows != depth) {
+        add_side_by_side(operands.b, block, first + by_rows, depth - by_rows, activations + by_rows / 32 * block.rows,
+                         work);
+      }
+    }
+  }
+
  private:
   static constexpr std::size_t max_rows = 128;
-  static constexpr std::size_t max_weight_rows = 32;
+  static constexpr BlockLimits block_limits{{8, max_rows}, {max_weight_rows, max_block_extent}, false};
   static constexpr std::size_t max_factors = chunk_cols / 16 * max_weight_rows;
 
   /// The activation blocks follow it.
@@ -60,93 +73,76 @@ class IntegerMethod : public Method {
     ActivationRow activation_rows[few_rows];
   };
 
+  static_assert(block_limits.fit_with(sizeof(Work) + max_rows * max_row_depth / 32 * sizeof(ActivationBlock)));
+  static_assert(max_factors <= tile_capacity, "swizzled scales pass through a tile's codes");
+
   /// Fills work.words and work.factors. Whatever lies past the region meets zero activations or is not stored.
   void unpack_weights(const Operand& weights, Region region, Work& work, TileBuffers& buffers) const noexcept {
     const Geometry& geometry = weights.geometry();
     const Tile tile(region, geometry);
-    const bool is_full = region.rows == weight_rows_ && region.cols % 128 == 0;
-    Grid codes = codes_part(weights.packed.elements, geometry, region);
+    const bool is_full = region.rows == kernels_.weight_rows && region.cols % 128 == 0;
+    Grid codes = codes_part(weights.stored.elements, geometry, region);
     if (!is_full || !codes.has_runs()) {
       const Grid staged = detail::grid_of(work.codes, codes.rows, codes.cols, chunk_cols);
-      weights.packed.copy_bytes(codes, staged);
+      weights.stored.copy_bytes(codes, staged);
       codes = staged;
     }
-    expand_(codes.data, codes.row_stride, round_up(region.cols, 128), work.words);
+    kernels_.expand(codes.data, codes.row_stride, round_up(region.cols, 128), work.words);
 
     Grid scales = detail::grid_of(buffers.codes, tile.rows, tile.blocks_per_row, tile.blocks_per_row);
-    if (weights.packed.scales.is_swizzled) {
-      move_scales(Direction::load, weights.packed.scales, geometry, tile, scales.data);
+    if (weights.stored.scales.is_swizzled) {
+      move_scales(Direction::load, weights.stored.scales, geometry, tile, scales.data);
     } else {
       scales =
-          weights.packed.scales.grid.part({tile.row, tile.col / geometry.block_cols, tile.rows, tile.blocks_per_row});
+          weights.stored.scales.grid.part({tile.row, tile.col / geometry.block_cols, tile.rows, tile.blocks_per_row});
     }
     if (!is_full) std::memset(work.scales, 0, sizeof(work.scales));
-    transpose_bytes_(scales, detail::grid_of(work.scales, scales.cols, scales.rows, weight_rows_).transposed());
-    weights.decoder.scale_factors(work.scales, round_up(scales.cols, 2) * weight_rows_, weights.decoder.global_scale,
-                                  gain_, work.factors);
+    kernels_.transpose_bytes(scales,
+                             detail::grid_of(work.scales, scales.cols, scales.rows, kernels_.weight_rows).transposed());
+    weights.decoder.kernels->decode_factors(work.scales, round_up(scales.cols, 2) * kernels_.weight_rows,
+                                            weights.decoder.global_scale, gain_, work.factors);
   }
 
-  static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
-    const auto& self = static_cast<const IntegerMethod&>(method);
-    Work& work = *static_cast<Work*>(block.work);
-    auto* const activations = reinterpret_cast<ActivationBlock*>(&work + 1);
-    for (std::size_t first = 0; first < operands.depth(); first += method.depth_block) {
-      const std::size_t depth = smaller(method.depth_block, operands.depth() - first);
-      pack_activations(operands.a, {block.row, first, block.rows, depth}, operands.b.geometry(), self.offset_,
-                       activations, block.buffers);
-      const std::size_t by_rows = reads_row_by_row(operands) ? depth - depth % chunk_cols : 0;
-      if (by_rows != 0) self.add_row_by_row(operands, block, first, by_rows, activations, work);
-      if (by_rows != depth) {
-        self.add_side_by_side(operands.b, block, first + by_rows, depth - by_rows,
-                              activations + by_rows / 32 * block.rows, work);
-      }
-    }
-  }
-
-  void add_row_by_row(const Operands& operands, const Block& block, std::size_t first, std::size_t depth,
+  void add_row_by_row(const Operands& operands, const OutputBlock& block, std::size_t first, std::size_t depth,
                       const ActivationBlock* activations, Work& work) const noexcept {
+    MXQ_ASSERT(block.rows <= few_rows);
     for (std::size_t m = 0; m < block.rows; ++m) {
       work.activation_rows[m].fill(activations + m, block.rows, depth / 32, operands.b.geometry(), offset_,
-                                   *MXQ_KERNEL(operands.isa, lanes));
+                                   kernels_.lanes);
     }
     CodeRowWalk walk(operands.b, {block.col, first, block.cols, depth}, gain_, work.row_room);
     for (CodeRows next; walk.next(next);) {
       for (std::size_t m = 0; m < block.rows; ++m) {
-        dot_(next, work.activation_rows[m].words, work.activation_rows[m].factors, block.sum_at(m, 0));
+        kernels_.dot(next, work.activation_rows[m].words, work.activation_rows[m].factors, block.sum_at(m, 0));
       }
     }
   }
 
-  void add_side_by_side(const Operand& weights, const Block& block, std::size_t first, std::size_t depth,
+  void add_side_by_side(const Operand& weights, const OutputBlock& block, std::size_t first, std::size_t depth,
                         const ActivationBlock* activations, Work& work) const noexcept {
-    const Grid local_sums = detail::grid_of(work.sums, block.rows, weight_rows_, weight_rows_);
+    const Grid local_sums = detail::grid_of(work.sums, block.rows, kernels_.weight_rows, kernels_.weight_rows);
     const auto rows_at = [&](std::size_t n) {
-      return Region{block.col + n, first, smaller(weight_rows_, block.cols - n), depth};
+      return Region{block.col + n, first, smaller(kernels_.weight_rows, block.cols - n), depth};
     };
-    for (std::size_t n = 0; n < block.cols; n += weight_rows_) {
+    for (std::size_t n = 0; n < block.cols; n += kernels_.weight_rows) {
       // Meanwhile the next rows are fetched in the order of memory.
-      const Region next = rows_at(n + weight_rows_ < block.cols ? n + weight_rows_ : n);
+      const Region next = rows_at(n + kernels_.weight_rows < block.cols ? n + kernels_.weight_rows : n);
       Lookahead ahead =
-          lookahead_of(codes_part(weights.packed.elements, weights.geometry(), next), weights.geometry().bytes(64));
+          lookahead_of(codes_part(weights.stored.elements, weights.geometry(), next), weights.geometry().bytes(64));
       weights.prefetch_scales(next, depth / weights.geometry().block_cols / cache_line + 1);
-      const Grid sums = block.sums.part({0, n, block.rows, weight_rows_});
+      const Grid sums = block.sums.part({0, n, block.rows, kernels_.weight_rows});
       weights.values.convert(sums, local_sums);
       for (std::size_t k = 0; k < depth; k += chunk_cols) {
         const Region chunk{block.col + n, first + k, rows_at(n).rows, smaller(chunk_cols, depth - k)};
         unpack_weights(weights, chunk, work, block.buffers);
-        multiply_(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows, block.rows,
-                  work.sums, ahead);
+        kernels_.multiply(work.words, work.factors, ceil_div(chunk.cols, 32), activations + k / 32 * block.rows,
+                          block.rows, work.sums, ahead);
       }
       weights.values.convert(local_sums, sums);
     }
   }
 
-  void (*dot_)(const CodeRows&, const std::uint32_t*, const float*, float*) noexcept;
-  void (*expand_)(const std::uint8_t*, std::ptrdiff_t, std::size_t, std::uint32_t*) noexcept;
-  void (*multiply_)(const std::uint32_t*, const float*, std::size_t, const ActivationBlock*, std::size_t, float*,
-                    Lookahead&) noexcept;
-  ConvertKernel transpose_bytes_;
-  std::size_t weight_rows_;
+  const IntegerKernels& kernels_;
   std::int32_t offset_;
   float gain_;
 };

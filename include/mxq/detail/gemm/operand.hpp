@@ -13,17 +13,17 @@ namespace mxq::detail::inline MXQ_ABI {
 struct Operand {
   std::size_t rows, cols;
   Values values;  ///< Of a quantized operand, only the kernel, which then copies floats.
-  Packed packed;
+  Stored stored;
   Decoder decoder;
 
-  [[nodiscard]] bool is_quantized() const noexcept { return decoder.decode != nullptr; }
+  [[nodiscard]] bool is_quantized() const noexcept { return decoder.kernels != nullptr; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return decoder.geometry; }
 
   /// Writes a region, which starts on a block or at a multiple of 64 inside a long one, to the floats of `out`.
   /// Meanwhile it prefetches the codes of `next`.
   MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
     if (!is_quantized()) return values.convert(values.grid.part(region), out);
-    NextTile ahead{no_lookahead(&buffers), codes_lookahead(packed, geometry(), next)};
+    NextTile ahead{no_lookahead(&buffers), codes_lookahead(stored, geometry(), next)};
     prefetch_scales(next);
     const bool one_block_wide = geometry().kernel_block == 0;
     for (std::size_t col = 0, width = 0; col < region.cols; col += width) {
@@ -39,8 +39,8 @@ struct Operand {
 
   /// Fetches the first scales of each row of `region`, for up to `lines` cache lines.
   MXQ_NOINLINE void prefetch_scales(const Region& region, std::size_t lines = 1) const noexcept {
-    const Grid& scales = packed.scales.grid;
-    if (geometry().block_rows != 1 || packed.scales.is_swizzled) return;
+    const Grid& scales = stored.scales.grid;
+    if (geometry().block_rows != 1 || stored.scales.is_swizzled) return;
     auto address = reinterpret_cast<std::uintptr_t>(scales.at(0, region.col / geometry().block_cols));
     address += region.row * static_cast<std::uintptr_t>(scales.row_stride);
     for (std::size_t row = 0; row < region.rows; ++row, address += static_cast<std::uintptr_t>(scales.row_stride)) {
@@ -50,34 +50,44 @@ struct Operand {
 
   /// The factors of a tile's blocks times `gain`, with `scales` as room for the scales on the way.
   MXQ_NOINLINE void read_factors(const Tile& tile, float gain, void* scales, float* factors) const noexcept {
-    move_scales(Direction::load, packed.scales, geometry(), tile, static_cast<std::uint8_t*>(scales));
-    decoder.scale_factors(scales, tile.blocks(), decoder.global_scale, gain, factors);
+    move_scales(Direction::load, stored.scales, geometry(), tile, scales);
+    decoder.kernels->decode_factors(scales, tile.blocks(), decoder.global_scale, gain, factors);
   }
 
  private:
   void read_tile(const Tile& tile, const Grid& out, NextTile& ahead, TileBuffers& buffers) const noexcept {
-    if (tile.cols % kernel_step == 0 && out.has_runs() && packed.elements.has_runs()) {
+    MXQ_ASSERT(tile.blocks() <= tile_block_capacity);
+    if (tile.cols % kernel_step == 0 && out.has_runs() && stored.elements.has_runs()) {
       read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
-      decoder.decode({packed.elements.at(tile.row, geometry().bytes(tile.col)), packed.elements.row_stride, tile.rows,
-                      tile.cols, buffers.decode_factors, tile.blocks_per_row, reinterpret_cast<float*>(out.data),
-                      out.row_stride / as_signed(sizeof(float))},
-                     ahead);
+      decoder.kernels->decode({stored.elements.at(tile.row, geometry().bytes(tile.col)), stored.elements.row_stride,
+                               tile.rows, tile.cols, buffers.decode_factors, tile.blocks_per_row,
+                               reinterpret_cast<float*>(out.data), out.row_stride / as_signed(sizeof(float))},
+                              ahead);
     } else {
-      move_scales(Direction::load, packed.scales, geometry(), tile, buffers.scale_bytes());
-      decode_tile(decoder, tile, read_codes(packed, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);
+      move_scales(Direction::load, stored.scales, geometry(), tile, buffers.scales);
+      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);
       values.convert(detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
     }
   }
 };
 
-template <class View>
-Operand operand_of(const View& view, Isa isa) noexcept {
-  if constexpr (Quantized<View>) {
-    return {view.rows(), view.cols(), detail::input_values(MatrixView<float>(), isa), detail::packed_of(view, isa),
-            decoder_of<typename View::format_type>(view.global_scale(), isa)};
-  } else {
-    return {view.rows(), view.cols(), detail::input_values(view, isa), {}, {}};
-  }
+inline Operand operand_of(const Values& values) noexcept {
+  return {values.grid.rows, values.grid.cols, values, {}, {}};
+}
+
+inline Operand operand_of(const QuantizedGrid& matrix, const DecodeKernels& kernels, Isa isa) noexcept {
+  return {matrix.elements.rows, matrix.cols, detail::input_values(MatrixView<float>(), isa), stored_of(matrix, isa),
+          decoder_of(matrix, kernels)};
+}
+
+template <class T>
+Operand operand_of(MatrixView<T> values, Isa isa) noexcept {
+  return operand_of(detail::input_values(values, isa));
+}
+
+template <Quantized View>
+Operand operand_of(const View& matrix, Isa isa) noexcept {
+  return operand_of(detail::quantized_grid_of(matrix), kernels_for<Decoding<format_of<View>>>(isa), isa);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

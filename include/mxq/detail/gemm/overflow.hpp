@@ -35,24 +35,23 @@ struct OperandLine {
   [[nodiscard]] MXQ_COLD double operator[](std::size_t k) const noexcept {
     const std::size_t row = is_column ? k : line;
     const std::size_t col = is_column ? line : k;
-    float value = 0;
     if (!operand.is_quantized()) {
+      float value = 0;
       operand.values.convert(operand.values.grid.part({row, col, 1, 1}), detail::grid_of(&value, 1, 1, 1));
       return value;
     }
-    const Grid& elements = operand.packed.elements;
-    value =
-        operand.decoder.decode_one(read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits));
+    const Grid& elements = operand.stored.elements;
+    const std::uint8_t code = read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits);
     float factors[kernel_step];
     read_factors({row, col, 1, 1}, factors);
-    return operand.geometry().scale_kind == ScaleKind::e8m0 ? opaque<double>(value) * opaque<double>(factors[0])
-                                                            : exact_multiply(value, factors[0]);
+    return operand.decoder.exact_value(code, factors[0]);
   }
 
   /// The factors of a region of at most kernel_step blocks. Returns how many there are.
   MXQ_COLD std::size_t read_factors(const Region& region, float* factors) const noexcept {
     float scales[kernel_step] = {};
     const Tile tile(region, operand.geometry());
+    MXQ_ASSERT(tile.blocks() <= kernel_step);
     operand.read_factors(tile, 1.0F, scales, factors);
     return tile.blocks();
   }

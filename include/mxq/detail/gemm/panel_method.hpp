@@ -11,56 +11,35 @@
 namespace mxq::detail::inline MXQ_ABI {
 
 template <Product P>
-class PanelMethod : public Method {
+class PanelMethod final : public Method {
   static constexpr bool nt = P == Product::nt;
-  static constexpr Extent strips{strip_rows, 341 * strip_rows};
-  static constexpr Extent vectors = nt ? Extent{32, 512} : Extent{128, 256};
+  static constexpr Extent strips{strip_rows, max_block_extent / strip_rows* strip_rows};
+  static constexpr Extent vectors = nt ? Extent{max_panel_width, 512} : Extent{128, 256};
+  static constexpr BlockLimits block_limits{nt ? vectors : strips, nt ? strips : vectors, nt};
+  /// The vector operand's share of the second-level cache. Padding its rows adds at most half as much.
+  static constexpr std::size_t cached_floats = std::size_t{1} << 17;
+  static_assert(block_limits.fit_with(cached_floats * 3 / 2 * sizeof(float)));
+
+  /// With few activations, most of the full kernel's work would be padding.
+  using Job = PanelProduct<nt ? strip_rows : 1, nt ? 1 : 2>;
 
  public:
   explicit PanelMethod(const Operands& operands) noexcept
-      : Method{&accumulate, nt ? vectors : strips, nt ? strips : vectors, nt, 0, 0} {
+      : Method(block_limits), kernels_(kernels_for<Job>(operands.isa)) {
     const std::size_t width = smaller(round_up(nt ? operands.a.rows : operands.b.cols, vectors.granule), vectors.limit);
-    constexpr std::size_t cached_floats = std::size_t{1} << 17;
     depth_block = smaller(cached_floats / width / strip_depth * strip_depth, operands.depth());
     work_bytes = (width + 16) * depth_block * sizeof(float);
   }
 
- private:
-  /// Where column c of row k of the vector operand lies: at data + c * col_step + k * pitch, for c on a panel's edge.
-  struct Panels {
-    float* data;
-    std::size_t col_step, pitch;
-  };
-
-  static Panels pack(const Operands& operands, const Block& block, std::size_t first, std::size_t depth) noexcept {
-    auto* const data = static_cast<float*>(block.work);
-    const std::size_t width = *MXQ_KERNEL(operands.isa, panel_width);
-    if constexpr (!nt) {
-      const std::size_t pitch = round_up(block.cols, 32) + 16;  // Not a power of two, which would crowd cache sets.
-      const Region region{first, block.col, depth, block.cols};
-      if (block.cols % width != 0) std::memset(data, 0, depth * pitch * sizeof(float));
-      operands.b.read(region, detail::grid_of(data, depth, block.cols, pitch), region, block.buffers);
-      return {data, 1, pitch};
-    }
-    for (std::size_t row = 0; row < block.rows; row += width) {
-      const Region region{block.row + row, first, smaller(width, block.rows - row), depth};
-      if (region.rows < width) std::memset(data + row * depth, 0, width * depth * sizeof(float));
-      operands.a.read(region, detail::grid_of(data + row * depth, depth, region.rows, width).transposed(), region,
-                      block.buffers);
-    }
-    return {data, depth, width};
-  }
-
-  static void accumulate(const Method& method, const Operands& operands, const Block& block) noexcept {
-    const Isa isa = operands.isa;
+  void accumulate(const Operands& operands, const OutputBlock& block) const noexcept override {
     const Operand& source = nt ? operands.b : operands.a;
     const std::size_t top = nt ? block.col : block.row;
     const Grid sums = nt ? block.sums.transposed() : block.sums;
-    const std::size_t width = *MXQ_KERNEL(isa, panel_width);
+    const std::size_t width = kernels_.panel_width;
     alignas(cache_line) float strip[strip_rows * strip_depth];
 
-    for (std::size_t first = 0; first < operands.depth(); first += method.depth_block) {
-      const std::size_t depth = smaller(method.depth_block, operands.depth() - first);
+    for (std::size_t first = 0; first < operands.depth(); first += depth_block) {
+      const std::size_t depth = smaller(depth_block, operands.depth() - first);
       const Panels panels = pack(operands, block, first, depth);
       const auto region_at = [&](std::size_t row, std::size_t k) {
         return Region{top + row, first + k, smaller(strip_rows, sums.rows - row), smaller(strip_depth, depth - k)};
@@ -72,10 +51,8 @@ class PanelMethod : public Method {
           source.read(region, detail::grid_of(strip, region.rows, region.cols, strip_depth),
                       region_at(row + strip_rows < sums.rows ? row + strip_rows : row, k), block.buffers);
           for (std::size_t col = 0; col < sums.cols; col += width) {
-            // With few activations, most of the full kernel's work would be padding.
             const bool is_thin = nt ? sums.cols - col <= width / 2 : region.rows <= 3;
-            const auto kernel = is_thin ? MXQ_KERNEL(isa, multiply_panel < nt ? strip_rows : 1, nt ? 1 : 2 >)
-                                        : MXQ_KERNEL(isa, multiply_panel<strip_rows, 2>);
+            const auto kernel = is_thin ? kernels_.thin : kernels_.full;
             kernel(strip, region.rows, region.cols, panels.data + col * panels.col_step + k * panels.pitch,
                    panels.pitch, reinterpret_cast<float*>(sums.at(row, col)),
                    absolute(sums.row_stride) / sizeof(float));
@@ -84,6 +61,38 @@ class PanelMethod : public Method {
       }
     }
   }
+
+ private:
+  /// Where column c of row k of the vector operand lies: at data + c * col_step + k * pitch, for c on a panel's edge.
+  struct Panels {
+    float* data;
+    std::size_t col_step, pitch;
+  };
+
+  [[nodiscard]] Panels pack(const Operands& operands, const OutputBlock& block, std::size_t first,
+                            std::size_t depth) const noexcept {
+    auto* const data = static_cast<float*>(block.work);
+    const std::size_t width = kernels_.panel_width;
+    if constexpr (!nt) {
+      const std::size_t pitch =
+          round_up(block.cols, max_panel_width) + 16;  // Not a power of two, which would crowd cache sets.
+      MXQ_ASSERT(depth * pitch * sizeof(float) <= work_bytes);
+      const Region region{first, block.col, depth, block.cols};
+      if (block.cols % width != 0) std::memset(data, 0, depth * pitch * sizeof(float));
+      operands.b.read(region, detail::grid_of(data, depth, block.cols, pitch), region, block.buffers);
+      return {data, 1, pitch};
+    }
+    MXQ_ASSERT(round_up(block.rows, width) * depth * sizeof(float) <= work_bytes);
+    for (std::size_t row = 0; row < block.rows; row += width) {
+      const Region region{block.row + row, first, smaller(width, block.rows - row), depth};
+      if (region.rows < width) std::memset(data + row * depth, 0, width * depth * sizeof(float));
+      operands.a.read(region, detail::grid_of(data + row * depth, depth, region.rows, width).transposed(), region,
+                      block.buffers);
+    }
+    return {data, depth, width};
+  }
+
+  const PanelKernels& kernels_;
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,94 @@
+// Moves a tile's scales between a matrix of scales and a flat array, which has them once for every row of the tile.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "operands.hpp"
+#include "tiling.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// Moves `count` pieces of `Size` bytes, which lie `stride` apart in the matrix and side by side in the flat array.
+template <std::size_t Size>
+void move_pieces(Direction direction, std::uint8_t* stored, std::ptrdiff_t stride, std::uint8_t* flat,
+                 std::size_t count) noexcept {
+  for (std::size_t i = 0; i < count; ++i) {
+    if (direction == Direction::store) {
+      std::memcpy(stored + as_signed(i) * stride, flat + i * Size, Size);
+    } else {
+      std::memcpy(flat + i * Size, stored + as_signed(i) * stride, Size);
+    }
+  }
+}
+
+/// Moves the `count` scales from (row, col) on.
+inline void move_scale_row(Direction direction, const ScaleGrid& scales, std::size_t row, std::size_t col,
+                           std::size_t count, std::uint8_t* flat) noexcept {
+  const Grid& grid = scales.grid;
+  if (!scales.is_swizzled) {
+    if (grid.item == 4) return move_pieces<4>(direction, grid.at(row, col), grid.col_stride, flat, count);
+    if (grid.item == 2) return move_pieces<2>(direction, grid.at(row, col), grid.col_stride, flat, count);
+    return move_pieces<1>(direction, grid.at(row, col), grid.col_stride, flat, count);
+  }
+  // Four neighbours in a row stay together in the swizzled layout, and the next four are a tile further on.
+  constexpr std::ptrdiff_t tile_bytes = mxq::swizzled_offset(0, 4, 8);
+  if (col % 4 == 0 && count % 4 == 0)
+    return move_pieces<4>(direction, scales.at(row, col), tile_bytes, flat, count / 4);
+  for (std::size_t i = 0; i < count; ++i) move_pieces<1>(direction, scales.at(row, col + i), 0, flat + i, 1);
+}
+
+/// Loads the scales of every row of a tile, or stores those of the blocks that start in the tile.
+MXQ_NOINLINE inline void move_scales(Direction direction, const ScaleGrid& scales, const Geometry& geometry,
+                                     const Tile& tile, void* flat_scales) noexcept {
+  auto* const flat = static_cast<std::uint8_t*>(flat_scales);
+  const bool stores = direction == Direction::store;
+  const Grid& grid = scales.grid;
+  const std::size_t col = tile.col / geometry.block_cols;
+  MXQ_ASSERT(col + tile.blocks_per_row <= grid.cols && (tile.row + tile.rows - 1) / geometry.block_rows < grid.rows);
+  if (stores && col * geometry.block_cols != tile.col) return;
+
+  const std::size_t row_size = tile.blocks_per_row * grid.item;
+  if (geometry.block_rows == 1 && !scales.is_swizzled && grid.has_runs()) {
+    const Grid stored{grid.at(tile.row, col), tile.rows, row_size, grid.row_stride, 1, 1};
+    const Grid local = detail::grid_of(flat, tile.rows, row_size, row_size);
+    return portable::copy_runs(stores ? local : stored, stores ? stored : local, row_size);
+  }
+  for (std::size_t row = tile.row; row < tile.row + tile.rows; ++row) {
+    const std::size_t scale_row = row / geometry.block_rows;
+    if (stores && scale_row * geometry.block_rows != row) continue;
+    move_scale_row(direction, scales, scale_row, col, tile.blocks_per_row, flat + (row - tile.row) * row_size);
+  }
+}
+
+/// Zeroes the tiles of swizzled scales that hold padding; the scales in them are written afterwards.
+inline void clear_edge_tiles(const Grid& scales) noexcept {
+  constexpr std::size_t tile_bytes = mxq::swizzled_size(1, 1);
+  const std::size_t size = mxq::swizzled_size(scales.rows, scales.cols);
+  const std::size_t band = mxq::swizzled_size(1, scales.cols);
+  for (std::size_t end = band; scales.cols % 4 != 0 && end <= size; end += band) {
+    std::memset(scales.data + end - tile_bytes, 0, tile_bytes);
+  }
+  if (scales.rows % 128 != 0 && size != 0) std::memset(scales.data + size - band, 0, band);
+}
+
+template <class Bits>
+void keep_scales_as(const ScaleGrid& known, const ScaleGrid& stored) noexcept {
+  for (std::size_t row = 0; row < stored.grid.rows; ++row) {
+    for (std::size_t col = 0; col < stored.grid.cols; ++col) {
+      const auto scale = portable::load<Bits>(known.at(row, col));
+      if (portable::load<Bits>(stored.at(row, col)) != scale) portable::store(stored.at(row, col), scale);
+    }
+  }
+}
+
+/// Copies scales that are known beforehand. Slices that share a scale may be written at the same time, so one that is
+/// already there is left alone.
+MXQ_NOINLINE inline void keep_scales(const ScaleGrid& known, const ScaleGrid& stored) noexcept {
+  if (stored.grid.item == 4) return keep_scales_as<std::uint32_t>(known, stored);
+  if (stored.grid.item == 2) return keep_scales_as<std::uint16_t>(known, stored);
+  keep_scales_as<std::uint8_t>(known, stored);
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,132 @@
+// Encodes a tile under its scales, and writes the result: scales, codes, both, or the values that they decode to.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "decode_job.hpp"
+#include "encode_job.hpp"
+#include "scale_io.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// Zeroes the codes that kernels get wrong: those under a NaN factor, and padding, which a negative one gives a sign.
+MXQ_COLD inline void clear_unusable_codes(const TileStep& step, std::uint8_t* codes) noexcept {
+  const Tile& tile = step.tile;
+  const Geometry& geometry = step.encoder.geometry;
+  const std::size_t block_bytes = geometry.bytes(tile.pitch / tile.blocks_per_row);
+  for (std::size_t block = 0; block < tile.blocks(); ++block) {
+    if (is_nan(step.buffers.encode_factors[block])) std::memset(codes + block * block_bytes, 0, block_bytes);
+  }
+  for (std::size_t row = 0; row < tile.rows; ++row) {
+    for (std::size_t col = tile.cols; col < tile.pitch; ++col)
+      write_code(codes, 1, row * tile.pitch + col, geometry.bits, 0);
+  }
+}
+
+/// Where a tile's codes go.
+struct CodeTarget {
+  std::uint8_t* codes;
+  bool streams;     ///< Whether they are stored past the caches.
+  Lookahead ahead;  ///< Where those of the next tile will go.
+};
+
+MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& target) noexcept {
+  const Tile& tile = step.tile;
+  const Geometry& geometry = step.encoder.geometry;
+  const QuantizeKernels& kernels = step.encoder.kernels;
+  float* const factors = step.buffers.encode_factors;
+  const bool has_unusual_factor = kernels.encode_factors(step.buffers.scales, factor_count(tile, geometry),
+                                                         step.encoder.settings.global_scale, factors);
+  const float* const values = step.values();
+  NextTile ahead{step.reader.lookahead(step.walk.ahead()), target.ahead};
+  if (geometry.kernel_block != 0) {
+    kernels.encode(values, tile.count(), factors, target.codes, target.streams, ahead);
+  } else {
+    for (std::size_t row = 0; row < tile.rows; ++row) {
+      const std::size_t first = row * tile.pitch;
+      kernels.encode(values + first, tile.pitch, factors + row, target.codes + geometry.bytes(first), target.streams,
+                     ahead);
+    }
+  }
+  if (has_unusual_factor) clear_unusable_codes(step, target.codes);
+}
+
+class ScaleWriter final : public TileSink {
+ public:
+  explicit ScaleWriter(const ScaleGrid& scales) noexcept : scales_(scales) {}
+
+  void take(const TileStep& step) const noexcept override {
+    move_scales(Direction::store, scales_, step.encoder.geometry, step.tile, step.buffers.scales);
+  }
+
+ private:
+  ScaleGrid scales_;
+};
+
+class ElementWriter final : public TileSink {
+ public:
+  /// `cols` is the true width of the matrix.
+  ElementWriter(const Stored& matrix, std::size_t cols) noexcept : matrix_(matrix), cols_(cols) {}
+
+  void take(const TileStep& step) const noexcept override {
+    const Tile& tile = step.tile;
+    const Geometry& geometry = step.encoder.geometry;
+    const Grid part = codes_part(matrix_.elements, geometry, tile);
+    const bool in_place = is_flat_codes(part, geometry, tile);
+    const bool streams = in_place && suits_streaming(geometry, part.data);
+    std::uint8_t* const codes = in_place ? part.data : step.buffers.codes;
+    encode_tile(
+        step, {codes, streams, streams ? no_lookahead(&step) : codes_lookahead(matrix_, geometry, step.walk.ahead())});
+    if (!in_place) matrix_.copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
+    if (tile.col + tile.cols == cols_) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
+  }
+
+ private:
+  [[nodiscard]] bool suits_streaming(const Geometry& geometry, const std::uint8_t* codes) const noexcept {
+    return geometry.bits == 8 && matrix_.elements.rows * matrix_.elements.cols >= streaming_threshold &&
+           reinterpret_cast<std::uintptr_t>(codes) % cache_line == 0;
+  }
+
+  /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.
+  void clear_padding(const Tile& tile, std::size_t first) const noexcept {
+    for (std::size_t col = first; col < matrix_.elements.cols; ++col) {
+      for (std::size_t row = 0; row < tile.rows; ++row) *matrix_.elements.at(tile.row + row, col) = 0;
+    }
+  }
+
+  Stored matrix_;
+  std::size_t cols_;
+};
+
+class MatrixWriter final : public TileSink {
+ public:
+  MatrixWriter(const Stored& matrix, std::size_t cols) noexcept : elements_(matrix, cols), scales_(matrix.scales) {}
+
+  void take(const TileStep& step) const noexcept override {
+    elements_.take(step);
+    scales_.take(step);
+  }
+
+ private:
+  ElementWriter elements_;
+  ScaleWriter scales_;
+};
+
+/// Decodes the codes again at once, over the buffer that the values were read into.
+class ValueWriter final : public TileSink {
+ public:
+  explicit ValueWriter(const ValueSink& values) noexcept : values_(values) {}
+
+  void take(const TileStep& step) const noexcept override {
+    std::uint8_t* const codes = step.buffers.codes;
+    encode_tile(step, {codes, false, no_lookahead(codes)});
+    values_.write(step.tile, codes, step.buffers, {values_.lookahead(step.walk.ahead()), no_lookahead(codes)});
+  }
+
+ private:
+  ValueSink values_;
+};
+
+}  // namespace mxq::detail::inline MXQ_ABI
