@@ -1,5 +1,5 @@
 // The element traits in device code.
-#include <mxq/cuda/detail/quantize_kernels.cuh>
+#include <mxq/cuda/detail/quantize_stages.cuh>
 
 #include "mirror.cuh"
 
@@ -29,6 +29,32 @@ __host__ __device__ float round_trip(std::size_t index) {
 template <class E>
 __global__ void store_round_trips(mxq::cuda::MatrixView<float> results) {
   results(blockIdx.x, threadIdx.x) = round_trip<E>(blockIdx.x * blockDim.x + threadIdx.x);
+}
+
+/// A user's own quantizer: it encodes a row of values under one scale, sets their codes, and decodes those again.
+template <class F, class Memory>
+__host__ __device__ void scale_one(mxq::MatrixView<std::uint8_t, Memory> codes, mxq::MatrixView<float, Memory> values,
+                                   std::size_t row) {
+  typename F::scale_type scale{};
+  const auto byte = static_cast<std::uint8_t>(row);
+  if constexpr (sizeof(scale) == 1) {
+    scale = byte;
+  } else {
+    scale = mxq::decode<mxq::E5M2>(byte);
+  }
+  const float global_scale = F::scale_kind == mxq::ScaleKind::e4m3 ? 0.003F : 1.0F;
+  const mxq::QuantizedView<mxq::PerRow<typename F::element_type>, Memory> matrix(codes, values.slice_cols(0, 1),
+                                                                                 values.cols());
+  for (std::size_t col = 0; col < values.cols(); ++col) {
+    const auto value = mxq::BFloat16::from_bits(static_cast<std::uint16_t>(col * 128 + col % 97));
+    matrix.set_code(row, col, mxq::encode_scaled<F>(value, scale, global_scale));
+    values(row, col) = mxq::decode_scaled<F>(matrix.code(row, col), scale, global_scale);
+  }
+}
+
+template <class F>
+__global__ void scale_each_row(mxq::cuda::MatrixView<std::uint8_t> codes, mxq::cuda::MatrixView<float> values) {
+  scale_one<F>(codes, values, threadIdx.x);
 }
 
 /// Flags any float or code on which the kernels' conversions differ from mxq::encode and mxq::decode.
@@ -75,6 +101,19 @@ TEST(UserKernelsGetTheHostsResults, gpu) {
     store_round_trips<E><<<256, 256>>>(results.device());
     check(cudaGetLastError());
     results.check_same("results");
+  });
+}
+
+TEST(UserKernelsEncodeUnderScalesAsTheHostDoes, gpu) {
+  for_each_type<mxq::MXFP6_E2M3, mxq::MXFP8_E5M2, mxq::NVFP4, mxq::PerRow<mxq::E4M3>>([]<class F>(F) {
+    current_case() = F::name;
+    Mirror<std::uint8_t> codes({256, mxq::row_bytes<F>(512)}, Order::dense);
+    Mirror<float> values({256, 512}, Order::dense);
+    for (std::size_t row = 0; row < 256; ++row) scale_one<F>(codes.host(), values.host(), row);
+    scale_each_row<F><<<1, 256>>>(codes.device(), values.device());
+    check(cudaGetLastError());
+    codes.check_same("codes");
+    values.check_same("values");
   });
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <mxq/cuda/gemm.cuh>
 
+#include "../support/small_integers.hpp"
 #include "mirror.cuh"
 
 namespace {
@@ -172,7 +173,58 @@ void check_two_quantized(double operands) {
   }
 }
 
+template <class F>
+QuantizedMirror<F> small_weights(Shape shape) {
+  QuantizedMirror<F> result(shape, Order::dense);
+  mxq::test::fill_with_small_integers(result.host(), random_bits());
+  result.upload();
+  return result;
+}
+
+template <class T>
+Mirror<T> small_activations(Shape shape) {
+  Mirror<T> result(shape, Order::dense);
+  result.fill([](std::size_t, std::size_t) { return mxq::test::small_integer(random_bits()); });
+  return result;
+}
+
+/// `uses_blas` is the method that the operands must take.
+template <class A, class B>
+void check_exact(A&& a, B&& b, bool uses_blas) {
+  Doubles left = doubles_of(a);
+  Doubles right = doubles_of(b);
+  current_case() += text(" m ", left.shape.rows, " n ", right.shape.rows, " k ", left.shape.cols);
+  Mirror<float> output({left.shape.rows, right.shape.rows}, Order::dense);
+  mxq::reference::gemm_nt(left.view(), right.view(), output.host());
+  const mxq::cuda::Buffer workspace(mxq::cuda::gemm_workspace_size(a.device(), b.device(), output.device()));
+  CHECK((workspace.size() != 0) == uses_blas);
+  mxq::cuda::gemm_nt(a.device(), b.device(), output.device(), {.workspace = workspace, .blas = blas()});
+  output.check_same("the product");
+}
+
 }  // namespace
+
+// Over a long row, the bound is wider than a block's share of the sum. These sums are exact, so a lost term shows.
+TEST(ProductsOfSmallIntegersAreExact, gpu) {
+  using Rows = mxq::PerRow<mxq::E4M3>;
+  const std::size_t n = 48;
+  const std::size_t k = 17088;
+  for (const std::size_t m : {1, 9, 17, 40, 128, 130}) {
+    const auto check_weights = [&]<class T, class F>(T, F, std::size_t depth, bool uses_blas) {
+      current_case() = F::name;
+      check_exact(small_activations<T>({m, depth}), small_weights<F>({n, depth}), uses_blas);
+    };
+    for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3, Rows>(
+        [&](auto format) { check_weights(BFloat16{}, format, k, m > 128); });
+    for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTile<mxq::E4M3, 128, 128>>(
+        [&](auto format) { check_weights(Float16{}, format, k, m > 128); });
+    check_weights(BFloat16{}, mxq::MXINT8{}, k, true);
+    check_weights(BFloat16{}, mxq::MXFP4{}, 17001, true);
+    current_case() = "both quantized";
+    check_exact(small_weights<mxq::MXFP8_E4M3>({m, k}), small_weights<mxq::MXFP4>({n, k}), true);
+    check_exact(small_weights<Rows>({m, k}), small_weights<Rows>({n, k}), true);
+  }
+}
 
 TEST(WeightOnlyProductsStayWithinTheBound, gpu) {
   for (const Case& test : cases) {

@@ -5,6 +5,7 @@
 #include <mxq/cuda/quantize.cuh>
 #include <mxq/visit.hpp>
 
+#include "../support/user_formats.hpp"
 #include "mirror.cuh"
 
 namespace {
@@ -75,8 +76,8 @@ void for_each_case(Visitor visitor) {
     });
   };
   mxq::for_each_format(visit_format);
-  for_each_type<mxq::PerTile<mxq::Int8, 1, 128>, mxq::PerTile<mxq::E4M3FNUZ, 3, 5>, mxq::MX<mxq::Minifloat<2, 2>, 20>>(
-      visit_format);
+  for_each_type<mxq::PerTile<mxq::Int8, 1, 128>, mxq::PerTile<mxq::E4M3FNUZ, 3, 5>, mxq::MX<mxq::Minifloat<2, 2>, 20>,
+                mxq::test::TwoLevelTiles>(visit_format);
 }
 
 /// The same options for the host and the device.
@@ -158,6 +159,57 @@ TEST(QuantizeGivesTheReferenceBytes, gpu) {
       mxq::cuda::quantize_into(source.values.device(), result.device(), options.device);
       result.check_same();
     });
+  });
+}
+
+TEST(TheTwoHalvesGiveTheReferenceBytes, gpu) {
+  for_each_case([]<class F, class T>(F /*format*/, T /*value*/, const Case& test) {
+    Source<T> source(test);
+    const Options options = options_for<F>(test);
+    for_each_layout<F>(test, [&](auto result) {
+      // At first the scales are random bytes: NaN, zero, negative and subnormal ones are among them.
+      mxq::reference::quantize_with_scales_into(source.host(), result.host());
+      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device());
+      result.check_same();
+      mxq::reference::choose_scales_into(source.host(), result.host(), options.host);
+      mxq::cuda::choose_scales_into(source.values.device(), result.device(), options.device);
+      result.check_same();
+      mxq::reference::quantize_into(source.host(), result.host(), options.host);
+      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), options.device);
+      result.check_same();
+    });
+  });
+}
+
+TEST(EveryScaleByteEncodesAsInTheReference, gpu) {
+  for_each_type<mxq::MXFP4, mxq::MXFP8_E4M3, mxq::MXINT8, mxq::NVFP4, mxq::PerRow<mxq::E4M3>>([]<class F>(F) {
+    for (unsigned flavour = 0; flavour < flavours; ++flavour) {
+      current_case() = text(F::name, " flavour ", flavour);
+      Source<float> source({{256, 45}, Order::dense, Order::dense, Flavour(flavour), 0});
+      QuantizedMirror<F> result({256, 45}, Order::dense);
+      result.global_scale.fill([](std::size_t, std::size_t) { return 0.003F; });
+      result.scales.fill([](std::size_t row, std::size_t) {
+        if constexpr (sizeof(typename F::scale_type) == 1)
+          return row;
+        else
+          return mxq::decode<mxq::E5M2>(static_cast<std::uint8_t>(row));
+      });
+      mxq::reference::quantize_with_scales_into(source.host(), result.host());
+      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device());
+      result.check_same();
+    }
+  });
+}
+
+TEST(MovedFromMatricesAreEmpty, gpu) {
+  for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTensor<mxq::E4M3>>([]<class F>(F) {
+    mxq::cuda::QuantizedMatrix<F> first(2, 32);
+    const mxq::cuda::QuantizedMatrix<F> second = std::move(first);
+    const mxq::cuda::Buffer workspace(mxq::cuda::quantize_workspace_size<F>());
+    mxq::cuda::quantize_into(mxq::cuda::MatrixView<float>(), first, {.workspace = workspace});
+    mxq::cuda::dequantize(first, mxq::cuda::MatrixView<float>());
+    check(cudaDeviceSynchronize());
+    CHECK(first.to_host().rows() == 0 && second.rows() == 2);
   });
 }
 
@@ -278,5 +330,8 @@ TEST(QuantizeRefusesMisuse, nothing) {
   CHECK_REFUSED("workspace is null", mxq::cuda::fake_quantize<mxq::NVFP4>(x, x, {.workspace = {nullptr, size}}));
   CHECK_REFUSED("workspace overlaps the source",
                 mxq::cuda::fake_quantize<mxq::NVFP4>(x, x, {.workspace = {x.data(), size}}));
+  CHECK_REFUSED("overlaps the source", mxq::cuda::quantize_with_scales_into(mxq::cuda::view(memory, 2, 32), q));
+  CHECK_REFUSED("cuda::choose_scales_into: the destination has shape",
+                mxq::cuda::choose_scales_into(x.transposed(), q));
   CHECK_REFUSED("the result is null", mxq::cuda::amax(x, nullptr));
 }

@@ -17,23 +17,23 @@ struct DequantizeJob {
   static constexpr int cell_rows = 4;
   static constexpr int cell_cols = 8;
 
-  Blocks source;
-  Values destination;
-  Tiling tiling;
+  DeviceMatrix source;
+  DeviceValues destination;
+  CellLayout layout;
 };
 
 template <class F>
-__global__ void __launch_bounds__(Tiling::threads, 4) dequantize_cells(const __grid_constant__ DequantizeJob job) {
+__global__ void __launch_bounds__(CellLayout::threads, 4) dequantize_cells(const __grid_constant__ DequantizeJob job) {
   using E = typename F::element_type;
   using Scale = typename F::scale_type;
   constexpr int rows = DequantizeJob::cell_rows;
   constexpr int cols = DequantizeJob::cell_cols;
-  const Position cell = job.tiling.cell();
+  const Position cell = job.layout.cell();
   const Position first{cell.row * rows, cell.col * cols};
   const Position end{job.destination.grid.rows, job.destination.grid.cols};
   if (first.row >= end.row || first.col >= end.col) return;
 
-  const Blocks& source = job.source;
+  const DeviceMatrix& source = job.source;
   const int count = gpu::run_at<cols>(first, end, end.col).count;
   // Rows past the end repeat the last one, and are not stored.
   const auto last = static_cast<unsigned>(smaller<std::size_t>(end.row - 1 - first.row, rows));
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(Tiling::threads, 4) dequantize_cells(const __g
   const auto codes_of = [&](unsigned r) { return first_code + min(r, last) * source.elements.row_stride; };
 
   Scale scales[rows];
-  Packed<E, cols> codes[rows];
+  CodeWords<E, cols> codes[rows];
 #pragma unroll
   for (int r = 0; r < rows; ++r) scales[r] = scale_of(r, 0);
   if (source.access == Access::row_vectors && count == cols) {
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(Tiling::threads, 4) dequantize_cells(const __g
   }
 
   constexpr bool spans_blocks = F::block_cols != whole_axis && F::block_cols % cols != 0;
-  const float global_scale = F::scale_kind == ScaleKind::e4m3 ? source.global_scale.get() : 1.0F;
+  const float global_scale = has_global_scale<F> ? source.global_scale.get() : 1.0F;
 #pragma unroll
   for (int top = 0; top < rows; top += 2) {
     Run runs[2];
@@ -85,13 +85,13 @@ __global__ void __launch_bounds__(Tiling::threads, 4) dequantize_cells(const __g
 }
 
 template <class View>
-void launch_dequantize(const Queue& queue, const View& source, const Values& destination) {
+void launch_dequantize(const Queue& queue, const View& source, const DeviceValues& destination) {
   const Grid& grid = destination.grid;
   if (grid.empty()) return;
   const Shape cells{ceil_div(grid.rows, DequantizeJob::cell_rows), ceil_div(grid.cols, DequantizeJob::cell_cols)};
-  const DequantizeJob job{gpu::blocks_of<DequantizeJob::cell_cols>(source), destination,
-                          grid.is_column_major() ? Tiling{2, 1, true} : Tiling::along_rows(cells.cols)};
-  queue.launch(dequantize_cells<typename View::format_type>, job.tiling.grid(queue, cells), Tiling::threads, job);
+  const DequantizeJob job{gpu::matrix_of<DequantizeJob::cell_cols>(source), destination,
+                          grid.is_column_major() ? CellLayout{2, 1, true} : CellLayout::along_rows(cells.cols)};
+  queue.launch(dequantize_cells<typename View::format_type>, job.layout.grid(queue, cells), CellLayout::threads, job);
 }
 
 }  // namespace detail::inline MXQ_ABI::gpu
@@ -105,8 +105,9 @@ void dequantize(const Q& source, mxq::MatrixView<T, Memory> destination, NoOptio
                 cudaStream_t stream = nullptr) {
   const detail::gpu::Queue queue{"cuda::dequantize", stream};
   const auto in = detail::gpu::device_view(source);
-  const detail::gpu::Values out = detail::gpu::values_of(destination);
-  detail::check_dequantize(queue.call, in, destination);
+  const detail::gpu::DeviceValues out = detail::gpu::values_of(destination);
+  detail::assert_output_type<T>();
+  detail::check_dequantize(queue.call, detail::quantized_grid_of(in), out.grid);
   detail::gpu::launch_dequantize(queue, in, out);
 }
 

@@ -61,7 +61,7 @@ struct Walk {
     if constexpr (!Quantized<Operand>) {
       if (suits_blas(detail::grid_of(operand))) return {detail::grid_of(operand), type};
     }
-    const Values staged = gpu::take_matrix<T>(arena, detail::shape_of(operand));
+    const DeviceValues staged = gpu::take_matrix<T>(arena, detail::shape_of(operand));
     if constexpr (Quantized<Operand>) {
       if (runs) gpu::launch_dequantize(queue, operand, staged);
     } else if (runs) {
@@ -88,8 +88,8 @@ bool try_fp8(Walk& walk, const A& a, const B& b, Epilogue epilogue) {
       card_capability(walk.queue.call) < 89) {
     return false;
   }
-  epilogue.left = gpu::row_factors<format_of<A>>(gpu::blocks_of<lane_codes>(a));
-  epilogue.right = gpu::row_factors<format_of<B>>(gpu::blocks_of<lane_codes>(b));
+  epilogue.left = gpu::row_factors<format_of<A>>(gpu::matrix_of<lane_codes>(a));
+  epilogue.right = gpu::row_factors<format_of<B>>(gpu::matrix_of<lane_codes>(b));
   walk.multiply(left, right, epilogue);
   return true;
 }
@@ -97,7 +97,7 @@ bool try_fp8(Walk& walk, const A& a, const B& b, Epilogue epilogue) {
 template <class A, class B>
 bool try_fused(const Walk& walk, const A& a, const B& b, Epilogue epilogue) {
   if constexpr (has_fragments<format_of<B>>) {
-    const Blocks weights = gpu::blocks_of<lane_codes>(b);
+    const DeviceMatrix weights = gpu::matrix_of<lane_codes>(b);
     if (!can_fuse(detail::grid_of(a), weights)) return false;
     epilogue.right = gpu::row_factors<format_of<B>>(weights);
     if (walk.runs) {
@@ -123,7 +123,7 @@ void walk_product(Walk& walk, const A& a, const B& b, const Epilogue& epilogue) 
   }
 }
 
-inline Epilogue epilogue_of(const Values& output, const cuda::GemmOptions& options) noexcept {
+inline Epilogue epilogue_of(const DeviceValues& output, const cuda::GemmOptions& options) noexcept {
   return {output, options.bias.empty() ? nullptr : options.bias.data(), options.output};
 }
 
@@ -131,13 +131,14 @@ inline Epilogue epilogue_of(const Values& output, const cuda::GemmOptions& optio
 template <class A, class B, class T, class Memory>
 std::size_t measure_product(const char* call, const A& a, const B& b, MatrixView<T, Memory> output,
                             const cuda::GemmOptions& options) {
-  const Values values = gpu::values_of(output);
-  detail::check_product_shapes(call, Product::nt, a, b, output);
+  const DeviceValues values = gpu::values_of(output);
+  assert_output_type<T>();
+  check_product_shapes(call, Product::nt, detail::footprint_of(a), detail::footprint_of(b), values.grid);
   if (!options.bias.empty()) {
     require_shape(call, "bias", detail::shape_of(options.bias), {1, output.cols()});
     require(detail::grid_of(options.bias).has_runs(), call, ": bias has stride ", options.bias.col_stride(),
             ", expected 1");
-    detail::check_input(call, "bias", options.bias, {"the output", values.grid});
+    detail::check_input(call, "bias", detail::footprint_of(options.bias), {"the output", values.grid});
   }
   Walk walk{{call, nullptr}, nullptr, Arena(), false};
   gpu::walk_product(walk, a, b, epilogue_of(values, options));
@@ -168,10 +169,10 @@ void gemm_nt(const A& a, const B& b, mxq::MatrixView<T, Memory> output, const Ge
   const auto right = gpu::device_operand(b);
   if (const std::size_t size = gpu::measure_product(call, left, right, output, options); size != 0) {
     const detail::Argument workspace = gpu::require_workspace(call, options.workspace, size);
-    detail::check_input(call, "the left operand", left, workspace);
-    detail::check_input(call, "the right operand", right, workspace);
-    detail::check_input(call, "the output", output, workspace);
-    detail::check_input(call, "bias", options.bias, workspace);
+    detail::check_input(call, "the left operand", detail::footprint_of(left), workspace);
+    detail::check_input(call, "the right operand", detail::footprint_of(right), workspace);
+    detail::check_input(call, "the output", detail::footprint_of(output), workspace);
+    detail::check_input(call, "bias", detail::footprint_of(options.bias), workspace);
     detail::require(options.blas != nullptr, call, ": blas is null, expected a cuBLASLt handle for these operands");
   }
   gpu::Walk walk{{call, stream}, options.blas, gpu::Arena(options.workspace.data), true};

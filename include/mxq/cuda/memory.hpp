@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "../detail/arguments/grid.hpp"
+#include "../detail/base/lifetime.hpp"
 #include "../quantized_matrix.hpp"
 #include "error.hpp"
 #include "view.hpp"
@@ -127,8 +128,9 @@ class Matrix {
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return cols_; }
   [[nodiscard]] MXQ_HOST_MEMBER T* data() noexcept { return reinterpret_cast<T*>(buffer_.data()); }
   [[nodiscard]] MXQ_HOST_MEMBER const T* data() const noexcept { return reinterpret_cast<const T*>(buffer_.data()); }
-  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<T> view() noexcept { return cuda::view(data(), rows_, cols_); }
-  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> view() const noexcept { return cuda::view(data(), rows_, cols_); }
+  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<T> view() & noexcept { return cuda::view(data(), rows_, cols_); }
+  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> view() const& noexcept { return cuda::view(data(), rows_, cols_); }
+  MXQ_LENDS(view, (), ())
 
  private:
   Buffer buffer_;
@@ -151,7 +153,7 @@ class BasicQuantizedMatrix {
 
   /// All bytes zero, which decodes to zeros.
   MXQ_HOST_MEMBER BasicQuantizedMatrix(std::size_t rows, std::size_t cols, Storage storage = Storage::dense)
-      : allocation_{rows, cols, storage}, buffer_((allocation_.check("cuda::QuantizedMatrix"), allocation_.size())) {}
+      : allocation_(allocate(rows, cols, storage)), buffer_(allocation_.size) {}
 
   /// A copy of a host matrix, complete on return.
   MXQ_HOST_MEMBER explicit BasicQuantizedMatrix(const HostMatrix& host)
@@ -167,7 +169,7 @@ class BasicQuantizedMatrix {
   MXQ_HOST_MEMBER BasicQuantizedMatrix(BasicQuantizedMatrix&& other) noexcept { *this = std::move(other); }
   MXQ_HOST_MEMBER BasicQuantizedMatrix& operator=(BasicQuantizedMatrix&& other) noexcept {
     buffer_ = std::move(other.buffer_);
-    allocation_ = std::exchange(other.allocation_, {0, 0, Storage::dense});
+    allocation_ = std::exchange(other.allocation_, allocate(0, 0, Storage::dense));
     return *this;
   }
 
@@ -178,19 +180,28 @@ class BasicQuantizedMatrix {
     return host;
   }
 
-  [[nodiscard]] MXQ_HOST_MEMBER View view() { return allocation_.template view<Device>(buffer_.data()); }
-  [[nodiscard]] MXQ_HOST_MEMBER ConstView view() const { return allocation_.template view<Device>(buffer_.data()); }
+  [[nodiscard]] MXQ_HOST_MEMBER View view() & { return allocation_.template view<F, Layout, Device>(buffer_.data()); }
+  [[nodiscard]] MXQ_HOST_MEMBER ConstView view() const& {
+    return allocation_.template view<F, Layout, Device>(buffer_.data());
+  }
+  MXQ_LENDS(view, (), ())
 
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t rows() const noexcept { return allocation_.rows; }
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return allocation_.cols; }
   [[nodiscard]] MXQ_HOST_MEMBER Storage storage() const noexcept { return allocation_.storage; }
 
  private:
+  MXQ_HOST_MEMBER static detail::Allocation allocate(std::size_t rows, std::size_t cols, Storage storage) {
+    return detail::Allocation::of("cuda::QuantizedMatrix", format_info<F>, Layout, {rows, cols}, storage);
+  }
+
   template <class From, class To>
   MXQ_HOST_MEMBER static void copy_parts(const From& from, const float* global_scale, const To& to,
                                          cudaStream_t stream) {
     detail::gpu::copy_grid(detail::grid_of(from.elements()), detail::grid_of(to.elements()), stream);
-    detail::gpu::copy_grid(detail::grid_of(from.scales()), detail::grid_of(to.scales()), stream);
+    if (from.scales().data() != nullptr) {  // An empty matrix needs no memory.
+      detail::gpu::copy_grid(detail::grid_of(from.scales()), detail::grid_of(to.scales()), stream);
+    }
     if (to.global_scale_data() != nullptr) {
       detail::gpu::copy_grid(detail::grid_of(global_scale, 1, 1, 1), detail::grid_of(to.global_scale_data(), 1, 1, 1),
                              stream);
@@ -198,7 +209,7 @@ class BasicQuantizedMatrix {
     detail::gpu::wait("cuda::QuantizedMatrix", stream);
   }
 
-  detail::Allocation<F, Layout> allocation_{0, 0, Storage::dense};
+  detail::Allocation allocation_ = allocate(0, 0, Storage::dense);
   Buffer buffer_;
 };
 

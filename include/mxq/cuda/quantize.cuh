@@ -6,6 +6,7 @@
 
 #include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
+#include "detail/amax_kernel.cuh"
 #include "detail/quantize_kernels.cuh"
 #include "view.hpp"
 
@@ -27,45 +28,66 @@ struct QuantizeOptions {
 
 namespace detail::inline MXQ_ABI::gpu {
 
-inline BasicQuantizeOptions<Device> shared_options(const cuda::QuantizeOptions& options) noexcept {
-  return {options.scale_rule, options.scale, options.scales, options.global_scale};
+inline QuantizeSettings settings_of(const cuda::QuantizeOptions& options) noexcept {
+  [[maybe_unused]] const auto& [scale_rule, scale, scales, global_scale, workspace] = options;
+  return {scale_rule, scale, detail::grid_of(scales), global_scale};
 }
 
 /// Where a first pass leaves the matrix's amax, if the format needs one.
 template <class F>
-std::optional<float*> take_amax(Arena& arena, const cuda::QuantizeOptions& options) noexcept {
-  const bool has_matrix_scale = is_per_tensor<F> || F::scale_kind == ScaleKind::e4m3;
-  if (!has_matrix_scale || detail::supplies_scale(shared_options(options))) return {};
+std::optional<float*> take_amax(Arena& arena, const QuantizeSettings& settings) noexcept {
+  static_assert(!(is_per_tensor<F> && has_global_scale<F>), "mxq: on a GPU, a matrix has at most one scale of its own");
+  if (!(is_per_tensor<F> || has_global_scale<F>) || settings.supplies_scale()) return {};
   return arena.take<float>(1);
 }
 
 /// Completes a job whose source and destination are set and checked, and runs it.
-template <class F, Sink To, class Destination>
-void quantize(const Queue& queue, QuantizeJob job, const Destination& destination,
-              const cuda::QuantizeOptions& options) {
+template <class F, Sink To>
+void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination, const cuda::QuantizeOptions& options) {
+  const QuantizeSettings settings = gpu::settings_of(options);
   Arena arena(options.workspace.data);
-  if (const std::optional<float*> amax = gpu::take_amax<F>(arena, options)) {
+  if (const std::optional<float*> amax = To == Sink::elements ? std::nullopt : gpu::take_amax<F>(arena, settings)) {
     const Argument workspace = require_workspace(queue.call, options.workspace, arena.size());
     require_apart(queue.call, workspace, {"the source", job.source.grid});
-    detail::check_input(queue.call, "the destination", destination, workspace);
+    check_input(queue.call, "the destination", destination, workspace);
     launch_amax(queue, job.source.grid, job.source.type, *amax);
     job.matrix_amax = *amax;
   }
-  job.thresholds = detail::scale_thresholds<typename F::element_type>(options.scale_rule);
-  job.supplied = options.scale.value_or(options.global_scale.value_or(0.0F));
-  job.supplied_scales = detail::grid_of(options.scales);
+  job.scale_rule = settings.scale_rule;
+  job.supplied = settings.scale.value_or(settings.global_scale.value_or(0.0F));
+  job.supplied_scales = settings.scales;
   gpu::launch_quantize<F, To>(queue, job);
+}
+
+/// quantize_into, or one of its halves.
+template <Sink To, class T, class Memory, class Q>
+void quantize_matrix(const Queue& queue, MatrixView<T, Memory> source, Q& destination,
+                     const cuda::QuantizeOptions& options) {
+  using F = format_of<Q>;
+  const auto out = gpu::device_view(destination);
+  assert_writable<decltype(out)>();
+  static_assert(!is_per_tensor<F> || decltype(out)::scale_layout == ScaleLayout::plain,
+                "mxq: on a GPU, the one scale of a matrix cannot be swizzled");
+  const QuantizedGrid matrix = detail::quantized_grid_of(out);
+  QuantizeJob job{};
+  job.source = gpu::values_of(source);
+  job.matrix = gpu::matrix_of<run_length>(out);
+  constexpr Writes writes =
+      To == Sink::matrix ? Writes::both : (To == Sink::scales ? Writes::scales : Writes::elements);
+  check_quantize(queue.call, job.source.grid, matrix, gpu::settings_of(options), writes);
+  gpu::quantize<F, To>(queue, job, detail::footprint_of(matrix), options);
 }
 
 }  // namespace detail::inline MXQ_ABI::gpu
 
 namespace cuda::inline MXQ_ABI {
 
-/// The workspace that quantize_into and fake_quantize need: 0 unless a scale comes from the whole matrix's amax.
+/// The workspace that quantize_into, choose_scales_into and fake_quantize need: 0 unless a scale comes from the whole
+/// matrix's amax.
 template <Format F>
 [[nodiscard]] std::size_t quantize_workspace_size(const QuantizeOptions& options = {}) noexcept {
   detail::gpu::Arena arena;
-  detail::gpu::take_amax<F>(arena, options);
+  detail::gpu::take_amax<F>(arena, detail::gpu::settings_of(options));
   return arena.size();
 }
 
@@ -74,14 +96,24 @@ template <Format F>
 template <class T, class Memory, Quantized Q>
 void quantize_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
                    cudaStream_t stream = nullptr) {
-  namespace gpu = detail::gpu;
-  const gpu::Queue queue{"cuda::quantize_into", stream};
-  const auto out = gpu::device_view(destination);
-  gpu::QuantizeJob job{};
-  job.source = gpu::values_of(source);
-  detail::check_quantize(queue.call, source, out, gpu::shared_options(options));
-  job.blocks = gpu::blocks_of<gpu::run_length>(out);
-  gpu::quantize<format_of<Q>, gpu::Sink::blocks>(queue, job, out, options);
+  detail::gpu::quantize_matrix<detail::gpu::Sink::matrix>({"cuda::quantize_into", stream}, source, destination,
+                                                          options);
+}
+
+/// The first half of quantize_into: writes only the scales, and NVFP4's global scale.
+template <class T, class Memory, Quantized Q>
+void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
+                        cudaStream_t stream = nullptr) {
+  detail::gpu::quantize_matrix<detail::gpu::Sink::scales>({"cuda::choose_scales_into", stream}, source, destination,
+                                                          options);
+}
+
+/// The second half: writes only the elements, under any scales that `destination` holds. It needs no workspace.
+template <class T, class Memory, Quantized Q>
+void quantize_with_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
+                               cudaStream_t stream = nullptr) {
+  detail::gpu::quantize_matrix<detail::gpu::Sink::elements>({"cuda::quantize_with_scales_into", stream}, source,
+                                                            destination, options);
 }
 
 /// Quantizes to F and dequantizes again, without storing the codes. The destination may be the source.
@@ -93,22 +125,24 @@ void fake_quantize(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> de
   gpu::QuantizeJob job{};
   job.source = gpu::values_of(source);
   job.values = gpu::values_of(destination);
-  detail::check_fake_quantize<F>(queue.call, source, destination, gpu::shared_options(options));
-  gpu::Scales& scales = job.blocks.scales;
+  detail::assert_output_type<Out>();
+  detail::check_fake_quantize(queue.call, format_info<F>, job.source.grid, job.values.grid, gpu::settings_of(options),
+                              detail::Residence::device);
+  gpu::DeviceScales& scales = job.matrix.scales;
   scales.grid.rows = mxq::scale_rows<F>(source.rows());
   scales.grid.cols = mxq::scale_cols<F>(source.cols());
   scales.written = scales.grid.shape();
-  gpu::quantize<F, gpu::Sink::values>(queue, job, destination, options);
+  gpu::quantize<F, gpu::Sink::values>(queue, job, detail::footprint_of(destination), options);
 }
 
 /// Stores the largest magnitude of `source` at `result`, in device memory: NaN if there is one, 0 if it is empty.
 template <class T, class Memory>
 void amax(mxq::MatrixView<T, Memory> source, float* result, NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
   const detail::gpu::Queue queue{"cuda::amax", stream};
-  const detail::gpu::Values values = detail::gpu::values_of(source);
+  const detail::gpu::DeviceValues values = detail::gpu::values_of(source);
   const detail::Argument output{"the result", detail::grid_of(result, 1, 1, 1)};
   detail::require_writable(queue.call, output);
-  detail::check_input(queue.call, "the source", source, output);
+  detail::check_input(queue.call, "the source", detail::footprint_of(source), output);
   detail::gpu::launch_amax(queue, values.grid, values.type, result);
 }
 

@@ -16,7 +16,7 @@ inline constexpr std::size_t swizzles_per_launch = 64;
 inline constexpr unsigned tile_bytes = 512;
 inline constexpr unsigned tiles_per_block = 8;  // A thread moves 16 bytes, so a tile takes 32 of them.
 
-struct SwizzlePair {
+struct TiledMatrix {
   std::uint8_t* plain;
   std::uint8_t* tiled;
   std::size_t rows, cols;
@@ -24,23 +24,23 @@ struct SwizzlePair {
 };
 
 template <std::size_t Capacity>
-struct SwizzleJob {
-  SwizzlePair pairs[Capacity];
+struct TileBatch {
+  TiledMatrix pairs[Capacity];
   unsigned first_block[Capacity];  ///< Ascending; unused ones lie past the grid.
 };
-static_assert(sizeof(SwizzleJob<swizzles_per_launch>) <= 4096, "the job must fit in a kernel's parameters");
+static_assert(sizeof(TileBatch<swizzles_per_launch>) <= 4096, "the job must fit in a kernel's parameters");
 
-enum class Direction { to_tiles, from_tiles };
+enum class TileMove { to_tiles, from_tiles };
 
 /// A thread moves 16 bytes of a tile: four columns of four rows that lie 32 apart.
-template <Direction Way, std::size_t Capacity>
+template <TileMove Way, std::size_t Capacity>
 __global__ void __launch_bounds__(tiles_per_block* warp_size)
-    move_tiles(const __grid_constant__ SwizzleJob<Capacity> job) {
+    move_tiles(const __grid_constant__ TileBatch<Capacity> job) {
   unsigned index = 0;
   for (unsigned step = Capacity / 2; step != 0; step /= 2) {
     if (job.first_block[index + step] <= blockIdx.x) index += step;
   }
-  const SwizzlePair& pair = job.pairs[index];
+  const TiledMatrix& pair = job.pairs[index];
 
   // Neighbouring lanes follow the memory of the plain matrix.
   const bool along_rows = pair.col_stride == 1;
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(tiles_per_block* warp_size)
     const std::size_t row = top + line + 32 * i;
     if (row >= pair.rows) continue;
     std::uint8_t* const plain = pair.plain + as_signed(row) * pair.row_stride + as_signed(col) * pair.col_stride;
-    if (Way == Direction::to_tiles && along_rows && col + 4 <= pair.cols &&
+    if (Way == TileMove::to_tiles && along_rows && col + 4 <= pair.cols &&
         reinterpret_cast<std::uintptr_t>(plain) % 4 == 0) {
       words[i] = *reinterpret_cast<const std::uint32_t*>(plain);
       continue;
@@ -67,14 +67,14 @@ __global__ void __launch_bounds__(tiles_per_block* warp_size)
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       if (col + j >= pair.cols) continue;
-      if constexpr (Way == Direction::to_tiles) {
+      if constexpr (Way == TileMove::to_tiles) {
         words[i] |= std::uint32_t{plain[j * pair.col_stride]} << (8 * j);
       } else {
         plain[j * pair.col_stride] = tiled[4 * i + j];
       }
     }
   }
-  if constexpr (Way == Direction::to_tiles) {
+  if constexpr (Way == TileMove::to_tiles) {
     if (reinterpret_cast<std::uintptr_t>(tiled) % 16 == 0) {
       *reinterpret_cast<uint4*>(tiled) = {words[0], words[1], words[2], words[3]};
     } else {
@@ -85,10 +85,10 @@ __global__ void __launch_bounds__(tiles_per_block* warp_size)
 }
 
 /// One launch per `Capacity` pairs that are not empty. Short lists take a small one, whose parameters cost less.
-template <Direction Way, std::size_t Capacity, class Plain, class Tiled>
+template <TileMove Way, std::size_t Capacity, class Plain, class Tiled>
 void launch_swizzles(const Queue& queue, std::span<Plain> plain, std::span<Tiled> tiled) {
   for (std::size_t next = 0; next < plain.size();) {
-    SwizzleJob<Capacity> job{};
+    TileBatch<Capacity> job{};
     std::size_t used = 0;
     std::size_t blocks = 0;
     for (; used < Capacity && next < plain.size(); ++next) {
@@ -165,9 +165,9 @@ void swizzle_many_into(std::span<const MatrixView<const std::uint8_t>> sources,
   const gpu::Queue queue{"cuda::swizzle_many_into", stream};
   gpu::check_swizzles(queue.call, sources, destinations);
   if (constexpr std::size_t few = 8; sources.size() <= few) {
-    gpu::launch_swizzles<gpu::Direction::to_tiles, few>(queue, sources, destinations);
+    gpu::launch_swizzles<gpu::TileMove::to_tiles, few>(queue, sources, destinations);
   } else {
-    gpu::launch_swizzles<gpu::Direction::to_tiles, gpu::swizzles_per_launch>(queue, sources, destinations);
+    gpu::launch_swizzles<gpu::TileMove::to_tiles, gpu::swizzles_per_launch>(queue, sources, destinations);
   }
 }
 
@@ -177,7 +177,7 @@ void swizzle(MatrixView<const std::uint8_t> source, SwizzledScales<std::uint8_t>
   namespace gpu = detail::gpu;
   const gpu::Queue queue{"cuda::swizzle", stream};
   gpu::check_swizzles(queue.call, std::span(&source, 1), std::span(&destination, 1));
-  gpu::launch_swizzles<gpu::Direction::to_tiles, 1>(queue, std::span(&source, 1), std::span(&destination, 1));
+  gpu::launch_swizzles<gpu::TileMove::to_tiles, 1>(queue, std::span(&source, 1), std::span(&destination, 1));
 }
 
 template <class = void>
@@ -186,7 +186,7 @@ void unswizzle(SwizzledScales<const std::uint8_t> source, MatrixView<std::uint8_
   namespace gpu = detail::gpu;
   const gpu::Queue queue{"cuda::unswizzle", stream};
   gpu::check_swizzles(queue.call, std::span(&source, 1), std::span(&destination, 1));
-  gpu::launch_swizzles<gpu::Direction::from_tiles, 1>(queue, std::span(&destination, 1), std::span(&source, 1));
+  gpu::launch_swizzles<gpu::TileMove::from_tiles, 1>(queue, std::span(&destination, 1), std::span(&source, 1));
 }
 
 }  // namespace cuda::inline MXQ_ABI

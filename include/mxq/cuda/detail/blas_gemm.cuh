@@ -14,8 +14,8 @@ namespace mxq::detail::inline MXQ_ABI::gpu {
 inline constexpr std::size_t blas_alignment = 16;
 inline constexpr std::size_t blas_workspace_size = std::size_t{32} << 20;  // What NVIDIA advises for Hopper.
 
-inline cudaDataType blas_type(ValueType type) noexcept {
-  return type == ValueType::float32 ? CUDA_R_32F : (type == ValueType::float16 ? CUDA_R_16F : CUDA_R_16BF);
+inline cudaDataType blas_type(DeviceType type) noexcept {
+  return type == DeviceType::float32 ? CUDA_R_32F : (type == DeviceType::float16 ? CUDA_R_16F : CUDA_R_16BF);
 }
 
 /// Whether cuBLASLt can use the matrix in place, at full speed.
@@ -24,7 +24,7 @@ inline bool suits_blas(const Grid& grid) noexcept {
 }
 
 template <class T>
-Values take_matrix(Arena& arena, Shape shape) {
+DeviceValues take_matrix(Arena& arena, Shape shape) {
   const std::size_t pitch = round_up(shape.cols, blas_alignment / sizeof(T));
   return gpu::values_of(cuda::view(arena.take<T>(shape.rows * pitch), shape.rows, shape.cols, as_signed(pitch)));
 }
@@ -37,7 +37,7 @@ struct BlasOperand {
 struct BlasProduct {
   BlasOperand left, right;
   Epilogue epilogue;
-  Values sums;  ///< Where cuBLASLt writes: the output, or floats for the epilogue.
+  DeviceValues sums;  ///< Where cuBLASLt writes: the output, or floats for the epilogue.
   bool needs_epilogue;
   void* workspace;
 };
@@ -56,10 +56,10 @@ inline bool blas_can_scale(const char* call, const RowFactors& left, const RowFa
 
 inline BlasProduct plan_blas(const char* call, Arena& arena, BlasOperand left, BlasOperand right,
                              const Epilogue& epilogue) {
-  const Values& output = epilogue.output;
+  const DeviceValues& output = epilogue.output;
   // cuBLASLt may round a product to 16 bits before it adds the old output, which would round twice.
   const bool takes_type =
-      output.type == ValueType::float32 ||
+      output.type == DeviceType::float32 ||
       (epilogue.mode == Output::overwrite && (left.grid.item == 1 || blas_type(output.type) == left.type));
   const bool is_direct = suits_blas(output.grid) && takes_type && epilogue.bias == nullptr &&
                          blas_can_scale(call, epilogue.left, epilogue.right);

@@ -21,7 +21,7 @@ struct Words {
 
 /// `Length` codes as they lie in memory.
 template <class E, int Length>
-using Packed = Words<(Length * storage_bits<E> + 31) / 32>;
+using CodeWords = Words<(Length * storage_bits<E> + 31) / 32>;
 
 inline constexpr std::uint32_t each_byte = 0x01010101U;
 
@@ -107,7 +107,7 @@ __device__ __forceinline__ std::uint32_t encode_four(const float* values) {
 }
 
 template <class E, bool MayBeNan>
-__device__ __forceinline__ Packed<E, 16> encode_run(const Floats<16>& values) {
+__device__ __forceinline__ CodeWords<E, 16> encode_run(const Floats<16>& values) {
   std::uint32_t four[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -164,12 +164,10 @@ __device__ __forceinline__ float decode_at(const Words<Count>& codes, int index)
 /// What the decoded elements of a block are multiplied by.
 template <class F>
 __device__ float factor_of(typename F::scale_type scale, float global_scale) {
-  if constexpr (F::scale_kind == ScaleKind::e8m0) {
-    return mxq::decode<E8M0>(scale);
-  } else if constexpr (F::scale_kind == ScaleKind::e4m3) {
+  if constexpr (std::is_same_v<PolicyOf<F>, E4M3Scales>) {  // The policy's factor, without its loop over subnormals.
     return exact_multiply(global_scale, gpu::decode_top<E4M3>(std::uint32_t{scale} << 24));
   } else {
-    return scale;
+    return PolicyOf<F>::decode_factor(scale, global_scale);
   }
 }
 
@@ -204,7 +202,7 @@ __device__ int bytes_of(int codes) {
 
 /// Eight codes under Access::row_vectors.
 template <class E>
-__device__ Packed<E, 8> load_eight(const std::uint8_t* first) {
+__device__ CodeWords<E, 8> load_eight(const std::uint8_t* first) {
   if constexpr (storage_bits<E> == 4) {
     return {*reinterpret_cast<const std::uint32_t*>(first)};
   } else if constexpr (storage_bits<E> == 6) {
@@ -218,8 +216,8 @@ __device__ Packed<E, 8> load_eight(const std::uint8_t* first) {
 
 /// Stores the codes of two runs. Under Access::column_pairs the second must lie right below the first.
 template <class E>
-__device__ __forceinline__ void store_codes(const Blocks& destination, const Run (&runs)[2],
-                                            const Packed<E, 16> (&codes)[2]) {
+__device__ __forceinline__ void store_codes(const DeviceMatrix& destination, const Run (&runs)[2],
+                                            const CodeWords<E, 16> (&codes)[2]) {
   const Grid& grid = destination.elements;
   if (destination.access == Access::column_pairs && runs[1].slots == 16) {
     std::uint8_t* const first = address(grid, runs[0].row, gpu::byte_of<E>(runs[0].col));

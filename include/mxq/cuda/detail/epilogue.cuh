@@ -20,12 +20,12 @@ struct RowFactors {
 
 /// Whether each row has a single float scale, which can wait until the row is summed.
 template <class F>
-inline constexpr bool scales_whole_rows = (F::block_cols == whole_axis) &&
+inline constexpr bool scales_whole_rows = has_float_scales<F> && (F::block_cols == whole_axis) &&
                                           (F::block_rows == 1 || F::block_rows == whole_axis);
 
 /// The part of a matrix's scaling that is left for the epilogue.
 template <class F>
-RowFactors row_factors(const Blocks& blocks) noexcept {
+RowFactors row_factors(const DeviceMatrix& blocks) noexcept {
   if (!scales_whole_rows<F>) return {blocks.global_scale, 0};
   const Grid& scales = blocks.scales.grid;
   return {{reinterpret_cast<float*>(scales.data), 0.0F},
@@ -33,7 +33,7 @@ RowFactors row_factors(const Blocks& blocks) noexcept {
 }
 
 struct Epilogue {
-  Values output;
+  DeviceValues output;
   const float* bias;
   Output mode;
   RowFactors left = {};
@@ -51,14 +51,14 @@ struct Epilogue {
 struct FinishJob {
   static constexpr int cell_rows = 4;
 
-  Values source;  ///< Without data, it is all zeros.
+  DeviceValues source;  ///< Without data, it is all zeros.
   Epilogue epilogue;
-  Tiling tiling;
+  CellLayout layout;
 };
 
 template <int Rows>
-__global__ void __launch_bounds__(Tiling::threads) finish_cells(const __grid_constant__ FinishJob job) {
-  const Position cell = job.tiling.cell();
+__global__ void __launch_bounds__(CellLayout::threads) finish_cells(const __grid_constant__ FinishJob job) {
+  const Position cell = job.layout.cell();
   const Grid& output = job.epilogue.output.grid;
   if (cell.col >= output.cols) return;
   float sums[Rows] = {};
@@ -75,10 +75,10 @@ __global__ void __launch_bounds__(Tiling::threads) finish_cells(const __grid_con
 }
 
 /// Sends every value of `source` through the epilogue. With an empty epilogue, that is a strided copy.
-inline void launch_finish(const Queue& queue, const Values& source, const Epilogue& epilogue) {
+inline void launch_finish(const Queue& queue, const DeviceValues& source, const Epilogue& epilogue) {
   const Shape cells{ceil_div(epilogue.output.grid.rows, FinishJob::cell_rows), epilogue.output.grid.cols};
-  const FinishJob job{source, epilogue, Tiling::along_rows(cells.cols)};
-  queue.launch(finish_cells<FinishJob::cell_rows>, job.tiling.grid(queue, cells), Tiling::threads, job);
+  const FinishJob job{source, epilogue, CellLayout::along_rows(cells.cols)};
+  queue.launch(finish_cells<FinishJob::cell_rows>, job.layout.grid(queue, cells), CellLayout::threads, job);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -1,7 +1,21 @@
 // Turning packed weights into tensor-core operands without leaving registers.
 //
-// A product does not care about the order of its terms. So a lane takes 32 neighbouring codes as they lie in memory,
-// and pairs FP4 and FP6 codes j and j + 4 of every eight, which share their position in 16 bits. The activations are
+// mma.m16n8k16 multiplies 16 weight rows by 8 tokens over 16 terms. Lane 4 * g + t of the warp holds, in registers of
+// two 16-bit values each:
+//
+//                  terms 2t, 2t+1   terms 2t+8, 2t+9                      token 2t   token 2t+1
+//   weight row g        a[0]             a[2]             sums of row g    sums[0]    sums[1]
+//   weight row g+8      a[1]             a[3]             of row g+8       sums[2]    sums[3]
+//   token g             b0               b1
+//
+// A product does not care about the order of its terms. So of a step's 128 columns, lane t takes the 32 neighbouring
+// codes from 32 t on, as they lie in memory. They form four groups of eight, and a group is four pairs, for two mma:
+//
+//   codes of a group     0 1 2 3 4 5 6 7
+//   pair, FP8            0 0 1 1 2 2 3 3
+//   pair, FP4 and FP6    0 1 2 3 0 1 2 3    (codes j and j + 4 share their position in 16 bits)
+//
+// Pairs 0 and 1 are the two columns of registers of the first mma, and 2 and 3 those of the second. The activations are
 // paired to match.
 #pragma once
 
@@ -33,10 +47,13 @@ constexpr bool fits_in_halves() noexcept {
 
 /// A lane's codes must have one or two scales, which lie at the same distance from step to step.
 template <class F>
-inline constexpr bool has_fragments = gpu::fits_in_halves<typename F::element_type>() &&
-                                      (scales_whole_rows<F> || F::block_cols == 16 || F::block_cols == 32 ||
-                                       (F::scale_kind == ScaleKind::float32 &&
-                                        (F::block_cols == 64 || F::block_cols == 128)));
+inline constexpr bool scales_suit_lanes = scales_whole_rows<F> ||
+                                          ((has_byte_scales<F> || has_float_scales<F>)&&(F::block_cols == 16 ||
+                                                                                         F::block_cols == 32)) ||
+                                          (has_float_scales<F> && (F::block_cols == 64 || F::block_cols == 128));
+
+template <class F>
+inline constexpr bool has_fragments = gpu::fits_in_halves<typename F::element_type>() && scales_suit_lanes<F>;
 
 /// Pair `j` of the eight activations in `x`.
 template <class E>
@@ -47,7 +64,7 @@ __device__ __forceinline__ std::uint32_t activation_pair(const uint4& x, int j) 
 
 /// Pair `j` of the eight codes of `group` as two T, each of them its value times 2^(E::bias - T::bias).
 template <class E, class T>
-__device__ __forceinline__ std::uint32_t spread_pair(const Packed<E, lane_codes>& codes, int group, int j) {
+__device__ __forceinline__ std::uint32_t spread_pair(const CodeWords<E, lane_codes>& codes, int group, int j) {
   constexpr int target = T::mantissa_bits - E::mantissa_bits;
   constexpr std::uint32_t signs = 0x8000 * each_half;
   constexpr std::uint32_t magnitudes = ((E::sign_mask - 1U) << target) * each_half;
@@ -83,7 +100,7 @@ __device__ __forceinline__ std::uint32_t spread_pair(const Packed<E, lane_codes>
 
 /// Whether a code is NaN or infinite, which spread_pair does not see.
 template <class E>
-__device__ __forceinline__ bool has_special(const Packed<E, lane_codes>& codes) {
+__device__ __forceinline__ bool has_special(const CodeWords<E, lane_codes>& codes) {
   if constexpr (E::specials == Specials::none) return false;
   std::uint32_t carries = 0;  // Into a sign bit.
 #pragma unroll
@@ -99,7 +116,7 @@ struct Multiplier {
 
 /// A byte scale comes in a whole register.
 template <class F>
-using RawScale = std::conditional_t<F::scale_kind == ScaleKind::float32, float, std::uint32_t>;
+using RawScale = std::conditional_t<has_float_scales<F>, float, std::uint32_t>;
 
 template <class F>
 __device__ __forceinline__ float block_factor(RawScale<F> scale) {
@@ -109,7 +126,7 @@ __device__ __forceinline__ float block_factor(RawScale<F> scale) {
 template <class F, class T>
 __device__ __forceinline__ Multiplier multiplier_for(RawScale<F> scale) {
   constexpr int rebias = T::bias - F::element_type::bias;
-  if constexpr (F::scale_kind == ScaleKind::e8m0) {
+  if constexpr (std::is_same_v<PolicyOf<F>, E8M0Scales>) {
     const std::uint32_t field = scale + (rebias + T::bias) - E8M0::bias;
     return {field * (each_half << T::mantissa_bits), field - 1 < 2U * T::bias};
   } else {

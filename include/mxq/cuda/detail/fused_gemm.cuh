@@ -19,11 +19,15 @@ inline constexpr std::size_t max_fused_tokens = 128;
 
 inline constexpr int max_fused_threads = 256;
 
+/// A band in tiles of the 16 rows of one mma, and a group of eight codes in mma. fragments.cuh has the drawing.
+inline constexpr int row_tiles = lane_rows / 2;
+inline constexpr int mma_per_group = 2;
+
 template <class E>
-__device__ __forceinline__ Packed<E, lane_codes> read_codes(const std::uint8_t* first) {
+__device__ __forceinline__ CodeWords<E, lane_codes> read_codes(const std::uint8_t* first) {
   using Unit = std::conditional_t<E::bits == 6, uint2, uint4>;
   union {
-    Packed<E, lane_codes> codes;
+    CodeWords<E, lane_codes> codes;
     Unit units[sizeof(codes) / sizeof(Unit)];
   } both;
 #pragma unroll
@@ -34,11 +38,11 @@ __device__ __forceinline__ Packed<E, lane_codes> read_codes(const std::uint8_t* 
 /// Adds the step in `stage` to `sums`.
 template <class F, class T, int Tokens>
 __device__ __forceinline__ void multiply_step(const std::uint8_t* stage, const LaneScales<F>& scales,
-                                              float (&sums)[lane_rows / 2][Tokens / 8][4]) {
+                                              float (&sums)[row_tiles][Tokens / 8][4]) {
   using E = typename F::element_type;
   using Layout = FusedShape<E, Tokens>;
   constexpr int per_row = LaneScales<F>::per_row;
-  Packed<E, lane_codes> codes[lane_rows];
+  CodeWords<E, lane_codes> codes[lane_rows];
   std::uint32_t multipliers[lane_rows][per_row];
   bool is_ordinary = true;
 #pragma unroll
@@ -57,22 +61,30 @@ __device__ __forceinline__ void multiply_step(const std::uint8_t* stage, const L
   const auto multiply = [&](auto scale_pair) {
 #pragma unroll
     for (int group = 0; group < lane_codes / 8; ++group) {
-      std::uint32_t weights[lane_rows / 2][2][4];
+      const int scale = group * per_row / 4;
+      std::uint32_t weights[row_tiles][mma_per_group][4];
 #pragma unroll
-      for (int i = 0; i < lane_rows * 4; ++i) {
-        const int r = i / 4;
-        const int j = i % 4;
-        weights[r / 2][j / 2][j % 2 * 2 + r % 2] =
-            scale_pair(gpu::spread_pair<E, T>(codes[r], group, j), r, group * per_row / 4);
+      for (int r = 0; r < lane_rows; ++r) {
+#pragma unroll
+        for (int pair = 0; pair < 4; ++pair) {
+          const int row_tile = r / 2;
+          const int mma = pair / 2;
+          const int fragment_register = pair % 2 * 2 + r % 2;
+          weights[row_tile][mma][fragment_register] =
+              scale_pair(gpu::spread_pair<E, T>(codes[r], group, pair), r, scale);
+        }
       }
       const std::uint8_t* const first = stage + (first_activation ^ group * piece_bytes);
 #pragma unroll
-      for (int tile = 0; tile < Tokens / 8; ++tile) {
-        const uint4 x = reinterpret_cast<const uint4*>(first)[tile * 8 * token_pieces];
+      for (int token_tile = 0; token_tile < Tokens / 8; ++token_tile) {
+        const uint4 x = reinterpret_cast<const uint4*>(first)[token_tile * 8 * token_pieces];
 #pragma unroll
-        for (int i = 0; i < lane_rows; ++i) {
-          gpu::multiply_add<T>(sums[i % 2][tile], weights[i % 2][i / 2], gpu::activation_pair<E>(x, i / 2 * 2),
-                               gpu::activation_pair<E>(x, i / 2 * 2 + 1));
+        for (int mma = 0; mma < mma_per_group; ++mma) {
+#pragma unroll
+          for (int row_tile = 0; row_tile < row_tiles; ++row_tile) {
+            gpu::multiply_add<T>(sums[row_tile][token_tile], weights[row_tile][mma],
+                                 gpu::activation_pair<E>(x, 2 * mma), gpu::activation_pair<E>(x, 2 * mma + 1));
+          }
         }
       }
     }
@@ -98,18 +110,19 @@ MXQ_DEVICE constexpr unsigned sum_pitch(unsigned bands) { return bands * band_ro
 
 /// Adds up the slices in a fixed order, through shared memory, and stores the block's outputs.
 template <int Tokens>
-__device__ __forceinline__ void finish_block(const Epilogue& epilogue,
-                                             const float (&sums)[lane_rows / 2][Tokens / 8][4], float* shared) {
+__device__ __forceinline__ void finish_block(const Epilogue& epilogue, const float (&sums)[row_tiles][Tokens / 8][4],
+                                             float* shared) {
   const unsigned rows = blockDim.z * band_rows;
   const unsigned pitch = sum_pitch(blockDim.z);
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < lane_rows / 2 * Tokens / 8 * 4; ++i) {
-    const int r = i / (Tokens / 2);
-    const int tile = i / 4 % (Tokens / 8);
-    const unsigned token = 8 * tile + threadIdx.x % 4 * 2 + i % 2;
-    const unsigned row = threadIdx.z * band_rows + 16 * r + i % 4 / 2 * 8 + threadIdx.x / 4;
-    shared[(threadIdx.y * Tokens + token) * pitch + row] = sums[r][tile][i % 4];
+  for (int i = 0; i < row_tiles * Tokens / 8 * 4; ++i) {
+    const int row_tile = i / (Tokens / 2);
+    const int token_tile = i / 4 % (Tokens / 8);
+    const int item = i % 4;
+    const unsigned token = 8 * token_tile + threadIdx.x % 4 * 2 + item % 2;
+    const unsigned row = threadIdx.z * band_rows + 16 * row_tile + item / 2 * 8 + threadIdx.x / 4;
+    shared[(threadIdx.y * Tokens + token) * pitch + row] = sums[row_tile][token_tile][item];
   }
   __syncthreads();
   const unsigned row = threadIdx.z * band_rows + threadIdx.x;
@@ -137,12 +150,16 @@ __global__ void __launch_bounds__(max_fused_threads, Tokens > 32 ? 1 : 2)
   await_turn();
   LaneScales<F> next_scales = reader.next_scales();
   reader.copy_next(stages_address);
-  float sums[lane_rows / 2][Tokens / 8][4] = {};
+  float sums[row_tiles][Tokens / 8][4] = {};
   unsigned stage = 0;
 #pragma unroll 1
   for (int left = static_cast<int>(job.activations.cols); left > 0; left -= static_cast<int>(blockDim.y * step_depth)) {
     await_copies();
-    blockDim.z == 1 ? __syncwarp() : __syncthreads();
+    if (blockDim.z == 1) {
+      __syncwarp();
+    } else {
+      __syncthreads();
+    }
     const LaneScales<F> scales = next_scales;
     next_scales = reader.next_scales();
     reader.copy_next(stages_address + (stage ^ stage_bytes));
@@ -154,7 +171,7 @@ __global__ void __launch_bounds__(max_fused_threads, Tokens > 32 ? 1 : 2)
 }
 
 /// Whether fused_gemm takes these operands, if their format has fragments.
-inline bool can_fuse(const Grid& activations, const Blocks& weights) noexcept {
+inline bool can_fuse(const Grid& activations, const DeviceMatrix& weights) noexcept {
   constexpr std::size_t limit = std::size_t{1} << 24;  // Offsets within a band are 32 bits wide.
   const Grid& elements = weights.elements;
   const Grid& scales = weights.scales.grid;

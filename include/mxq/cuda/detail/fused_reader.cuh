@@ -16,7 +16,7 @@ inline constexpr int token_pieces = step_depth * 2 / piece_bytes;
 
 struct FusedJob {
   Grid activations;
-  Blocks weights;
+  DeviceMatrix weights;
   Epilogue epilogue;
 };
 
@@ -69,7 +69,7 @@ class StepReader {
  public:
   __device__ __forceinline__ explicit StepReader(const FusedJob& job) : job_(job) {
     const Grid& elements = job.weights.elements;
-    const Scales& scales = job.weights.scales;
+    const DeviceScales& scales = job.weights.scales;
     const std::size_t top =
         smaller((std::size_t{blockIdx.x} * blockDim.z + threadIdx.z) * band_rows, elements.rows - 1);
     const auto last = static_cast<unsigned>(smaller<std::size_t>(elements.rows - 1 - top, band_rows));

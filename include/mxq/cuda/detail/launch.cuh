@@ -147,7 +147,7 @@ struct Position {
 };
 
 /// Lays the threads of a launch over a matrix of cells, one cell each.
-struct Tiling {
+struct CellLayout {
   static constexpr int threads = 256;
 
   int lane_bits;    ///< A warp is 2^lane_bits cells wide, and its lowest lanes are neighbours in a row.
@@ -155,7 +155,7 @@ struct Tiling {
   bool down_first;  ///< Consecutive thread blocks go down the rows.
 
   /// For memory that runs along rows of `cols` cells. At least `min_lanes` lanes lie side by side.
-  static Tiling along_rows(std::size_t cols, std::size_t min_lanes = 1) noexcept {
+  static CellLayout along_rows(std::size_t cols, std::size_t min_lanes = 1) noexcept {
     const int lanes = smaller(ceil_log2(larger(cols, min_lanes)), 5);
     return {lanes, smaller(ceil_log2(ceil_div(cols, warp_size)), 1), false};
   }

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../../detail/arguments/grid.hpp"
+#include "../../detail/arguments/quantized_grid.hpp"
 #include "../../quantized_view.hpp"
 #include "launch.cuh"
 
@@ -34,23 +34,23 @@ __device__ T* address(const Grid& grid, std::size_t row, std::size_t col) {
   return reinterpret_cast<T*>(grid.data + as_signed(row) * grid.row_stride + as_signed(col) * grid.col_stride);
 }
 
-enum class ValueType { float32, float16, bfloat16 };
+enum class DeviceType { float32, float16, bfloat16 };
 
 template <class T>
-constexpr ValueType value_type_of() noexcept {
+constexpr DeviceType value_type_of() noexcept {
   static_assert(Value<T> && sizeof(T) <= sizeof(float), "mxq: values on a GPU must be float, __half or __nv_bfloat16");
-  if (std::is_same_v<const T, const float>) return ValueType::float32;
-  return std::is_same_v<const T, const Float16> ? ValueType::float16 : ValueType::bfloat16;
+  if (std::is_same_v<const T, const float>) return DeviceType::float32;
+  return std::is_same_v<const T, const Float16> ? DeviceType::float16 : DeviceType::bfloat16;
 }
 
-struct Values {
+struct DeviceValues {
   Grid grid;
-  ValueType type;
+  DeviceType type;
   Access access;
 };
 
 template <class T, class Memory>
-Values values_of(MatrixView<T, Memory> view) noexcept {
+DeviceValues values_of(MatrixView<T, Memory> view) noexcept {
   gpu::assert_on_device<Memory>();
   const Grid grid = detail::grid_of(view);
   return {grid, gpu::value_type_of<T>(), access_of(grid, 16)};
@@ -64,7 +64,7 @@ struct Scalar {
   [[nodiscard]] __device__ float get() const { return stored != nullptr ? *stored : fixed; }
 };
 
-struct Scales {
+struct DeviceScales {
   /// With swizzled scales, the strides are those within 32 rows and 4 columns, and these are what more of them add.
   Grid grid;
   std::ptrdiff_t per_32_rows, per_128_rows, per_4_cols;
@@ -75,6 +75,8 @@ struct Scales {
            as_signed(col) * grid.col_stride + as_signed(col / 4) * per_4_cols;
   }
 
+  [[nodiscard]] __device__ bool has(Position block) const { return block.row < grid.rows && block.col < grid.cols; }
+
   template <class T>
   [[nodiscard]] __device__ T& at(std::size_t row, std::size_t col) const {
     return *reinterpret_cast<T*>(grid.data + offset(row, col));
@@ -82,10 +84,10 @@ struct Scales {
 };
 
 /// A quantized matrix.
-struct Blocks {
+struct DeviceMatrix {
   Grid elements;
   Access access;
-  Scales scales;
+  DeviceScales scales;
   Scalar global_scale;
 };
 
@@ -93,28 +95,28 @@ struct Blocks {
 template <class E, int Count>
 inline constexpr std::size_t packed_alignment = mxq::packed_size<E>(Count) & (0 - mxq::packed_size<E>(Count));
 
+inline DeviceScales scales_of(const ScaleGrid& scales) noexcept {
+  const Shape shape = scales.grid.shape();
+  if (!scales.is_swizzled) return {scales.grid, 0, 0, 0, shape};
+  const auto at = [&](std::size_t row, std::size_t col) {
+    return as_signed(mxq::swizzled_offset(row, col, shape.cols));
+  };
+  return {{scales.grid.data, shape.rows, shape.cols, at(1, 0), at(0, 1), 1},
+          at(32, 0) - 32 * at(1, 0),
+          at(128, 0) - 4 * at(32, 0),
+          at(0, 4) - 4 * at(0, 1),
+          {round_up(shape.rows, 128), round_up(shape.cols, 4)}};
+}
+
 /// For a kernel that moves `Count` codes at a time.
 template <int Count, class View>
-Blocks blocks_of(const View& view) noexcept {
+DeviceMatrix matrix_of(const View& view) noexcept {
   using E = typename View::format_type::element_type;
-  const Grid elements = detail::grid_of(view.elements());
-  const Shape shape = detail::shape_of(view.scales());
-  Scales scales{detail::grid_of(view.scales()), 0, 0, 0, shape};
-  if constexpr (View::scale_layout == ScaleLayout::swizzled) {
-    const auto at = [&](std::size_t row, std::size_t col) {
-      return as_signed(mxq::swizzled_offset(row, col, shape.cols));
-    };
-    scales = {{scales.grid.data, shape.rows, shape.cols, at(1, 0), at(0, 1), 1},
-              at(32, 0) - 32 * at(1, 0),
-              at(128, 0) - 4 * at(32, 0),
-              at(0, 4) - 4 * at(0, 1),
-              {round_up(shape.rows, 128), round_up(shape.cols, 4)}};
-  }
-  float* const stored = const_cast<float*>(view.global_scale_data());
-  return {elements,
-          access_of(elements, packed_alignment<E, Count>),
-          scales,
-          {stored, stored == nullptr ? view.global_scale() : 0.0F}};
+  const QuantizedGrid matrix = detail::quantized_grid_of(view);
+  return {matrix.elements,
+          access_of(matrix.elements, packed_alignment<E, Count>),
+          scales_of(matrix.scales),
+          {matrix.global_scale_at, matrix.fixed_global_scale}};
 }
 
 /// Neighbours in a row that one thread handles together.

@@ -57,7 +57,7 @@ __device__ std::uint32_t narrow(float low, float high) {
 /// How two neighbouring values of type T are stored. The card's arithmetic spells every NaN as the largest signed
 /// integer, so a minimum turns it into the quiet NaN that the host stores.
 template <class T>
-struct Pair {
+struct ValuePair {
   using Bits = std::uint32_t;
   __device__ static float2 read(Bits bits) { return gpu::widen<T>(bits); }
   __device__ static Bits write(float a, float b) {
@@ -66,7 +66,7 @@ struct Pair {
 };
 
 template <>
-struct Pair<float> {
+struct ValuePair<float> {
   using Bits = int2;
   __device__ static float2 read(Bits bits) { return {__int_as_float(bits.x), __int_as_float(bits.y)}; }
   __device__ static Bits write(float a, float b) {
@@ -79,37 +79,38 @@ template <class T>
 union Vector {
   static constexpr int length = 16 / sizeof(T);
   uint4 whole;
-  typename Pair<T>::Bits pairs[length / 2];
+  typename ValuePair<T>::Bits pairs[length / 2];
 };
 
 template <class Visitor>
-__device__ __forceinline__ void visit_type(ValueType type, Visitor visitor) {
+__device__ __forceinline__ void visit_type(DeviceType type, Visitor visitor) {
   switch (type) {
-    case ValueType::bfloat16: return visitor(BFloat16{});
-    case ValueType::float16: return visitor(Float16{});
+    case DeviceType::bfloat16: return visitor(BFloat16{});
+    case DeviceType::float16: return visitor(Float16{});
     default: return visitor(float{});
   }
 }
 
-__device__ inline float load_value(const std::uint8_t* place, ValueType type) {
-  if (type == ValueType::float32) return *reinterpret_cast<const float*>(place);
+__device__ inline float load_value(const std::uint8_t* place, DeviceType type) {
+  if (type == DeviceType::float32) return *reinterpret_cast<const float*>(place);
   const std::uint32_t bits = *reinterpret_cast<const std::uint16_t*>(place);
-  return type == ValueType::float16 ? gpu::widen<Float16>(bits).x : gpu::widen<BFloat16>(bits).x;
+  return type == DeviceType::float16 ? gpu::widen<Float16>(bits).x : gpu::widen<BFloat16>(bits).x;
 }
 
-__device__ inline void store_value(std::uint8_t* place, ValueType type, float value) {
-  if (type == ValueType::float32) {
-    *reinterpret_cast<int*>(place) = Pair<float>::write(value, value).x;
+__device__ inline void store_value(std::uint8_t* place, DeviceType type, float value) {
+  if (type == DeviceType::float32) {
+    *reinterpret_cast<int*>(place) = ValuePair<float>::write(value, value).x;
   } else {
-    *reinterpret_cast<std::uint16_t*>(place) = static_cast<std::uint16_t>(
-        type == ValueType::float16 ? Pair<Float16>::write(value, value) : Pair<BFloat16>::write(value, value));
+    *reinterpret_cast<std::uint16_t*>(place) =
+        static_cast<std::uint16_t>(type == DeviceType::float16 ? ValuePair<Float16>::write(value, value)
+                                                               : ValuePair<BFloat16>::write(value, value));
   }
 }
 
 // The next two serve edges and odd strides. As calls, they are compiled once and not into every kernel.
 
 template <int Length>
-__device__ __noinline__ Floats<Length> gather(const std::uint8_t* first, std::ptrdiff_t stride, ValueType type,
+__device__ __noinline__ Floats<Length> gather(const std::uint8_t* first, std::ptrdiff_t stride, DeviceType type,
                                               int count) {
   Floats<Length> values;
   visit_type(type, [&]<class T>(T /*tag*/) {
@@ -126,7 +127,7 @@ __device__ __noinline__ Floats<Length> gather(const std::uint8_t* first, std::pt
 }
 
 template <int Length>
-__device__ __noinline__ void scatter(std::uint8_t* first, std::ptrdiff_t stride, ValueType type, int count,
+__device__ __noinline__ void scatter(std::uint8_t* first, std::ptrdiff_t stride, DeviceType type, int count,
                                      Floats<Length> values) {
 #pragma unroll
   for (int i = 0; i < Length; ++i) {
@@ -137,7 +138,8 @@ __device__ __noinline__ void scatter(std::uint8_t* first, std::ptrdiff_t stride,
 /// Loads two runs, with zeros as padding. Under Access::column_pairs the second must lie right below the first.
 /// A second run without slots may come back as a copy of the first.
 template <int Length>
-__device__ __forceinline__ void load_runs(const Values& source, const Run (&runs)[2], Floats<Length> (&values)[2]) {
+__device__ __forceinline__ void load_runs(const DeviceValues& source, const Run (&runs)[2],
+                                          Floats<Length> (&values)[2]) {
   const std::uint8_t* const first = address(source.grid, runs[0].row, runs[0].col);
   const std::uint8_t* const places[2] = {first,
                                          runs[1].slots == 0 ? first : address(source.grid, runs[1].row, runs[1].col)};
@@ -150,7 +152,7 @@ __device__ __forceinline__ void load_runs(const Values& source, const Run (&runs
         const Vector<T> vector{reinterpret_cast<const uint4*>(places[i / Length])[i % Length / step]};
 #pragma unroll
         for (int j = 0; j < step; j += 2) {
-          const float2 pair = Pair<T>::read(vector.pairs[j / 2]);
+          const float2 pair = ValuePair<T>::read(vector.pairs[j / 2]);
           values[i / Length].at[i % Length + j] = pair.x;
           values[i / Length].at[i % Length + j + 1] = pair.y;
         }
@@ -160,8 +162,8 @@ __device__ __forceinline__ void load_runs(const Values& source, const Run (&runs
     visit_type(source.type, [&]<class T>(T /*tag*/) {
 #pragma unroll
       for (int i = 0; i < Length; ++i) {
-        const float2 pair =
-            Pair<T>::read(*reinterpret_cast<const typename Pair<T>::Bits*>(first + i * source.grid.col_stride));
+        const float2 pair = ValuePair<T>::read(
+            *reinterpret_cast<const typename ValuePair<T>::Bits*>(first + i * source.grid.col_stride));
         values[0].at[i] = pair.x;
         values[1].at[i] = pair.y;
       }
@@ -174,15 +176,15 @@ __device__ __forceinline__ void load_runs(const Values& source, const Run (&runs
 
 /// Stores two runs. Under Access::column_pairs the second must lie right below the first.
 template <int Length>
-__device__ __forceinline__ void store_runs(const Values& destination, const Run (&runs)[2],
+__device__ __forceinline__ void store_runs(const DeviceValues& destination, const Run (&runs)[2],
                                            const Floats<Length> (&values)[2]) {
   const Grid& grid = destination.grid;
   if (destination.access == Access::column_pairs && runs[1].count == Length) {
     visit_type(destination.type, [&]<class T>(T /*tag*/) {
 #pragma unroll
       for (int i = 0; i < Length; ++i) {
-        *gpu::address<typename Pair<T>::Bits>(grid, runs[0].row, runs[0].col + i) =
-            Pair<T>::write(values[0].at[i], values[1].at[i]);
+        *gpu::address<typename ValuePair<T>::Bits>(grid, runs[0].row, runs[0].col + i) =
+            ValuePair<T>::write(values[0].at[i], values[1].at[i]);
       }
     });
     return;
@@ -198,7 +200,7 @@ __device__ __forceinline__ void store_runs(const Values& destination, const Run 
           Vector<T> vector;
 #pragma unroll
           for (int j = 0; j < step; j += 2) {
-            vector.pairs[j / 2] = Pair<T>::write(values[r].at[i + j], values[r].at[i + j + 1]);
+            vector.pairs[j / 2] = ValuePair<T>::write(values[r].at[i + j], values[r].at[i + j + 1]);
           }
           reinterpret_cast<uint4*>(first)[i / step] = vector.whole;
         }
