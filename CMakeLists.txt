@@ -21,11 +21,12 @@ target_include_directories(mxq_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOU
                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(mxq_headers INTERFACE cxx_std_20)
 
+include(cmake/dynamic.cmake)
+mxq_add_dynamic_library(src/dynamic.cpp)
 include(cmake/io.cmake)
 
 if(MXQ_BUILD_TOOLS OR MXQ_BUILD_TESTS OR MXQ_BUILD_BENCHMARKS)
   include(cmake/development.cmake)
-  add_subdirectory(tools/table)
 endif()
 if(MXQ_BUILD_TOOLS)
   add_subdirectory(tools)

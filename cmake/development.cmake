@@ -17,3 +17,6 @@ endif()
 add_library(mxq_development INTERFACE)
 target_link_libraries(mxq_development INTERFACE mxq::mxq)
 target_compile_options(mxq_development INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:${MXQ_WARNINGS}>")
+
+target_link_libraries(mxq_dynamic PRIVATE mxq_development)
+set_target_properties(mxq_dynamic PROPERTIES EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")

@@ -1,5 +1,5 @@
 # find_package(mxq) gives mxq::mxq and looks for nothing else. The components io and cuda give mxq::io and mxq::cuda,
-# which add their own dependencies.
+# which add their own dependencies, and the component dynamic gives mxq::dynamic.
 
 include(${CMAKE_CURRENT_LIST_DIR}/mxq-targets.cmake)
 
@@ -15,13 +15,19 @@ macro(_mxq_component component package version)
 endmacro()
 
 foreach(_mxq_name IN LISTS mxq_FIND_COMPONENTS)
-  set(_mxq_problem "does not exist; expected io or cuda")
+  set(_mxq_problem "does not exist; expected io, cuda or dynamic")
   if(_mxq_name STREQUAL "io")
     _mxq_component(io nlohmann_json 3.10 nlohmann_json::nlohmann_json)
   elseif(_mxq_name STREQUAL "cuda")
     _mxq_component(cuda CUDAToolkit 12 CUDA::cudart_static CUDA::cublasLt)
     if(mxq_cuda_FOUND)
       set_property(TARGET mxq::cuda PROPERTY INTERFACE_COMPILE_OPTIONS $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+    endif()
+  elseif(_mxq_name STREQUAL "dynamic")
+    set(mxq_dynamic_FOUND TRUE)
+    if(NOT TARGET mxq::dynamic)
+      include(${CMAKE_CURRENT_LIST_DIR}/dynamic.cmake)
+      mxq_add_dynamic_library(${CMAKE_CURRENT_LIST_DIR}/dynamic.cpp)
     endif()
   endif()
   if(mxq_FIND_REQUIRED_${_mxq_name} AND NOT mxq_${_mxq_name}_FOUND)
