@@ -7,7 +7,9 @@
 #include <Eigen/Core>
 
 #include <cstddef>
+#include <span>
 #include <type_traits>
+#include <utility>
 
 #include "mxq.hpp"
 
@@ -51,13 +53,22 @@ struct ValueOf<const Scalar> {
   using type = const typename ValueOf<Scalar>::type;
 };
 
-template <class M>
-auto view_of(M& matrix) {
+/// Whether a compile-time vector is one row, or stands as Eigen has it.
+enum class Vectors { as_rows, as_they_stand };
+
+template <Vectors V = Vectors::as_rows, class M>
+auto view_of(M& matrix) requires(!has_direct_access<M>) {
   static_assert(has_direct_access<M>, "mxq: this Eigen expression has no memory to view or write; use .eval()");
+  static_cast<void>(matrix);
+  return MatrixView<float>();
+}
+
+template <Vectors V = Vectors::as_rows, class M>
+auto view_of(M& matrix) requires has_direct_access<M> {
   auto* const data =
       reinterpret_cast<typename ValueOf<std::remove_pointer_t<decltype(matrix.data())>>::type*>(matrix.data());
   const auto count = [](Eigen::Index extent) { return static_cast<std::size_t>(extent); };
-  if constexpr (M::IsVectorAtCompileTime) {
+  if constexpr (M::IsVectorAtCompileTime && V == Vectors::as_rows) {
     return mxq::view(data, 1, count(matrix.size()), matrix.size() * matrix.innerStride(), matrix.innerStride());
   } else {
     return mxq::view(data, count(matrix.rows()), count(matrix.cols()), matrix.rowStride(), matrix.colStride());
@@ -65,22 +76,36 @@ auto view_of(M& matrix) {
 }
 
 /// Returns use(view), with a view of `operand` or of its value that is valid for that call.
-template <class M, class Use>
+template <Vectors V = Vectors::as_rows, class M, class Use>
 auto with_view(const M& operand, const Use& use) {
   if constexpr (Quantized<M>) {
     return use(operand.view());
   } else if constexpr (has_direct_access<M>) {
-    return use(eigen::view_of(operand));
+    return use(eigen::view_of<V>(operand));
   } else {
     const typename M::PlainObject value = operand;
-    return use(eigen::view_of(value));
+    return use(eigen::view_of<V>(value));
   }
 }
 
 template <class B>
 auto weights_of(const B& b) {
   static_assert(Quantized<B>, "mxq: the right operand of a product must be quantized");
-  return b.view();
+  if constexpr (Quantized<B>) {
+    return b.view();
+  } else {
+    return QuantizedView<const MXFP4>();
+  }
+}
+
+/// Whether the memory of an expression belongs to a matrix or an array, which may be a temporary, and not to a map.
+template <class M>
+constexpr bool borrows_from_owner() noexcept {
+  if constexpr (requires(const M& expression) { expression.nestedExpression(); }) {
+    return borrows_from_owner<std::remove_cvref_t<decltype(std::declval<const M&>().nestedExpression())>>();
+  } else {
+    return std::is_base_of_v<Eigen::PlainObjectBase<M>, M>;
+  }
 }
 
 template <class Scalar>
@@ -107,14 +132,35 @@ auto new_product(const char* call, const A& a, std::size_t cols, const GemmOptio
 
 }  // namespace detail::inline MXQ_ABI::eigen
 
+template <detail::eigen::Dense Vector>
+struct detail::BiasAdapter<Vector> {
+  MXQ_HOST_MEMBER static std::span<const float> span_of(const Vector& bias) {
+    constexpr bool has_floats = eigen::has_direct_access<Vector> && std::is_same_v<typename Vector::Scalar, float>;
+    static_assert(has_floats, "mxq: a bias must be floats in memory; use .cast<float>().eval()");
+    if constexpr (has_floats) {
+      const Grid values = detail::grid_of(eigen::view_of(bias));
+      const Grid row = values.cols == 1 ? values.transposed() : values;
+      require(row.empty() || (row.rows == 1 && row.has_runs()), "bias has shape ", values.shape(),
+              " or gaps between its values, expected a contiguous vector; use .eval()");
+      return {bias.data(), row.rows * row.cols};
+    } else {
+      return {};
+    }
+  }
+};
+
 inline namespace MXQ_ABI {
 
-/// Views an Eigen object with direct access, for any call that takes a MatrixView.
+/// Views an Eigen object with direct access, for any call that takes a MatrixView. No type tells m.transpose() from
+/// make().transpose(), whose view would dangle, so either gets a warning unless it is given a name first.
 template <detail::eigen::Dense M>
-[[nodiscard]] auto view(M&& matrix) {
+[[nodiscard]] MXQ_INLINE auto view(M&& matrix) {
   using Plain = std::remove_cvref_t<M>;
   static_assert(std::is_lvalue_reference_v<M> || !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
                 "mxq: a view of a temporary matrix would dangle");
+  if constexpr (!std::is_lvalue_reference_v<M> && detail::eigen::borrows_from_owner<Plain>()) {
+    detail::warn_of_temporary_expression();
+  }
   return detail::eigen::view_of(matrix);
 }
 
@@ -144,6 +190,18 @@ template <Format F, detail::eigen::Dense M>
 template <detail::eigen::Dense M, Quantized Q>
 void quantize_into(const M& source, Q&& destination, const QuantizeOptions& options = {}, const Context& context = {}) {
   detail::eigen::with_view(source, [&](auto in) { mxq::quantize_into(in, destination, options, context); });
+}
+
+template <detail::eigen::Dense M, Quantized Q>
+void choose_scales_into(const M& source, Q&& destination, const QuantizeOptions& options = {},
+                        const Context& context = {}) {
+  detail::eigen::with_view(source, [&](auto in) { mxq::choose_scales_into(in, destination, options, context); });
+}
+
+template <detail::eigen::Dense M, Quantized Q>
+void quantize_with_scales_into(const M& source, Q&& destination, const QuantizeOptions& options = {},
+                               const Context& context = {}) {
+  detail::eigen::with_view(source, [&](auto in) { mxq::quantize_with_scales_into(in, destination, options, context); });
 }
 
 template <detail::eigen::Dense M, Quantized Q>
@@ -213,6 +271,21 @@ template <class Scalar = void, detail::eigen::Operand A, class B>
 [[nodiscard]] auto gemm_nn(const A& a, const B& b, const GemmOptions& options = {}, const Context& context = {}) {
   auto y = detail::eigen::new_product<Scalar>("gemm_nn", a, detail::eigen::weights_of(b).cols(), options);
   mxq::gemm_nn(a, b, y, options, context);
+  return y;
+}
+
+/// The product as Eigen's operator has it: q[N, K] times x[K, M], or times a column vector. It is evaluated at once.
+template <Quantized Q, detail::eigen::Dense X>
+[[nodiscard]] auto operator*(const Q& q, const X& x) {
+  using detail::eigen::Vectors;
+  const detail::Shape right{static_cast<std::size_t>(x.rows()), static_cast<std::size_t>(x.cols())};
+  detail::require(right.rows == q.cols(), "operator*: the right operand has shape ", right, ", expected ",
+                  detail::Shape{q.cols(), right.cols}, " for a left operand of shape ", detail::shape_of(q));
+  Eigen::Matrix<typename X::Scalar, Eigen::Dynamic, X::ColsAtCompileTime == 1 ? 1 : Eigen::Dynamic> y;
+  y.resize(detail::as_signed(q.rows()), x.cols());
+  detail::eigen::with_view<Vectors::as_they_stand>(x, [&](auto in) {
+    mxq::gemm_nt(in.transposed(), q, detail::eigen::view_of<Vectors::as_they_stand>(y).transposed());
+  });
   return y;
 }
 
