@@ -27,7 +27,7 @@ struct Arguments {
   bool json = false;
 
   std::vector<std::string> formats;
-  std::optional<ScaleRule> scale_rule;
+  ScaleRule scale_rule = ScaleRule::floor;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   io::Axis axis = io::Axis::last;

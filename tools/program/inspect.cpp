@@ -50,8 +50,8 @@ Json describe(const io::Weight& weight) {
 
 std::vector<std::string> row_of(const io::Weight& weight) {
   return {weight.name(),
-          io::detail::join({weight.shape()}),
-          io::detail::join({weight.format(), weight.axis() == io::Axis::last ? "" : ", axis -2"}),
+          shape_text(weight.shape()),
+          std::string(weight.format()) + (weight.axis() == io::Axis::last ? "" : ", axis -2"),
           std::string(weight.is_plain() ? "" : io::convention_name(weight.convention())),
           byte_count(weight.stored_bytes()),
           number("%.3f", bits_per_weight(weight.stored_bytes(), weight.size()))};

@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
+#include <mxq/named_formats.hpp>
 #include <mxq/version.hpp>
 #ifdef _OPENMP
 #include <mxq/openmp.hpp>
 #endif
 
 #include "commands.hpp"
-#include "table/format_table.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
@@ -127,7 +127,11 @@ class CommandLine {
   template <class T>
   using Choices = std::vector<std::pair<std::string, T>>;
 
-  static std::string listed(const std::vector<std::string>& names) { return CLI::detail::join(names, ", "); }
+  static std::string listed(const std::vector<std::string>& names) {
+    std::string text;
+    for (const std::string& name : names) text.append(text.empty() ? "" : ", ").append(name);
+    return text;
+  }
 
   static CLI::Validator one_of(const std::vector<std::string>& names) {
     const auto check = [names](const std::string& value) {
@@ -158,7 +162,7 @@ class CommandLine {
         ->required()
         ->type_name("");
     Choices<io::Convention> conventions;
-    for (const auto& facts : io::detail::conventions) conventions.emplace_back(facts.name, facts.convention);
+    for (const io::Convention one : io::all_conventions) conventions.emplace_back(io::convention_name(one), one);
     add_choice(app, "--convention", arguments_.convention, "How MODEL stores quantized weights, where it does not say",
                conventions, " (raw tensors)");
     return app;
@@ -175,7 +179,7 @@ class CommandLine {
   /// Returns the option --format.
   CLI::Option* add_selection(CLI::App& command, const char* format_note) {
     std::vector<std::string> names;
-    for (const table::Entry& format : table::formats()) names.emplace_back(format.name);
+    for (const FormatInfo& format : mxq::named_formats()) names.emplace_back(format.name);
     std::string help = listed(names) + format_note;
     help.replace(help.find(" nvfp4"), 1, "\n");
     CLI::Option* const format = command.add_option("--format", arguments_.formats, help);
@@ -215,8 +219,8 @@ class CommandLine {
     const bool writes = app_.got_subcommand("quantize") || app_.got_subcommand("dequantize");
     if (writes && arguments_.output.empty()) throw UsageError("--output is empty");
     if (arguments_.output.ends_with(".gguf")) throw UsageError("--output: mxq writes safetensors, not GGUF");
-    const auto is_mx = [](const std::string& name) { return table::find(name).scale_kind == ScaleKind::e8m0; };
-    if (arguments_.scale_rule.value_or(ScaleRule::floor) != ScaleRule::floor && !arguments_.formats.empty() &&
+    const auto is_mx = [](const std::string& name) { return mxq::format_named(name).takes_scale_rule; };
+    if (arguments_.scale_rule != ScaleRule::floor && !arguments_.formats.empty() &&
         std::ranges::none_of(arguments_.formats, is_mx)) {
       throw UsageError("--scale-rule applies only to MX formats, not to " + listed(arguments_.formats));
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mxq/io/checkpoint.hpp>
+#include <nlohmann/json.hpp>
 
 #include "commands.hpp"
 

@@ -1,39 +1,30 @@
-// Which weights a command works on.
+// Which weights the command line selects.
 #pragma once
 
 #include <regex>
 #include <string>
 #include <vector>
 
-#include <mxq/io/weight.hpp>
+#include <mxq/io/selection.hpp>
 
 #include "commands.hpp"
-#include "terminal.hpp"
 
 namespace mxq::program {
 
-/// What becomes of embeddings, the output head and routers, which suffer most from quantization, unless --include
-/// names them.
-enum class Sensitive { take, leave };
-
 class Selection {
  public:
-  /// Throws UsageError if a pattern is no regular expression.
-  Selection(const Arguments& arguments, Sensitive sensitive);
+  /// Sensitive weights are also taken where --include names them. Throws UsageError if a pattern is no regular
+  /// expression.
+  Selection(const Arguments& arguments, io::Sensitive sensitive);
 
-  /// Why `weight` is passed over, or "" if it is selected.
-  [[nodiscard]] std::string reason_to_leave(const io::Weight& weight) const;
+  /// `format` with the axis and the scale rule of the command line, or why `weight` is passed over.
+  [[nodiscard]] io::Choice choose(const io::Weight& weight, const FormatInfo& format) const;
 
  private:
+  const Arguments& arguments_;
   std::vector<std::regex> include_;
   std::vector<std::regex> exclude_;
-  Sensitive sensitive_;
+  io::Sensitive sensitive_;
 };
-
-/// Judged by the name alone.
-bool is_embedding(const std::string& name);
-
-/// Fails because nothing was selected, and says why.
-[[noreturn]] void fail_for_lack_of_weights(const Arguments& arguments, const Omissions& omissions);
 
 }  // namespace mxq::program

@@ -70,6 +70,12 @@ std::string byte_count(std::size_t bytes) {
   return number("%.1f ", amount) + *unit + "iB";
 }
 
+std::string shape_text(const std::vector<std::size_t>& shape) {
+  std::string text = "[";
+  for (const std::size_t extent : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
+  return text + ']';
+}
+
 std::string counted(std::size_t count, const std::string& noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }
@@ -100,21 +106,20 @@ void defer_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-Progress::Progress(const char* verb, std::size_t total)
-    : verb_(verb), total_(total), is_shown_(::isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(const char* verb) : verb_(verb), is_shown_(::isatty(STDERR_FILENO) != 0) {}
 
-Progress::~Progress() {
+ProgressBar::~ProgressBar() {
   if (is_shown_) std::fputs("\r\033[K", stderr);
 }
 
-void Progress::advance(std::size_t amount) {
+void ProgressBar::show(std::size_t done, std::size_t total) {
   if (pending_signal != 0) throw Interrupted{pending_signal};
-  done_ += amount;
   const auto now = std::chrono::steady_clock::now();
-  if (!is_shown_ || (now < next_draw_ && (done_ != total_ || amount == 0))) return;
+  if (!is_shown_ || (now < next_draw_ && (done != total || done == drawn_))) return;
+  drawn_ = done;
   next_draw_ = now + std::chrono::milliseconds(100);
   constexpr int cells = 40;
-  const double share = done_ >= total_ ? 1 : static_cast<double>(done_) / static_cast<double>(total_);
+  const double share = done >= total ? 1 : static_cast<double>(done) / static_cast<double>(total);
   const std::string bar(static_cast<std::size_t>(share * cells), '#');
   std::fprintf(stderr, "\r%s [%-*s] %3.0f%%", verb_, cells, bar.c_str(), 100 * share);
 }

@@ -17,6 +17,8 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::size_t 
 std::string number(const char* pattern, double value);
 /// Such as "1.5 MiB".
 std::string byte_count(std::size_t bytes);
+/// Such as "[2, 3]".
+std::string shape_text(const std::vector<std::size_t>& shape);
 /// Such as "1 weight" or "2 weights".
 std::string counted(std::size_t count, const std::string& noun);
 /// NaN for no values.
@@ -33,26 +35,32 @@ struct Interrupted {
   int signal;
 };
 
-/// From here on SIGINT, SIGTERM and SIGHUP make Progress::advance throw Interrupted, and a file size limit makes
+/// From here on SIGINT, SIGTERM and SIGHUP make ProgressBar::show throw Interrupted, and a file size limit makes
 /// writes fail.
 void defer_signals();
 
 /// A bar on stderr if that is a terminal, erased at the end.
-class Progress {
+class ProgressBar {
  public:
-  Progress(const char* verb, std::size_t total);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  explicit ProgressBar(const char* verb);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
 
-  void advance(std::size_t amount);
+  void show(std::size_t done, std::size_t total);
 
  private:
   const char* verb_;
-  std::size_t total_;
-  std::size_t done_ = 0;
+  std::size_t drawn_ = 0;
   bool is_shown_;
   std::chrono::steady_clock::time_point next_draw_ = {};
 };
+
+/// Returns `work(callback)`, whose callback moves a bar.
+template <class Work>
+auto with_progress_bar(const char* verb, const Work& work) {
+  ProgressBar bar(verb);
+  return work([&bar](std::size_t done, std::size_t total) { bar.show(done, total); });
+}
 
 }  // namespace mxq::program

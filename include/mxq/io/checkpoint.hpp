@@ -11,11 +11,12 @@
 #include <variant>
 #include <vector>
 
+#include "../detail/base/lifetime.hpp"
 #include "convention.hpp"
-#include "detail/json_file.hpp"
-#include "detail/model_config.hpp"
-#include "detail/model_files.hpp"
-#include "detail/recognize.hpp"
+#include "detail/containers/model_files.hpp"
+#include "detail/conventions/all.hpp"
+#include "detail/conventions/gguf.hpp"
+#include "detail/conventions/recognize.hpp"
 #include "error.hpp"
 #include "gguf.hpp"
 #include "safetensors.hpp"
@@ -29,12 +30,13 @@ struct OpenOptions {
   std::optional<Convention> convention = {};
 };
 
+/// A temporary one returns copies in place of references.
 class Checkpoint {
  public:
   /// `path` is a file, a shard index or a folder. Maps the files, checks their headers and reads no tensor data.
   /// Throws Error if something is missing, inconsistent or ambiguous.
   MXQ_HOST_MEMBER explicit Checkpoint(const std::filesystem::path& path, const OpenOptions& options = {})
-      : name_(path.string()) {
+      : name_(path.string()), is_raw_(options.convention == Convention::none) {
     const detail::ModelFiles model = detail::find_model_files(path);
     folder_ = model.folder;
     files_ = model.shards;
@@ -47,12 +49,14 @@ class Checkpoint {
   }
 
   /// Quantized or not, sorted by name.
-  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Weight>& weights() const noexcept { return weights_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Weight>& weights() const& noexcept { return weights_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::vector<Weight> weights() const&& { return weights_; }
 
   /// Null if there is no such weight.
-  [[nodiscard]] MXQ_HOST_MEMBER const Weight* find(std::string_view name) const noexcept {
+  [[nodiscard]] MXQ_HOST_MEMBER const Weight* find(std::string_view name) const& noexcept {
     return detail::find_by_name(weights_, name);
   }
+  MXQ_LEND(const&&, find, (std::string_view name), (name))
 
   /// Throws Error if there is no such weight.
   [[nodiscard]] MXQ_HOST_MEMBER const Weight& at(std::string_view name) const& {
@@ -61,11 +65,22 @@ class Checkpoint {
   void at(std::string_view name) const&& = delete;  // Its views would dangle.
 
   /// That of all safetensors shards together.
-  [[nodiscard]] MXQ_HOST_MEMBER const Metadata& metadata() const noexcept { return metadata_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const Metadata& metadata() const& noexcept { return metadata_; }
+  [[nodiscard]] MXQ_HOST_MEMBER Metadata metadata() const&& { return metadata_; }
   /// Where the config and the tokenizer would be.
-  [[nodiscard]] MXQ_HOST_MEMBER const std::filesystem::path& folder() const noexcept { return folder_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const std::filesystem::path& folder() const& noexcept { return folder_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::filesystem::path folder() const&& { return folder_; }
   /// The files that hold tensors.
-  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<std::filesystem::path>& files() const noexcept { return files_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<std::filesystem::path>& files() const& noexcept { return files_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::vector<std::filesystem::path> files() const&& { return files_; }
+
+  /// The config.json in folder(), read now; null if there is none. Python's NaN and Infinity are numbers in it. Throws
+  /// Error if it is malformed.
+  [[nodiscard]] MXQ_HOST_MEMBER nlohmann::json config() const { return detail::read_config(folder_); }
+  /// The path that it was opened by, which errors begin with.
+  [[nodiscard]] MXQ_HOST_MEMBER std::string name() const { return name_; }
+  /// Whether it was opened with Convention::none.
+  [[nodiscard]] MXQ_HOST_MEMBER bool is_raw() const noexcept { return is_raw_; }
 
  private:
   MXQ_HOST_MEMBER static bool is_gguf(const std::filesystem::path& file) {
@@ -105,17 +120,6 @@ class Checkpoint {
     return tensors;
   }
 
-  [[nodiscard]] MXQ_HOST_MEMBER Convention declared_convention(std::optional<Convention> named) const {
-    const std::filesystem::path path = folder_ / detail::config_name;
-    const detail::Json config = detail::is_present(path) ? detail::read_json_file(path) : detail::Json();
-    const Convention declared = named ? *named : detail::declared_convention(config, path.native());
-    detail::check_settings(config, path.native());
-    if (declared != Convention::none) return declared;
-    if (detail::is_present(folder_ / detail::modelopt_config_name)) return Convention::modelopt;
-    const auto writer = metadata_.find("format");
-    return writer != metadata_.end() && writer->second == "mlx" ? Convention::mlx : Convention::none;
-  }
-
   MXQ_HOST_MEMBER void read_safetensors(const detail::ModelFiles& model, std::optional<Convention> named) {
     const std::vector<Tensor> tensors = read_shards(model);
     if (named == Convention::none) {
@@ -123,12 +127,13 @@ class Checkpoint {
       return;
     }
     for (detail::StoredWeight& weight :
-         detail::Recognizer(tensors, declared_convention(named), name_).recognize(metadata_)) {
+         detail::Recognizer(tensors, detail::convention_of(folder_, metadata_, named), name_).recognize(metadata_)) {
       weights_.emplace_back(std::move(weight));
     }
   }
 
   std::string name_;
+  bool is_raw_;
   std::filesystem::path folder_;
   std::vector<std::filesystem::path> files_;
   Metadata metadata_;

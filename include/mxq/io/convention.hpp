@@ -24,42 +24,32 @@ enum class Convention {
 /// The axis of a weight that blocks run along.
 enum class Axis { last = -1, second_last = -2 };
 
-namespace detail::inline MXQ_ABI {
-
-struct ConventionFacts {
-  Convention convention;
-  std::string_view name;
-  /// Its `quantization_config.quant_method` in config.json, if it has one.
-  std::string_view quant_method = {};
-};
-
-inline constexpr ConventionFacts conventions[] = {
-    {Convention::none, "none"},
-    {Convention::mxq, "mxq", "mxq"},
-    {Convention::gpt_oss, "gpt-oss", "mxfp4"},
-    {Convention::compressed_tensors, "compressed-tensors", "compressed-tensors"},
-    {Convention::modelopt, "modelopt", "modelopt"},
-    {Convention::deepseek, "deepseek", "fp8"},
-    {Convention::mlx, "mlx"},
-    {Convention::native, "native"},
-    {Convention::gguf, "gguf"},
-};
-
-}  // namespace detail::inline MXQ_ABI
+inline constexpr Convention all_conventions[] = {
+    Convention::none,     Convention::mxq,      Convention::gpt_oss, Convention::compressed_tensors,
+    Convention::modelopt, Convention::deepseek, Convention::mlx,     Convention::native,
+    Convention::gguf};
 
 inline namespace MXQ_ABI {
 
 /// Such as "gpt-oss" or "compressed-tensors".
 [[nodiscard]] constexpr std::string_view convention_name(Convention convention) noexcept {
-  for (const detail::ConventionFacts& facts : detail::conventions) {
-    if (facts.convention == convention) return facts.name;
+  switch (convention) {
+    case Convention::none: return "none";
+    case Convention::mxq: return "mxq";
+    case Convention::gpt_oss: return "gpt-oss";
+    case Convention::compressed_tensors: return "compressed-tensors";
+    case Convention::modelopt: return "modelopt";
+    case Convention::deepseek: return "deepseek";
+    case Convention::mlx: return "mlx";
+    case Convention::native: return "native";
+    case Convention::gguf: return "gguf";
   }
   return "unknown";
 }
 
 [[nodiscard]] constexpr std::optional<Convention> find_convention(std::string_view name) noexcept {
-  for (const detail::ConventionFacts& facts : detail::conventions) {
-    if (facts.name == name) return facts.convention;
+  for (const Convention convention : all_conventions) {
+    if (io::convention_name(convention) == name) return convention;
   }
   return std::nullopt;
 }

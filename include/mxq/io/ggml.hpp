@@ -66,7 +66,7 @@ void from_ggml(std::span<const std::uint8_t> blocks, Q&& destination) {
   for (const auto part : {out.elements(), out.scales()}) {
     const mxq::detail::Argument output{"the destination", mxq::detail::grid_of(part)};
     mxq::detail::require_writable("from_ggml", output);
-    mxq::detail::check_input("from_ggml", "blocks", in, output);
+    mxq::detail::check_input("from_ggml", "blocks", mxq::detail::footprint_of(in), output);
   }
   if (out.global_scale_data() != nullptr && (out.sharing() == Sharing::nothing || out.global_scale() == 0)) {
     *out.global_scale_data() = 1.0F;
@@ -95,7 +95,7 @@ void to_ggml(const Q& source, std::span<std::uint8_t> blocks) {
   using F = format_of<Q>;
   const auto in = mxq::detail::host_view(source);
   mxq::detail::require_size("to_ggml", "blocks", blocks.size(), io::ggml_size<F>(in.rows(), in.cols()));
-  mxq::detail::check_input("to_ggml", "the source", in,
+  mxq::detail::check_input("to_ggml", "the source", mxq::detail::footprint_of(in),
                            {"blocks", mxq::detail::grid_of(mxq::view(blocks.data(), 1, blocks.size()))});
   detail::require_unit_global_scale("to_ggml", in.global_scale());
 

@@ -16,7 +16,9 @@
 #include <variant>
 #include <vector>
 
-#include "detail/mapped_file.hpp"
+#include "../detail/base/lifetime.hpp"
+#include "detail/containers/lookalikes.hpp"
+#include "detail/system/mapped_file.hpp"
 #include "error.hpp"
 #include "tensor.hpp"
 
@@ -190,6 +192,7 @@ inline std::size_t gguf_alignment(const GgufMetadata& metadata, std::string_view
 }  // namespace detail::inline MXQ_ABI
 
 /// The tensors and metadata of one GGUF file, exactly as stored. Opening checks the whole header and reads no data.
+/// A temporary one returns copies in place of references.
 class GgufFile {
  public:
   /// Maps the file. Throws Error if it is missing or malformed.
@@ -204,18 +207,26 @@ class GgufFile {
   }
 
   /// Sorted by name.
-  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<GgufTensor>& tensors() const noexcept { return tensors_; }
-  [[nodiscard]] MXQ_HOST_MEMBER const GgufMetadata& metadata() const noexcept { return metadata_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<GgufTensor>& tensors() const& noexcept { return tensors_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::vector<GgufTensor> tensors() const&& { return tensors_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const GgufMetadata& metadata() const& noexcept { return metadata_; }
+  /// Not a copy, which would still point into the file.
+  [[nodiscard]] MXQ_HOST_MEMBER MXQ_INLINE const GgufMetadata& metadata() const&& noexcept MXQ_LIFETIME_BOUND {
+    mxq::detail::warn_of_temporary_owner();
+    return metadata_;
+  }
 
   /// Null if there is no such tensor.
-  [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor* find(std::string_view name) const noexcept {
+  [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor* find(std::string_view name) const& noexcept {
     return detail::find_by_name(tensors_, name);
   }
+  MXQ_LEND(const&&, find, (std::string_view name), (name))
 
   /// Throws Error if there is no such tensor.
-  [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor& at(std::string_view name) const {
+  [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor& at(std::string_view name) const& {
     return detail::get_by_name(tensors_, name, name_);
   }
+  [[nodiscard]] MXQ_HOST_MEMBER GgufTensor at(std::string_view name) const&& { return this->at(name); }
 
  private:
   MXQ_HOST_MEMBER void parse(detail::Bytes bytes) {

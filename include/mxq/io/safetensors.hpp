@@ -13,8 +13,10 @@
 #include <utility>
 #include <vector>
 
-#include "detail/json.hpp"
-#include "detail/mapped_file.hpp"
+#include "../detail/base/lifetime.hpp"
+#include "detail/containers/json.hpp"
+#include "detail/containers/lookalikes.hpp"
+#include "detail/system/mapped_file.hpp"
 #include "error.hpp"
 #include "tensor.hpp"
 
@@ -98,6 +100,7 @@ inline void check_coverage(const std::vector<Tensor>& tensors, Bytes data, std::
 }  // namespace detail::inline MXQ_ABI
 
 /// The tensors of one safetensors file, exactly as stored. Opening checks the whole header and reads no data.
+/// A temporary one returns copies in place of references.
 class SafetensorsFile {
  public:
   /// Maps the file. Throws Error if it is missing or malformed.
@@ -112,18 +115,22 @@ class SafetensorsFile {
   }
 
   /// Sorted by name.
-  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Tensor>& tensors() const noexcept { return tensors_; }
-  [[nodiscard]] MXQ_HOST_MEMBER const Metadata& metadata() const noexcept { return metadata_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Tensor>& tensors() const& noexcept { return tensors_; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::vector<Tensor> tensors() const&& { return tensors_; }
+  [[nodiscard]] MXQ_HOST_MEMBER const Metadata& metadata() const& noexcept { return metadata_; }
+  [[nodiscard]] MXQ_HOST_MEMBER Metadata metadata() const&& { return metadata_; }
 
   /// Null if there is no such tensor.
-  [[nodiscard]] MXQ_HOST_MEMBER const Tensor* find(std::string_view name) const noexcept {
+  [[nodiscard]] MXQ_HOST_MEMBER const Tensor* find(std::string_view name) const& noexcept {
     return detail::find_by_name(tensors_, name);
   }
+  MXQ_LEND(const&&, find, (std::string_view name), (name))
 
   /// Throws Error if there is no such tensor.
-  [[nodiscard]] MXQ_HOST_MEMBER const Tensor& at(std::string_view name) const {
+  [[nodiscard]] MXQ_HOST_MEMBER const Tensor& at(std::string_view name) const& {
     return detail::get_by_name(tensors_, name, name_);
   }
+  [[nodiscard]] MXQ_HOST_MEMBER Tensor at(std::string_view name) const&& { return this->at(name); }
 
  private:
   MXQ_HOST_MEMBER void parse(detail::Bytes bytes, const std::shared_ptr<const detail::MappedFile>& mapping) {

@@ -18,7 +18,7 @@
 #include "../detail/base/buffer.hpp"
 #include "../half.hpp"
 #include "../view.hpp"
-#include "detail/mapped_file.hpp"
+#include "detail/system/mapped_file.hpp"
 #include "error.hpp"
 
 namespace mxq::io {

@@ -10,13 +10,18 @@
 #include <utility>
 #include <vector>
 
+#include "../dynamic_view.hpp"
 #include "../quantized_view.hpp"
+#include "../scale.hpp"
 #include "convention.hpp"
-#include "detail/stored_weight.hpp"
+#include "detail/weights/stored_rows.hpp"
 #include "error.hpp"
 #include "tensor.hpp"
 
 namespace mxq::io {
+namespace detail::inline MXQ_ABI {
+class WeightReader;
+}
 
 /// Views of a weight stay valid as long as its checkpoint, or any copy of the weight, lives. Threads may share one.
 class Weight {
@@ -58,34 +63,45 @@ class Weight {
     return tensors().front();
   }
 
-  /// Matrix `index` of the stack. Throws std::invalid_argument if there is none, or if F is not its format.
-  template <Format F>
-  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view(std::size_t index) const {
-    require_format(F::name);
+  /// Matrix `index` of the stack. Throws std::invalid_argument if there is none, or unless is_quantized().
+  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view(std::size_t index) const {
+    require_format(format());
     if (index >= matrix_count()) {
       detail::misuse({"weight ", detail::quote(name()), ": index is ", index, ", expected less than ", matrix_count()});
     }
-    return detail::typed_view<F>(read(index, detail::stack_of(shape(), axis()).rows));
+    return read(index, detail::stack_of(shape(), axis()).rows);
   }
 
-  /// The whole weight, a stack folded into rows. Throws std::invalid_argument if F is not its format, or if it is a
+  /// The whole weight, a stack folded into rows. Throws std::invalid_argument unless is_quantized(), or if it is a
   /// stack in a format whose scales span rows (nvfp4, fp8_tensor, fp8_tile), which needs view(index).
-  template <Format F>
-  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view() const {
-    require_format(F::name);
-    if (matrix_count() != 1 && (F::block_rows != 1 || F::scale_kind == ScaleKind::e4m3)) {
+  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view() const {
+    require_format(format());
+    if (matrix_count() != 1 && (stored().format->block_rows != 1 || stored().format->has_global_scale)) {
       detail::misuse({"weight ", detail::quote(name()), " is a stack of ", matrix_count(), " ", format(),
                       " matrices, which do not fold into one; expected the index of a matrix"});
     }
-    return detail::typed_view<F>(read(0, matrix_count() * detail::stack_of(shape(), axis()).rows));
+    return read(0, matrix_count() * detail::stack_of(shape(), axis()).rows);
+  }
+
+  /// The same two with a type. They also throw if F is not the weight's format.
+  template <Format F>
+  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view(std::size_t index) const {
+    require_format(F::name);
+    return view(index).template as<F>();
+  }
+
+  template <Format F>
+  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view() const {
+    require_format(F::name);
+    return view().template as<F>();
   }
 
  private:
-  friend struct detail::Internals;
+  friend class detail::WeightReader;
 
   struct Converted {
     detail::RowScratch scratch;
-    detail::QuantizedRows rows;
+    ConstDynamicView rows;
   };
 
   struct State {
@@ -97,17 +113,17 @@ class Weight {
   [[nodiscard]] MXQ_HOST_MEMBER const detail::StoredWeight& stored() const noexcept { return state_->stored; }
 
   MXQ_HOST_MEMBER void require_format(std::string_view wanted) const {
-    if (!is_quantized() || wanted != format()) {
-      detail::misuse({"weight ", detail::quote(name()), " is ", format(), ", but was viewed as ", wanted});
-    }
+    if (is_quantized() && wanted == format()) return;
+    detail::misuse({"weight ", detail::quote(name()), " is ", format(), ", but was viewed as ",
+                    wanted == format() ? "a quantized matrix" : wanted});
   }
 
-  [[nodiscard]] MXQ_HOST_MEMBER detail::QuantizedRows read(std::size_t matrix, std::size_t rows) const {
+  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView read(std::size_t matrix, std::size_t rows) const {
     const std::lock_guard lock(state_->mutex);
     const auto found = state_->converted.find({matrix, rows});
     if (found != state_->converted.end()) return found->second.rows;
     Converted fresh;
-    fresh.rows = detail::read_rows(stored(), matrix, 0, rows, fresh.scratch);
+    fresh.rows = detail::read_rows(stored(), matrix, 0, rows, fresh.scratch).view;
     return state_->converted.emplace(std::pair(matrix, rows), std::move(fresh)).first->second.rows;
   }
 

@@ -7,17 +7,9 @@
 #include "checkpoint.hpp"
 #include "convention.hpp"
 #include "tensor.hpp"
+#include "weight_spec.hpp"
 
 namespace mxq::io {
-
-/// A weight to be written.
-struct WeightSpec {
-  std::string name;
-  Shape shape;
-  /// A name that visit_format knows ("mxfp4"), or a dtype's name ("BF16") for a plain tensor.
-  std::string format;
-  Axis axis = Axis::last;
-};
 
 /// What to do about a file, or a folder that is not empty, under the output's name.
 enum class Existing { refuse, replace };

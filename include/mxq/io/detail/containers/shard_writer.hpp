@@ -6,32 +6,20 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "../safetensors.hpp"
+#include "../../safetensors.hpp"
+#include "../system/staged_output.hpp"
 #include "json_file.hpp"
-#include "own_convention.hpp"
-#include "staged_output.hpp"
+#include "model_files.hpp"
+#include "tensor_group.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// Tensors and metadata that go to the same shard.
-struct TensorGroup {
-  std::vector<TensorSpec> tensors;
-  Metadata metadata = {};
-};
-
 inline std::size_t byte_size(const TensorSpec& tensor) {
   return product(tensor.shape) * io::dtype_bits(tensor.dtype) / 8;
-}
-
-inline void write_whole_file(const StagedOutput& output, const std::string& name, Bytes bytes) {
-  OutputFile file = output.create(name, bytes.size());
-  file.write(0, bytes);
-  file.sync();
 }
 
 /// nlohmann/json would refuse such text too, but without saying which it was.
@@ -43,15 +31,11 @@ inline void require_utf8(const std::string& text) {
   }
 }
 
-}  // namespace mxq::io::detail::inline MXQ_ABI
-
-namespace mxq::io::detail {
-
 class ShardWriter {
  public:
   /// A shard exceeds `max_shard_bytes` only if one group does.
-  MXQ_HOST_MEMBER ShardWriter(const StagedOutput& output, const std::vector<TensorGroup>& groups,
-                              const Metadata& metadata, std::size_t max_shard_bytes) {
+  ShardWriter(const StagedOutput& output, const std::vector<TensorGroup>& groups, const Metadata& metadata,
+              std::size_t max_shard_bytes) {
     std::vector<TensorGroup> shards = {{{}, metadata}};
     std::size_t filled = 0;
     std::size_t total = 0;
@@ -80,7 +64,7 @@ class ShardWriter {
     write_whole_file(output, index_name, as_bytes(json_file_text(index)));
   }
 
-  MXQ_HOST_MEMBER void write(const std::string& tensor, std::size_t offset, Bytes bytes) {
+  void write(const std::string& tensor, std::size_t offset, Bytes bytes) {
     Place& place = places_.at(tensor);
     if (offset > place.size || bytes.size() > place.size - offset) {
       misuse({"tensor ", quote(tensor), ": writing ", bytes.size(), " bytes at ", offset, ", expected at most ",
@@ -92,7 +76,7 @@ class ShardWriter {
   }
 
   /// Checks that every byte was written, and waits for the disk.
-  MXQ_HOST_MEMBER void finish() const {
+  void finish() const {
     for (const auto& [name, place] : places_) {
       const auto start = place.written.find(0);
       const std::size_t reached = start == place.written.end() ? 0 : start->second;
@@ -112,7 +96,7 @@ class ShardWriter {
     std::map<std::size_t, std::size_t> written = {};
   };
 
-  MXQ_HOST_MEMBER static void mark_written(Place& place, std::size_t begin, std::size_t end) {
+  static void mark_written(Place& place, std::size_t begin, std::size_t end) {
     auto after = place.written.upper_bound(end);
     while (after != place.written.begin() && std::prev(after)->second >= begin) {
       const auto touching = std::prev(after);
@@ -124,7 +108,7 @@ class ShardWriter {
   }
 
   /// Wide types come first and the header is padded, so that every tensor is aligned.
-  MXQ_HOST_MEMBER void start_shard(const StagedOutput& output, const std::string& name, TensorGroup shard) {
+  void start_shard(const StagedOutput& output, const std::string& name, TensorGroup shard) {
     // Not std::stable_sort, which in libstdc++ 12 makes a recent clang warn of a deprecated function.
     std::multimap<std::size_t, TensorSpec, std::greater<>> by_width;
     for (const TensorSpec& tensor : shard.tensors) by_width.emplace(io::dtype_bits(tensor.dtype), tensor);
@@ -163,4 +147,4 @@ class ShardWriter {
   std::map<std::string, Place> places_;
 };
 
-}  // namespace mxq::io::detail
+}  // namespace mxq::io::detail::inline MXQ_ABI

@@ -7,10 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "../safetensors.hpp"
-#include "json.hpp"
-#include "layouts.hpp"
-#include "stored_weight.hpp"
+#include "rules.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
@@ -18,33 +15,28 @@ inline constexpr const char* own_version = "1";
 inline constexpr const char* own_version_key = "mxq.version";
 inline constexpr std::string_view own_weight_key = "mxq.weight.";
 
-struct TensorSpec {
-  std::string name;
-  DType dtype;
-  Shape shape;
-};
+/// Scales that are not floats are stored as their bits.
+inline DType own_scale_type(const FormatInfo& format) noexcept {
+  if (format.has_float_scales()) return DType::f32;
+  return format.scale_bytes == 1 ? DType::u8 : DType::u16;
+}
 
 /// Elements and scales, and for NVFP4 the global scales and their reciprocals.
-inline std::vector<TensorSpec> own_tensors(const std::string& name, const FormatFacts& format, const Shape& shape,
+inline std::vector<TensorSpec> own_tensors(const std::string& name, const FormatInfo& format, const Shape& shape,
                                            Axis axis) {
   const Stack stack = stack_of(shape, axis);
   std::vector<TensorSpec> tensors = {
       {name + ".elements", DType::u8, with_matrix(shape, stack.rows, format.row_bytes(stack.cols))},
-      {name + ".scales", format.scale_bytes == 1 ? DType::u8 : DType::f32, scales_shape(format, shape, axis)}};
-  if (format.scale_kind == ScaleKind::e4m3) {
+      {name + ".scales", own_scale_type(format), scales_shape(format, shape, axis)}};
+  if (format.has_global_scale) {
     tensors.push_back({name + ".global_scale", DType::f32, {stack.matrices}});
     tensors.push_back({name + ".global_scale_inv", DType::f32, {stack.matrices}});
   }
   return tensors;
 }
 
-inline Roles own_roles(const FormatFacts& format) noexcept {
-  return format.scale_kind == ScaleKind::e4m3 ? Roles{1, 2, 3} : Roles{1};
-}
-
-inline Metadata own_metadata(const std::string& name, const FormatFacts& format, const Shape& shape, Axis axis) {
-  const Json entry = {{"format", format.name}, {"shape", shape}, {"axis", static_cast<int>(axis)}};
-  return {{own_version_key, own_version}, {join({own_weight_key, name}), entry.dump()}};
+inline Roles own_roles(const FormatInfo& format) noexcept {
+  return format.has_global_scale ? Roles{1, 2, 3} : Roles{1};
 }
 
 inline void check_own_version(const Metadata& metadata, std::string_view file) {
@@ -59,7 +51,7 @@ inline StoredWeight read_own_weight(std::string name, std::string_view descripti
                                     std::string_view file) {
   const std::string subject = "weight " + quote(name);
   const Json entry = parse_object(description, file, "the metadata of " + subject);
-  const FormatFacts* const format = find_format(text_of(member(entry, "format")));
+  const FormatInfo* const format = mxq::find_format(text_of(member(entry, "format")));
   if (format == nullptr) fail(file, {subject, " has the unknown format ", quote(text_of(member(entry, "format")))});
   Shape shape;
   if (!read_sizes(member(entry, "shape"), shape) || shape.size() < 2) {
@@ -102,5 +94,22 @@ inline std::vector<StoredWeight> read_own_weights(const Metadata& metadata, cons
   }
   return weights;
 }
+
+inline std::string own_fault(const WeightSpec& /*weight*/, const FormatInfo& /*format*/) { return {}; }
+
+inline WeightStorage own_storage(const WeightSpec& weight, const FormatInfo& format) {
+  const Json entry = {{"format", format.name}, {"shape", weight.shape}, {"axis", static_cast<int>(weight.axis)}};
+  const Metadata metadata = {{own_version_key, own_version}, {join({own_weight_key, weight.name}), entry.dump()}};
+  return {{own_tensors(weight.name, format, weight.shape, weight.axis), metadata}, own_roles(format)};
+}
+
+inline Json own_settings(const std::vector<WeightSpec>& weights) {
+  return {{"quant_method", "mxq"}, {"version", own_version}, {"formats", quantized_formats(weights)}};
+}
+
+inline constexpr WritingRules own_writing{own_fault, own_storage, own_settings, false};
+
+inline constexpr ConventionRules own_rules{
+    .convention = Convention::mxq, .quant_method = "mxq", .read_described = read_own_weights, .writing = &own_writing};
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

@@ -8,7 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "../error.hpp"
+#include "../../error.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 

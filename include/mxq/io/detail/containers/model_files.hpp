@@ -13,15 +13,15 @@
 #include <system_error>
 #include <vector>
 
+#include "../system/mapped_file.hpp"
+#include "../system/paths.hpp"
 #include "json_file.hpp"
-#include "mapped_file.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-namespace fs = std::filesystem;
-
 inline constexpr std::string_view safetensors_ending = ".safetensors";
 inline constexpr const char* single_file_name = "model.safetensors";
+inline constexpr const char* config_name = "config.json";
 inline constexpr const char* index_name = "model.safetensors.index.json";
 
 struct ModelFiles {
@@ -32,32 +32,6 @@ struct ModelFiles {
   /// The shard that the index gives for each tensor.
   std::map<std::string, fs::path> weight_map = {};
 };
-
-/// What `path` itself is: a link counts as a link, even a broken one.
-inline fs::file_type type_of(const fs::path& path) {
-  std::error_code ignored;
-  return fs::symlink_status(path, ignored).type();
-}
-
-inline bool is_present(const fs::path& path) { return type_of(path) != fs::file_type::not_found; }
-
-inline bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-/// The names in `folder`, sorted.
-inline std::vector<std::string> list_folder(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
-  if (error) fail_system(folder.native(), "list", error.value());
-  std::sort(names.begin(), names.end());
-  return names;
-}
 
 /// "-00002-of-00005"
 inline std::string shard_numbering(std::size_t number, std::size_t count) {
@@ -173,6 +147,11 @@ inline ModelFiles files_of_folder(const fs::path& folder) {
     if (!names.empty()) fail((folder / names[0]).native(), {pytorch_advice});
   }
   fail(folder.native(), {"holds no .safetensors or .gguf file"});
+}
+
+/// The config.json in `folder`, or null if there is none.
+inline Json read_config(const fs::path& folder) {
+  return is_present(folder / config_name) ? read_json_file(folder / config_name) : Json();
 }
 
 /// A safetensors shard that is named alone is read alone; a part of a split GGUF model brings the others.

@@ -6,15 +6,18 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
-#include "../checkpoint.hpp"
-#include "shard_writer.hpp"
+#include "../../checkpoint.hpp"
+#include "../conventions/all.hpp"
+#include "../models/knowledge.hpp"
+#include "../system/staged_output.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
 /// Fails if replacing the output `name` would touch a file of `source`, or what one of them links to.
-inline void refuse_source_as_output(const Checkpoint& source, const fs::path& name) {
-  const fs::path output = resolve_output(name);
+inline void refuse_source_as_output(const Checkpoint& source, const fs::path& name, bool is_single_file) {
+  const fs::path output = resolve_output(name, is_single_file);
   bool collides = is_same_file(source.folder().empty() ? "." : source.folder(), output);
   for (const fs::path& file : source.files()) {
     std::error_code ignored;
@@ -31,34 +34,18 @@ inline Metadata carried_metadata(const Checkpoint& source) {
   return metadata;
 }
 
-inline Json config_of(const Checkpoint& source) {
-  const fs::path path = source.folder() / config_name;
-  return is_present(path) ? read_json_file(path) : Json();
-}
-
-/// Tokenizer, generation and processor settings, the licence, and the code that the config refers to.
-inline bool is_companion(const std::string& name, const Json& config) {
-  constexpr std::string_view starts[] = {"tokenizer",     "vocab",  "merges",  "special_tokens", "added_tokens",
-                                         "chat_template", "tekken", "LICENSE", "NOTICE"};
-  constexpr std::string_view endings[] = {"_config.json", ".model", ".tiktoken", ".spm", ".jinja"};
-  if (describes_weights(name) || name.ends_with(safetensors_ending) || name.ends_with(".gguf")) return false;
-  if (name.ends_with(".py")) return config.contains("auto_map");
-  return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); }) ||
-         std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
-}
-
 inline void copy_companions(const Checkpoint& source, const Json& config, const StagedOutput& output) {
   for (const std::string& name : list_folder(source.folder())) {
     const fs::path path = source.folder() / name;
+    if (describes_weights(name) || name.ends_with(safetensors_ending) || name.ends_with(".gguf")) continue;
     if (is_companion(name, config) && !is_folder(path)) write_whole_file(output, name, MappedFile(path).bytes());
   }
 }
 
 /// Whether `weights` are those of `source`, stored as they were. Its settings then still hold, and may say more than
 /// ours would, such as how activations are quantized.
-template <class Weights>
-bool keeps_storage(const Checkpoint& source, const Weights& weights, Convention convention) {
-  return std::ranges::all_of(weights, [&](const auto& weight) {
+inline bool keeps_storage(const Checkpoint& source, const std::vector<WeightSpec>& weights, Convention convention) {
+  return std::ranges::all_of(weights, [&](const WeightSpec& weight) {
     const Weight* const old = source.find(weight.name);
     return old != nullptr && old->format() == weight.format && (old->is_plain() || old->convention() == convention);
   });

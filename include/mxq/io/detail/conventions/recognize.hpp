@@ -10,18 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include "../gguf.hpp"
-#include "../safetensors.hpp"
-#include "layouts.hpp"
-#include "own_convention.hpp"
-#include "stored_weight.hpp"
+#include "../../safetensors.hpp"
+#include "all.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
-
-inline StoredWeight gguf_weight(const GgufTensor& tensor) {
-  if (tensor.data.dtype() != DType::u8) return plain_weight(tensor.data);
-  return {tensor.name(), tensor.shape, tensor.type, {tensor.data}, Convention::gguf, find_format(tensor.type)};
-}
 
 /// A tensor that looks like part of a quantized weight must fit a layout: taking it for values would lose the weight.
 class Recognizer {
@@ -30,14 +22,18 @@ class Recognizer {
   Recognizer(const std::vector<Tensor>& tensors, Convention declared, std::string_view file)
       : tensors_(tensors), declared_(declared), file_(file), in_use_{declared} {
     for (const bool is_declared : {true, false}) {
-      for (const Layout& layout : layouts) {
-        if ((layout.convention == declared) == is_declared) layouts_.push_back(&layout);
+      for (const ConventionRules* rules : convention_rules) {
+        if ((rules->convention == declared) != is_declared) continue;
+        for (const Layout& layout : rules->layouts) layouts_.push_back(&layout);
       }
     }
   }
 
   std::vector<StoredWeight> recognize(const Metadata& metadata) && {
-    for (StoredWeight& weight : read_own_weights(metadata, tensors_, file_)) add(std::move(weight));
+    for (const ConventionRules* rules : convention_rules) {
+      if (rules->read_described == nullptr) continue;
+      for (StoredWeight& weight : rules->read_described(metadata, tensors_, file_)) add(std::move(weight));
+    }
     for (const Tensor& tensor : tensors_) recognize_elements(tensor);
     for (const Tensor& tensor : tensors_) {
       if (is_claimed(tensor)) continue;
@@ -60,8 +56,8 @@ class Recognizer {
     return tensor.name().substr(0, tensor.name().size() - ending.size()).append(new_ending);
   }
 
-  static bool fits_scales(const FormatFacts& format, const Shape& weight, const Tensor& scales) {
-    if (format.block_rows == whole_axis) return has_one_per_matrix(scales, weight);
+  static bool fits_scales(const FormatInfo& format, const Shape& weight, const Tensor& scales) {
+    if (format.is_per_tensor()) return has_one_per_matrix(scales, weight);
     const Shape expected = scales_shape(format, weight);
     const bool is_vector_of_rows = format.block_cols == whole_axis && weight.size() == 2 && weight[0] > 1;
     return scales.shape() == expected || (is_vector_of_rows && scales.shape() == Shape{weight[0]});
@@ -100,7 +96,7 @@ class Recognizer {
     if (elements.dtype() != layout.elements || !elements.name().ends_with(endings.elements)) return std::nullopt;
     const Tensor* const scales = find_by_name(tensors_, rename(elements, endings.elements, endings.scales));
     if (scales == nullptr || !accepts_scales(layout, scales->dtype())) return std::nullopt;
-    const FormatFacts& format = *find_format(layout.format);
+    const FormatInfo& format = mxq::format_named(layout.format);
     const std::optional<Shape> shape = weight_shape(layout, format, elements.shape());
     if (!shape || !fits_scales(format, *shape, *scales)) return std::nullopt;
 
@@ -150,7 +146,7 @@ class Recognizer {
                    "mxq knows; the convention \"none\" lists the raw tensors"});
     }
     const bool name_says_packed = endings.elements != endings.weight &&
-                                  weight_shape(layout, *find_format(layout.format), tensor.shape()).has_value();
+                                  weight_shape(layout, mxq::format_named(layout.format), tensor.shape()).has_value();
     if (tensor.dtype() == layout.elements && tensor.shape().size() >= 2 &&
         (in_use_.contains(layout.convention) || name_says_packed)) {
       fail(file_, {describe(tensor), " is missing its scales ", quote(name)});

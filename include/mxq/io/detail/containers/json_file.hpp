@@ -1,20 +1,49 @@
 // Reads and writes a config or an index as Python and text editors do.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <string>
 #include <string_view>
 
+#include "../../../detail/base/float_bits.hpp"
+#include "../system/mapped_file.hpp"
 #include "json.hpp"
-#include "mapped_file.hpp"
+#include "lookalikes.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// Python writes these bare, which JSON does not allow. In a document they are strings with a marker in front.
+/// Python writes these bare, which JSON does not allow. In a document they are numbers. They pass through the parser
+/// and the printer as strings with a marker in front.
 inline constexpr std::string_view python_constants[] = {"NaN", "Infinity", "-Infinity"};
 inline constexpr std::string_view python_marker = "\"\\u0001python:";
+inline constexpr std::string_view parsed_python_marker = "\x01python:";
+
+template <class Change>
+void change_scalars(Json& value, const Change& change) {
+  if (!value.is_structured()) return change(value);
+  for (Json& item : value) change_scalars(item, change);
+}
+
+inline void unmark_constant(Json& value) {
+  if (!text_of(value).starts_with(parsed_python_marker)) return;
+  const std::string_view constant = text_of(value).substr(parsed_python_marker.size());
+  using Limits = std::numeric_limits<double>;
+  const double numbers[] = {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()};
+  const auto* const found = std::ranges::find(python_constants, constant);
+  if (found != std::end(python_constants)) value = numbers[found - python_constants];
+}
+
+inline void mark_constant(Json& value) {
+  if (!value.is_number_float()) return;
+  const float number = mxq::detail::narrow_to_odd(value.get<double>());  // Judged by its bits, under any flags.
+  if (mxq::detail::is_finite(number)) return;
+  const bool is_negative = (mxq::detail::bits_of(number) & mxq::detail::sign_bit) != 0;
+  value = join({parsed_python_marker, python_constants[mxq::detail::is_nan(number) ? 0 : (is_negative ? 2 : 1)]});
+}
 
 /// UTF-16 after its byte-order mark, as JSON text: characters outside ASCII become \u escapes.
 inline std::string narrow_utf16(Bytes bytes, std::string_view file) {
@@ -57,15 +86,18 @@ inline Json parse_json_file(Bytes bytes, std::string_view file) {
   if (bytes.size() > max_json_bytes) fail(file, {"has ", bytes.size(), " bytes, above the limit of ", max_json_bytes});
   const std::string_view text = as_text(bytes);
   const bool is_utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
-  return parse_object(is_utf16 ? quote_python_constants(narrow_utf16(bytes, file)) : quote_python_constants(text), file,
-                      "the text");
+  Json document = parse_object(
+      is_utf16 ? quote_python_constants(narrow_utf16(bytes, file)) : quote_python_constants(text), file, "the text");
+  change_scalars(document, unmark_constant);
+  return document;
 }
 
 inline Json read_json_file(const std::filesystem::path& path) {
   return parse_json_file(MappedFile(path).bytes(), path.native());
 }
 
-inline std::string json_file_text(const Json& document) {
+inline std::string json_file_text(Json document) {
+  change_scalars(document, mark_constant);
   const std::string text = document.dump(2);
   std::string result;
   std::size_t copied = 0;

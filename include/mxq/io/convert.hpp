@@ -1,0 +1,46 @@
+// Whole checkpoints: what `mxq quantize`, `mxq dequantize` and `mxq report` do.
+//
+// Weights pass through memory in bands, so the size of a model does not matter. An output is one file if it ends in
+// .safetensors and otherwise a folder, and appears only when it is complete. A fault of a file throws Error, and one of
+// the arguments std::invalid_argument. These calls compile the kernels of all formats; see <mxq/dynamic.hpp>.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "../context.hpp"
+#include "checkpoint.hpp"
+#include "conversion.hpp"
+#include "detail/convert/converter.hpp"
+#include "detail/convert/measure.hpp"
+#include "detail/convert/plan.hpp"
+#include "selection.hpp"
+#include "writer.hpp"
+
+namespace mxq::io::inline MXQ_ABI {
+
+/// Writes `model` with each weight as `choose` says. A weight that the chosen format or the convention cannot take is
+/// left and listed. Throws Error if that leaves nothing to quantize.
+inline Conversion quantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
+                                      const Chooser& choose, const QuantizeCheckpointOptions& options = {},
+                                      const Context& context = {}) {
+  return detail::run_conversion(model, output, detail::QuantizePlanner(model, options).plan(output, choose),
+                                options.write, options.progress, context);
+}
+
+/// Writes `model` with its quantized weights as ordinary tensors, under their logical names.
+inline Conversion dequantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
+                                        const DequantizeCheckpointOptions& options = {}, const Context& context = {}) {
+  return detail::run_conversion(model, output, detail::plan_dequantizing(model, options.dtype), options.write,
+                                options.progress, context);
+}
+
+/// Measures what each of `choosers` would cost the model, reading each weight once for all of them, and writes nothing.
+/// A weight that is quantized already stands for its dequantized values. Throws Error if no weight is chosen.
+[[nodiscard]] inline Report measure_checkpoint(const Checkpoint& model, const std::vector<Chooser>& choosers,
+                                               const MeasureCheckpointOptions& options = {},
+                                               const Context& context = {}) {
+  return detail::measure_weights(model, choosers, options.progress, context);
+}
+
+}  // namespace mxq::io::inline MXQ_ABI

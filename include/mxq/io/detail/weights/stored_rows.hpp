@@ -1,0 +1,141 @@
+// Turns the tensors of a stored weight into rows in mxq's layout.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "../../../detail/base/buffer.hpp"
+#include "../../../detail/base/exact.hpp"
+#include "../../../dynamic_view.hpp"
+#include "../../ggml.hpp"
+#include "stored_weight.hpp"
+
+namespace mxq::io::detail {
+
+/// NVFP4's global scale g, and the reciprocal that compressed-tensors stores. Neither follows exactly from the other.
+struct GlobalScale {
+  float value = 1;
+  float reciprocal = 1;
+};
+
+/// Whole rows of a quantized matrix, with the reciprocal of their global scale.
+struct StoredRows {
+  ConstDynamicView view;
+  float global_reciprocal = 1;
+};
+
+/// Memory for the parts of a weight that cannot be borrowed.
+struct RowScratch {
+  mxq::detail::Buffer elements;
+  mxq::detail::Buffer scales;
+};
+
+inline namespace MXQ_ABI {
+
+inline float exact_quotient(float dividend, float divisor) noexcept {
+  const mxq::detail::ScalarEnvironment environment{};
+  return environment.pin(mxq::detail::exact_divide(environment.pin(dividend), environment.pin(divisor)));
+}
+
+inline float reciprocal_of(float scale) noexcept { return exact_quotient(1.0F, scale); }
+
+/// Rows whose elements and scales are both dense. `global_scale` counts only if the format has one.
+template <class Byte>
+BasicDynamicView<Byte> dense_view(const FormatInfo& format, std::size_t rows, std::size_t cols, Byte* elements,
+                                  Byte* scales, float global_scale) {
+  return mxq::detail::visit_scale_type(format, [&]<class Scale>(Scale /*type*/) -> BasicDynamicView<Byte> {
+    using Item = std::conditional_t<std::is_const_v<Byte>, const Scale, Scale>;
+    const auto codes = mxq::view(elements, rows, format.row_bytes(cols));
+    const auto typed = mxq::view(reinterpret_cast<Item*>(scales), format.scale_rows(rows), format.scale_cols(cols));
+    if (format.has_global_scale) return {format, codes, typed, cols, global_scale};
+    return {format, codes, typed, cols};
+  });
+}
+
+/// At least `size` bytes of `buffer`, whose contents are lost if it has to grow.
+inline std::uint8_t* reserve(mxq::detail::Buffer& buffer, std::size_t size) {
+  if (buffer.size() < size) buffer = mxq::detail::Buffer(size);
+  return buffer.data();
+}
+
+/// Item `index` of a tensor of floats or of E8M0 codes.
+inline float scale_at(const Tensor& scales, std::size_t index) {
+  const std::uint8_t* const bytes = scales.bytes().data();
+  if (scales.dtype() == DType::f8_e8m0) return mxq::decode<E8M0>(bytes[index]);
+  return io::visit_value_type(
+      scales.dtype(), [&]<class T>(T) { return static_cast<float>(load_unaligned<T>(bytes + index * sizeof(T))); });
+}
+
+inline GlobalScale global_scale_of(const StoredWeight& weight, std::size_t matrix) {
+  const auto read = [&](std::size_t role) {
+    return scale_at(weight.tensors[role], weight.tensors[role].size() == 1 ? 0 : matrix);
+  };
+  const bool has_value = weight.roles.global_scale != Roles::absent;
+  const bool has_reciprocal = weight.roles.global_reciprocal != Roles::absent;
+  GlobalScale scale;
+  if (has_value) scale.value = read(weight.roles.global_scale);
+  scale.reciprocal = has_reciprocal ? read(weight.roles.global_reciprocal) : reciprocal_of(scale.value);
+  if (!has_value) scale.value = reciprocal_of(scale.reciprocal);
+  return scale;
+}
+
+/// Room for [rows, cols] in `scratch`.
+inline DynamicView reserve_rows(RowScratch& scratch, const FormatInfo& format, std::size_t rows, std::size_t cols,
+                                float global_scale) {
+  return dense_view(format, rows, cols, reserve(scratch.elements, rows * format.row_bytes(cols)),
+                    reserve(scratch.scales, scales_size(format, rows, cols)), global_scale);
+}
+
+/// Rows [first, first + count) of the whole stack, from ggml blocks.
+inline StoredRows read_ggml_rows(const StoredWeight& weight, std::size_t first, std::size_t count,
+                                 RowScratch& scratch) {
+  const Tensor& stored = weight.tensors[0];
+  const Bytes blocks = stored.bytes().subspan(first * stored.shape().back(), count * stored.shape().back());
+  const DynamicView rows = reserve_rows(scratch, *weight.format, count, weight.shape.back(), 1.0F);
+  if (weight.format->name == MXFP4::name) {
+    io::from_ggml(blocks, rows.as<MXFP4>());
+  } else {
+    io::from_ggml(blocks, rows.as<NVFP4>());
+  }
+  stored.release(first * stored.shape().back(), blocks.size());
+  return {rows};
+}
+
+/// The `size` bytes of scales from `offset` on, both as in mxq's layout. Only single bytes are borrowed: a file's wider
+/// scales may be unaligned, and its floats may be of another type.
+inline const std::uint8_t* read_scales(const FormatInfo& format, const Tensor& stored, std::size_t offset,
+                                       std::size_t size, mxq::detail::Buffer& buffer) {
+  if (size == 0) return nullptr;
+  if (format.scale_bytes == 1) return stored.bytes().data() + offset;
+  std::uint8_t* const copy = reserve(buffer, size);
+  if (!format.has_float_scales()) return static_cast<std::uint8_t*>(std::memcpy(copy, &stored.bytes()[offset], size));
+  const mxq::detail::ExactEnvironment environment;
+  for (std::size_t index = 0; index < size / sizeof(float); ++index) {
+    buffer.data<float>()[index] = scale_at(stored, offset / sizeof(float) + index);
+  }
+  return copy;
+}
+
+/// Rows [first, first + count) of one matrix of a quantized weight; `first` starts a tile. Where no scale spans rows,
+/// they may run on into the next matrices. What cannot be borrowed goes to `scratch`.
+inline StoredRows read_rows(const StoredWeight& weight, std::size_t matrix, std::size_t first, std::size_t count,
+                            RowScratch& scratch) {
+  const FormatInfo& format = *weight.format;
+  const Stack stack = stack_of(weight.shape, weight.axis);
+  const std::size_t row = matrix * stack.rows + first;
+  if (weight.roles.scales == Roles::absent) return read_ggml_rows(weight, row, count, scratch);
+
+  const Tensor& stored = weight.tensors[weight.roles.scales];
+  const bool shares_one_scale = format.is_per_tensor() && stored.size() == 1;
+  const std::size_t offset = (shares_one_scale ? 0 : matrix * scales_size(format, stack.rows, stack.cols)) +
+                             scales_offset(format, first, stack.cols);
+  const std::uint8_t* const elements = weight.tensors[0].bytes().data() + row * format.row_bytes(stack.cols);
+  const std::uint8_t* const scales =
+      read_scales(format, stored, offset, scales_size(format, count, stack.cols), scratch.scales);
+  const GlobalScale global_scale = global_scale_of(weight, matrix);
+  return {dense_view(format, count, stack.cols, elements, scales, global_scale.value), global_scale.reciprocal};
+}
+
+}  // namespace MXQ_ABI
+}  // namespace mxq::io::detail
