@@ -4,7 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_executable(mxq_bench harness.cpp gemm_bench.cpp layout_bench.cpp quantize_bench.cpp
                          eigen_rival.cpp ggml_rival.cpp openblas_rival.cpp)
-target_link_libraries(mxq_bench PRIVATE mxq_table benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
+target_link_libraries(mxq_bench PRIVATE mxq_development mxq::dynamic benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
 # g++ 12 warns that its own AVX-512 intrinsics, which Eigen uses, read an uninitialized vector.
 set_source_files_properties(eigen_rival.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-march=native;-DNDEBUG;-DEIGEN_DONT_PARALLELIZE;-Wno-uninitialized")

@@ -3,12 +3,12 @@
 #include <cmath>
 #include <numeric>
 
+#include <mxq/dynamic.hpp>
 #include <mxq/gemm.hpp>
 #include <mxq/quantize.hpp>
 
 #include "harness.hpp"
 #include "rivals.hpp"
-#include "table/make_entry.hpp"
 
 namespace mxq::bench {
 namespace {
@@ -27,18 +27,12 @@ MatrixView<const float> float_weights() { return view(floats().data(), n, k); }
 MatrixView<const float> activations(std::size_t m) { return view(floats().data() + n * k, m, k); }
 double flops(std::size_t m) { return 2.0 * static_cast<double>(m * n * k); }
 
-table::AnyMatrix quantized_weights(const table::Entry& format) {
-  table::AnyMatrix weights(format, n, k);
-  format.quantize_into(float_weights(), weights.view(), {}, {});
-  return weights;
-}
-
 /// Measures the first rows and columns of `y` against `weights`, or against the float weights if there are none.
-double error_of(const std::vector<float>& y, const table::AnyView* weights) {
+double error_of(const std::vector<float>& y, const DynamicMatrix* weights) {
   const std::size_t rows = std::min<std::size_t>(y.size() / n, 8);
   const std::size_t cols = n / rows;
   std::vector<float> decoded(weights != nullptr ? n * k : 0);
-  if (weights != nullptr) weights->format->dequantize(*weights, view(decoded, n, k), {});
+  if (weights != nullptr) dequantize(*weights, view(decoded, n, k));
   const MatrixView<const float> w = weights != nullptr ? view(decoded, n, k) : float_weights();
   std::vector<double> exact(rows * cols);
   reference::gemm_nt(activations(rows), w.slice_rows(0, cols), view(exact, rows, cols));
@@ -49,18 +43,18 @@ double error_of(const std::vector<float>& y, const table::AnyView* weights) {
 
 void report_error(benchmark::State& state, double error, double limit) {
   state.counters["error"] = error;
-  if (!(error < limit)) state.SkipWithError("the result is wrong");
+  if (!(error < limit)) fail(state, "the result is wrong");
 }
 
-void race_float(benchmark::State& state, const table::Entry& format, std::size_t m, bool threaded) {
-  const table::AnyMatrix weights = quantized_weights(format);
-  const table::AnyMatrix twin = threaded ? quantized_weights(format) : table::AnyMatrix(format, 0, 0);
+void race_float(benchmark::State& state, const FormatInfo& format, std::size_t m, bool threaded) {
+  const DynamicMatrix weights = quantize(float_weights(), format);
+  const DynamicMatrix twin = threaded ? quantize(float_weights(), format) : DynamicMatrix();
   std::vector<float> y(m * n);
   std::vector<float> rival_y((m == 1 || threaded ? m : large_m) * n);
   const FloatProduct theirs{activations(m).data(), floats().data(), rival_y.data(), rival_y.size() / n, n, k};
   GemmScratch scratch;
-  const auto ours = [&](const table::AnyMatrix& w, std::vector<float>& out, const Context& with) {
-    return [&, with] { format.gemm_nt(activations(m), w.view(), view(out, m, n), {.scratch = &scratch}, with); };
+  const auto ours = [&](const DynamicMatrix& w, std::vector<float>& out, const Context& with) {
+    return [&, with] { gemm_nt(activations(m), w, view(out, m, n), {.scratch = &scratch}, with); };
   };
 
   std::vector<Rival> rivals;
@@ -72,22 +66,22 @@ void race_float(benchmark::State& state, const table::Entry& format, std::size_t
     rivals.push_back({"openblas", sgemm, flops(large_m)});
   }
   race(state, {flops(m), "GFLOP/s", ours(weights, y, threaded ? two_threads() : context()), rivals});
-  report_error(state, error_of(y, &weights.view()), 1e-5);
+  report_error(state, error_of(y, &weights), 1e-5);
   if (!threaded && !rivals.empty()) state.counters["error_" + rivals[0].name] = error_of(rival_y, nullptr);
 }
 
 /// Quantizing the activations is part of the job, as it is in ggml.
 void race_integer(benchmark::State& state, std::size_t m, bool threaded) {
-  const table::AnyMatrix weights = quantized_weights(table::find("mxfp4"));
-  const table::AnyMatrix twin = quantized_weights(table::find("mxfp4"));
+  const DynamicMatrix weights = quantize(float_weights(), format_info<MXFP4>);
+  const DynamicMatrix twin = quantize(float_weights(), format_info<MXFP4>);
   QuantizedMatrix<PerTile<Int8, 1, 32>> x(m, k);
   std::vector<float> y(m * n);
   std::vector<float> rival_y(m * n);
   GemmScratch scratch;
-  const auto ours = [&](const table::AnyMatrix& w, std::vector<float>& out, const Context& with) {
+  const auto ours = [&](const DynamicMatrix& w, std::vector<float>& out, const Context& with) {
     return [&, with] {
       quantize_into(activations(m), x, {}, with);
-      gemm_nt(x, table::typed<MXFP4>(w.view()), view(out, m, n), {.scratch = &scratch}, with);
+      gemm_nt(x, w.view().as<MXFP4>(), view(out, m, n), {.scratch = &scratch}, with);
     };
   };
 
@@ -98,8 +92,8 @@ void race_integer(benchmark::State& state, std::size_t m, bool threaded) {
     rivals.push_back({"ggml", ggml});
   }
   race(state, {flops(m), "GFLOP/s", ours(weights, y, threaded ? two_threads() : context()), rivals});
-  report_error(state, error_of(y, &weights.view()), 1e-2);
-  if (!threaded && !rivals.empty()) state.counters["error_ggml"] = error_of(rival_y, &weights.view());
+  report_error(state, error_of(y, &weights), 1e-2);
+  if (!threaded && !rivals.empty()) state.counters["error_ggml"] = error_of(rival_y, &weights);
 }
 
 }  // namespace
@@ -108,12 +102,12 @@ void add_gemm_benchmarks() {
   benchmark::AddCustomContext("openblas", openblas_version());
   const auto suffix = [](std::size_t m) { return "/m" + std::to_string(m); };
   for (const std::size_t m : {1U, 32U, 512U}) {
-    for (const table::Entry& format : table::formats()) {
+    for (const FormatInfo& format : named_formats()) {
       add("gemm/" + std::string(format.name) + suffix(m), m == 1 ? 21 : 5,
           [&format, m](benchmark::State& state) { race_float(state, format, m, false); });
     }
     add("gemm_two_threads/mxfp4" + suffix(m), m == 512 ? 5 : 41,
-        [m](benchmark::State& state) { race_float(state, table::find("mxfp4"), m, true); });
+        [m](benchmark::State& state) { race_float(state, format_info<MXFP4>, m, true); });
   }
   for (const std::size_t m : {1U, 8U, 32U, 512U}) {
     const int turns = m == 512 ? 5 : 41;

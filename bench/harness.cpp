@@ -11,6 +11,8 @@
 namespace mxq::bench {
 namespace {
 
+bool has_failed = false;
+
 double seconds_of(const std::function<void()>& run) {
   const auto start = std::chrono::steady_clock::now();
   run();
@@ -78,6 +80,11 @@ void race(benchmark::State& state, const Job& job) {
   }
 }
 
+void fail(benchmark::State& state, const char* reason) {
+  has_failed = true;
+  state.SkipWithError(reason);
+}
+
 void add(const std::string& name, int turns, const std::function<void(benchmark::State&)>& body) {
   benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Iterations(turns)->Unit(benchmark::kMillisecond);
 }
@@ -113,4 +120,5 @@ int main(int argc, char** argv) {
   mxq::bench::add_gemm_benchmarks();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
+  return mxq::bench::has_failed ? 1 : 0;
 }

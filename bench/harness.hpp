@@ -31,6 +31,9 @@ struct Job {
 /// Reports the job's rate, and for each rival "x_<name>": the job's rate over the rival's.
 void race(benchmark::State& state, const Job& job);
 
+/// Reports a wrong result in place of the timing, and makes the program exit with 1.
+void fail(benchmark::State& state, const char* reason);
+
 /// Registers a benchmark that calls race(), in which each contender runs `turns` times.
 void add(const std::string& name, int turns, const std::function<void(benchmark::State&)>& body);
 

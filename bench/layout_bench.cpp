@@ -34,7 +34,7 @@ void race_packing(benchmark::State& state, bool unpacks) {
   run_pack();
   race(state, {count, "Gvalues/s", unpacks ? run_unpack : run_pack, {memcpy_rival(codes)}});
   if (!unpacks) run_unpack();
-  if (unpacked != codes) state.SkipWithError("the codes did not come back");
+  if (unpacked != codes) fail(state, "the codes did not come back");
 }
 
 void race_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
@@ -53,7 +53,7 @@ void race_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
        {8 * size, "Gvalues/s", [&] { swizzle_many_into(list, buffers, {layout}, context()); }, {memcpy_rival(scales)}});
   for (std::size_t i = 0; i < size; ++i) {
     if (buffers[7][swizzled_offset(i / cols, i % cols, cols, layout)] != list[7](i / cols, i % cols)) {
-      return state.SkipWithError("the result differs from the formula");
+      return fail(state, "the result differs from the formula");
     }
   }
 }

@@ -3,9 +3,11 @@
 #include <cstring>
 #include <memory>
 
+#include <mxq/dynamic.hpp>
+#include <mxq/reference/quantize.hpp>
+
 #include "harness.hpp"
 #include "rivals.hpp"
-#include "table/format_table.hpp"
 
 namespace mxq::bench {
 namespace {
@@ -35,59 +37,59 @@ Rival memcpy_rival() {
 }
 
 /// Scales that span the matrix are supplied, so that the job is one pass.
-QuantizeOptions options_for(const table::Entry& format) {
-  if (format.scale_kind == ScaleKind::e4m3) return {.global_scale = 0.002F};
+QuantizeOptions options_for(const FormatInfo& format) {
+  if (format.has_global_scale) return {.global_scale = 0.002F};
   if (format.block_rows == whole_axis) return {.scale = 0.01F};
   return {};
 }
 
-std::function<void()> quantizer(const table::Entry& format, const table::Input& source, const Context& with) {
-  auto matrix = std::make_shared<table::AnyMatrix>(format, side, side);
-  return [=, &format] { format.quantize_into(source, matrix->view(), options_for(format), with); };
+std::function<void()> quantizer(const FormatInfo& format, MatrixView<const float> source, const Context& with) {
+  auto matrix = std::make_shared<DynamicMatrix>(format, side, side);
+  return [=, &format] { quantize_into(source, *matrix, options_for(format), with); };
 }
 
 /// Compares the first rows of a result with the reference.
-void check(benchmark::State& state, const table::Input& source, const table::AnyView& found, const float* decoded) {
-  const table::Entry& format = *found.format;
-  const table::AnyMatrix expected(format, checked_rows, side);
-  const auto top = std::visit([](auto all) { return table::Input(all.slice_rows(0, checked_rows)); }, source);
-  format.reference_quantize_into(top, expected.view(), options_for(format));
-  std::vector<float> values(checked_rows * side);
-  format.reference_dequantize(expected.view(), view(values, checked_rows, side));
-  const MatrixView<std::uint8_t> codes = expected.view().elements;
-  if (!std::equal(codes.data(), codes.data() + codes.size(), found.elements.data()) ||
-      (decoded != nullptr && !std::equal(values.begin(), values.end(), decoded))) {
-    state.SkipWithError("the result differs from the reference");
+template <class T>
+void check(benchmark::State& state, MatrixView<T> source, ConstDynamicView found, const float* decoded) {
+  std::vector<float> top(checked_rows * side);
+  for (std::size_t i = 0; i < top.size(); ++i) top[i] = source(i / side, i % side);
+  std::vector<float> values(top.size());
+  const bool has_same_bytes = visit_format(found.format().name, [&]<class F>(F /*format*/) {
+    const auto expected = reference::quantize<F>(view(top, checked_rows, side), options_for(found.format()));
+    reference::dequantize(expected, view(values, checked_rows, side));
+    const auto starts_with = [](auto all, auto first) {
+      return std::equal(first.data(), first.data() + first.size(), all.data());
+    };
+    return starts_with(found.elements(), expected.elements()) && starts_with(found.as<F>().scales(), expected.scales());
+  });
+  if (!has_same_bytes || (decoded != nullptr && !std::equal(values.begin(), values.end(), decoded))) {
+    fail(state, "the result differs from the reference");
   }
 }
 
-void race_quantize(benchmark::State& state, const table::Entry& format, const table::Input& source, const Context& with,
+template <class T>
+void race_quantize(benchmark::State& state, const FormatInfo& format, MatrixView<T> source, const Context& with,
                    std::vector<Rival> rivals) {
-  const table::AnyMatrix matrix(format, side, side);
+  DynamicMatrix matrix(format, side, side);
   rivals.push_back(memcpy_rival());
-  race(state,
-       {count, "Gvalues/s", [&] { format.quantize_into(source, matrix.view(), options_for(format), with); }, rivals});
-  check(state, source, matrix.view(), nullptr);
+  race(state, {count, "Gvalues/s", [&] { quantize_into(source, matrix, options_for(format), with); }, rivals});
+  check(state, source, matrix, nullptr);
 }
 
-void race_dequantize(benchmark::State& state, const table::Entry& format, bool threaded) {
-  const table::Input source = view(data().floats, side, side);
-  const table::AnyMatrix matrix(format, side, side);
-  const table::AnyMatrix twin(format, side, side);
-  for (const table::AnyMatrix* each : {&matrix, &twin})
-    format.quantize_into(source, each->view(), options_for(format), {});
+void race_dequantize(benchmark::State& state, const FormatInfo& format, bool threaded) {
+  const MatrixView<float> source = view(data().floats, side, side);
+  const DynamicMatrix matrix = quantize(source, format, options_for(format));
+  const DynamicMatrix twin = quantize(source, format, options_for(format));
   std::vector<Rival> rivals;
   if (threaded) {
-    rivals.push_back(
-        {one_thread, [&] { format.dequantize(twin.view(), view(data().other_floats, side, side), context()); }});
+    rivals.push_back({one_thread, [&] { dequantize(twin, view(data().other_floats, side, side), {}, context()); }});
   } else if (format.name == "mxfp4") {
     add_ggml_dequantize(rivals, data().floats);
   }
   rivals.push_back(memcpy_rival());
   const Context with = threaded ? two_threads() : context();
-  race(state,
-       {count, "Gvalues/s", [&] { format.dequantize(matrix.view(), view(data().decoded, side, side), with); }, rivals});
-  check(state, source, matrix.view(), data().decoded.data());
+  race(state, {count, "Gvalues/s", [&] { dequantize(matrix, view(data().decoded, side, side), {}, with); }, rivals});
+  check(state, source, matrix, data().decoded.data());
   data().other_floats = data().floats;
 }
 
@@ -95,7 +97,7 @@ void race_dequantize(benchmark::State& state, const table::Entry& format, bool t
 
 void add_quantize_benchmarks() {
   constexpr int turns = 15;
-  for (const table::Entry& format : table::formats()) {
+  for (const FormatInfo& format : named_formats()) {
     const std::string name(format.name);
     const auto plain = [&format](const char* label) {
       return std::vector<Rival>{{label, quantizer(format, view(data().other_floats, side, side), context())}};

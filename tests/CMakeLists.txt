@@ -1,8 +1,7 @@
 find_package(GTest REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)  # The header checks the version: Eigen 5 would refuse a request for 3.4.
 
-set(MXQ_REFERENCE_DIR ${PROJECT_SOURCE_DIR}/../shared/reference
-    CACHE PATH "A larger set of other implementations' results; its tests are skipped where it is missing")
+add_compile_definitions(MXQ_DEBUG)
 
 # mxq_add_test(name SOURCES ... [LIBRARIES ...]) builds a GoogleTest program and registers it as one CTest test.
 function(mxq_add_test name)
@@ -10,8 +9,7 @@ function(mxq_add_test name)
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE mxq_development GTest::gmock_main ${ARG_LIBRARIES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_definitions(${name} PRIVATE MXQ_REFERENCE_DIR="${MXQ_REFERENCE_DIR}"
-                                             MXQ_TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data")
+  target_compile_definitions(${name} PRIVATE MXQ_TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data")
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
@@ -31,7 +29,7 @@ endforeach()
 
 # Sanitized code takes twice as long to compile when it is optimized, which pays only where the tests spend their time.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
-  foreach(target mxq_table mxq_test_support core_test)
+  foreach(target mxq_test_support core_test)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
 endif()

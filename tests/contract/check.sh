@@ -61,7 +61,7 @@ mix() {
 native=$([[ $variant == plain ]] || sed -n 's/.*instruction set is //p' plain.log)
 case $variant in
   plain)
-    build "$cxx" -O0
+    build "$cxx" -O0 -DMXQ_DEBUG
     ./plain quick 2>&1 >plain.digests | tee plain.log
     ;;
   hostile)
@@ -77,7 +77,7 @@ case $variant in
     build "$cxx" -O2 -ffast-math
     expect_digests portable ./generic
     ;;
-  mixed_unoptimized) mix plain -O0 ;;
+  mixed_unoptimized) mix plain -O0 -DMXQ_DEBUG ;;
   mixed) mix hostile "${hostile[@]}" -std=c++23 ;;
   clang14_tsan)
     common+=(-fsanitize=thread)

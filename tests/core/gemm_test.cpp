@@ -4,9 +4,10 @@
 #include <functional>
 #include <limits>
 
+#include <mxq/mxq.hpp>
+
 #include "support/allocations.hpp"
 #include "support/support.hpp"
-#include "table/make_entry.hpp"
 
 namespace mxq::test {
 namespace {
@@ -35,12 +36,12 @@ struct Factor {
   TestQuantized quantized;
   TestMatrix<double> exact;
 
-  Factor(const table::Entry& format, std::size_t rows, std::size_t cols, Data data, Random& random)
+  Factor(const Entry& format, std::size_t rows, std::size_t cols, Data data, Random& random)
       : quantized(format, rows, cols, random_order(random), random_order(random)), exact(rows, cols) {
     fill(exact.view(), data, random);
     format.quantize_into(exact.view(), quantized.view(), {}, {});
     // Padding must not matter, so it gets NaN codes where the format has them.
-    const MatrixView<std::uint8_t> bytes = quantized.view().elements;
+    const MatrixView<std::uint8_t> bytes = quantized.view().elements();
     for (std::size_t col = (cols * format.storage_bits + 7) / 8; col < bytes.cols(); ++col) {
       for (std::size_t row = 0; row < rows; ++row) bytes(row, col) = 0xFF;
     }
@@ -104,7 +105,7 @@ void check_product(MatrixView<A> a, MatrixView<const double> b, const Multiply<T
   }
 }
 
-void check_weight_only(const table::Entry& format, Sizes sizes, Data data, bool transposes, Random& random) {
+void check_weight_only(const Entry& format, Sizes sizes, Data data, bool transposes, Random& random) {
   const TestMatrix<float> a(sizes.m, sizes.k, random_order(random));
   fill(a.view(), data == Data::gaussian || random() % 2 == 0 ? Data::gaussian : Data::extreme, random);
   const Factor b(format, transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n, data, random);
@@ -131,7 +132,7 @@ TEST_P(Weights, TimesFloatsStayWithinTheBound) {
 INSTANTIATE_TEST_SUITE_P(Formats, Weights, testing::Range(std::size_t{0}, all_formats().size()),
                          [](const auto& test) { return std::string(all_formats()[test.param].name); });
 
-using QuantizedProduct = void (*)(const table::AnyView&, const table::AnyView&, MatrixView<float>, const GemmOptions&,
+using QuantizedProduct = void (*)(const DynamicView&, const DynamicView&, MatrixView<float>, const GemmOptions&,
                                   const Context&);
 
 void check_both_quantized(std::string_view left, std::string_view right, QuantizedProduct product, std::size_t trials) {
@@ -140,8 +141,8 @@ void check_both_quantized(std::string_view left, std::string_view right, Quantiz
   for (std::size_t trial = 0; trial < trials && !testing::Test::HasFailure(); ++trial) {
     const Sizes sizes = trial < 24 ? random_sizes(random) : long_sizes[trial % std::size(long_sizes)];
     const auto data = static_cast<Data>(trial < 24 ? trial % 3 : 0);
-    const Factor a(format_named(left), sizes.m, sizes.k, data, random);
-    const Factor b(format_named(right), sizes.n, sizes.k, data, random);
+    const Factor a(entry_named(left), sizes.m, sizes.k, data, random);
+    const Factor b(entry_named(right), sizes.n, sizes.k, data, random);
     check_product<float>(
         a.exact.view(), b.exact.view(),
         [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
@@ -155,8 +156,8 @@ template <class A, class B>
 void check_both_quantized(std::size_t trials) {
   check_both_quantized(
       A::name, B::name,
-      [](const table::AnyView& a, const table::AnyView& b, MatrixView<float> y, const GemmOptions& options,
-         const Context& context) { gemm_nt(table::typed<A>(a), table::typed<B>(b), y, options, context); },
+      [](const DynamicView& a, const DynamicView& b, MatrixView<float> y, const GemmOptions& options,
+         const Context& context) { gemm_nt(a.as<A>(), b.as<B>(), y, options, context); },
       trials);
 }
 
@@ -201,11 +202,11 @@ void check_value_types(Random& random) {
     const Sizes sizes = random_sizes(random);
     const TestMatrix<In> a(sizes.m, sizes.k, random_order(random));
     fill(a.view(), Data::gaussian, random);
-    const Factor b(format_named(F::name), sizes.n, sizes.k, static_cast<Data>(trial % 3), random);
+    const Factor b(entry_named(F::name), sizes.n, sizes.k, static_cast<Data>(trial % 3), random);
     check_product<Out>(
         a.view(), b.exact.view(),
         [&](MatrixView<Out> y, const GemmOptions& options, const Context& context) {
-          gemm_nt(a.view(), table::typed<F>(b.quantized.view()), y, options, context);
+          gemm_nt(a.view(), b.quantized.view().as<F>(), y, options, context);
         },
         random);
   }

@@ -21,11 +21,11 @@ class KnownValues : public testing::TestWithParam<std::optional<Context>> {
  protected:
   /// One row that starts with `values`, zeros up to `cols`.
   template <class T = float>
-  static table::AnyMatrix quantized(std::string_view name, std::vector<T> values, const QuantizeOptions& options = {},
-                                    std::size_t cols = 32) {
-    const table::Entry& format = format_named(name);
+  static DynamicMatrix quantized(std::string_view name, std::vector<T> values, const QuantizeOptions& options = {},
+                                 std::size_t cols = 32) {
+    const Entry& format = entry_named(name);
     values.resize(cols);
-    table::AnyMatrix result(format, 1, cols);
+    DynamicMatrix result(format, 1, cols);
     if (GetParam()) {
       format.quantize_into(view(values, 1, cols), result.view(), options, *GetParam());
     } else {
@@ -35,35 +35,44 @@ class KnownValues : public testing::TestWithParam<std::optional<Context>> {
   }
 
   template <class T = float>
-  static std::vector<T> decoded(const table::AnyMatrix& matrix) {
-    const table::AnyView& row = matrix.view();
-    std::vector<T> values(row.cols);
+  static std::vector<T> decoded(const DynamicMatrix& row) {
+    const Entry& format = entry_named(row.format().name);
+    std::vector<T> values(row.cols());
     if (GetParam()) {
-      row.format->dequantize(row, view(values, 1, row.cols), *GetParam());
+      format.dequantize(row, view(values, 1, row.cols()), *GetParam());
     } else {
-      row.format->reference_dequantize(row, view(values, 1, row.cols));
+      format.reference_dequantize(row, view(values, 1, row.cols()));
     }
     return values;
   }
 
-  static int scale(std::string_view name, float amax, ScaleRule rule) {
-    return quantized(name, {amax}, {rule}).view().byte_scales(0, 0);
+  template <class Scale = std::uint8_t>
+  static Scale scale_of(const DynamicMatrix& row, std::size_t block = 0) {
+    return row.view().scales<Scale>()(0, block);
   }
 
-  static std::vector<std::uint8_t> elements(const table::AnyMatrix& matrix) {
-    return {matrix.view().elements.data(), matrix.view().elements.data() + matrix.view().elements.size()};
+  static float global_scale_of(const DynamicMatrix& row) { return row.view().global_scale(); }
+
+  static int scale(std::string_view name, float amax, ScaleRule rule) {
+    return scale_of(quantized(name, {amax}, {rule}));
+  }
+
+  static std::vector<std::uint8_t> elements(const DynamicMatrix& row) {
+    const MatrixView<const std::uint8_t> bytes = row.view().elements();
+    return {bytes.data(), bytes.data() + bytes.size()};
   }
 };
 
 TEST_P(KnownValues, ExtremeScaleBytesDecode) {
-  const table::AnyMatrix block = quantized("mxfp4", {1, 6});
-  block.view().byte_scales(0, 0) = 0;
+  DynamicMatrix block = quantized("mxfp4", {1, 6});
+  std::uint8_t& scale = block.view().scales<std::uint8_t>()(0, 0);
+  scale = 0;
   EXPECT_EQ(decoded(block)[0], 0x1p-127F);
-  block.view().byte_scales(0, 0) = 254;
+  scale = 254;
   EXPECT_EQ(decoded(block)[0], 0x1p127F);
   EXPECT_EQ(decoded(block)[1], infinity);
   EXPECT_EQ(decoded<double>(block)[1], 6 * 0x1p127);
-  block.view().byte_scales(0, 0) = 255;
+  scale = 255;
   for (const float value : decoded(block)) EXPECT_EQ(std::bit_cast<std::uint32_t>(value), 0x7FC00000U);
 }
 
@@ -72,8 +81,8 @@ TEST_P(KnownValues, NanOrInfinityAnywhereMakesTheBlockNan) {
     for (std::size_t position = 0; position < 32; ++position) {
       std::vector<float> values(32, 1);
       values[position] = position % 3 == 0 ? -infinity : nan;
-      const table::AnyMatrix block = quantized(name, values);
-      EXPECT_EQ(block.view().byte_scales(0, 0), 255);
+      const DynamicMatrix block = quantized(name, values);
+      EXPECT_EQ(scale_of(block), 255);
       EXPECT_THAT(elements(block), Each(0));
     }
   }
@@ -96,8 +105,8 @@ TEST_P(KnownValues, ScaleRulesTurnAtTheirThresholds) {
 TEST_P(KnownValues, TinyBlocksRoundTripExactly) {
   for (const auto& [name, value] :
        {std::pair{"mxfp4", 0x1p-126F}, {"mxfp8_e4m3", 0x1p-120F}, {"mxfp8_e5m2", 0x1p-140F}}) {
-    const table::AnyMatrix block = quantized(name, {value, -0.0F});
-    EXPECT_EQ(block.view().byte_scales(0, 0), 0);
+    const DynamicMatrix block = quantized(name, {value, -0.0F});
+    EXPECT_EQ(scale_of(block), 0);
     EXPECT_EQ(decoded(block)[0], value);
     EXPECT_TRUE(std::signbit(decoded(block)[1]));
   }
@@ -130,35 +139,35 @@ TEST_P(KnownValues, ZeroAndTinyAmaxGiveNoNan) {
       EXPECT_THAT(std::vector(values.begin() + 1, values.end()), Each(0)) << name;
     }
   }
-  EXPECT_EQ(quantized("fp8_row", {}).view().float_scales(0, 0), 1);
-  EXPECT_EQ(*quantized("nvfp4", {}).view().global_scale, 1);
-  EXPECT_EQ(*quantized("nvfp4", {1e-37F}).view().global_scale, 0x1p-120F);
+  EXPECT_EQ(scale_of<float>(quantized("fp8_row", {})), 1);
+  EXPECT_EQ(global_scale_of(quantized("nvfp4", {})), 1);
+  EXPECT_EQ(global_scale_of(quantized("nvfp4", {1e-37F})), 0x1p-120F);
 }
 
 TEST_P(KnownValues, Nvfp4ScalesFollowTheirFormulas) {
-  const table::AnyMatrix row = quantized("nvfp4", {0.75F});
-  EXPECT_EQ(*row.view().global_scale, 1.0F / 3584);
-  EXPECT_EQ(row.view().byte_scales(0, 0), 0x7E);
-  EXPECT_EQ(row.view().byte_scales(0, 1), 0x08);
+  const DynamicMatrix row = quantized("nvfp4", {0.75F});
+  EXPECT_EQ(global_scale_of(row), 1.0F / 3584);
+  EXPECT_EQ(scale_of(row), 0x7E);
+  EXPECT_EQ(scale_of(row, 1), 0x08);
 
   std::vector<float> values(32, 3);
   values[20] = infinity;
-  const table::AnyMatrix supplied = quantized("nvfp4", values, {.global_scale = 1.0F});
+  const DynamicMatrix supplied = quantized("nvfp4", values, {.global_scale = 1.0F});
   EXPECT_EQ(decoded(supplied)[0], 3);
-  EXPECT_EQ(supplied.view().byte_scales(0, 1), 0x7F);
-  const table::AnyMatrix computed = quantized("nvfp4", values);
-  EXPECT_TRUE(std::isnan(*computed.view().global_scale));
-  EXPECT_EQ(computed.view().byte_scales(0, 0), 0x7F);
+  EXPECT_EQ(scale_of(supplied, 1), 0x7F);
+  const DynamicMatrix computed = quantized("nvfp4", values);
+  EXPECT_TRUE(std::isnan(global_scale_of(computed)));
+  EXPECT_EQ(scale_of(computed), 0x7F);
   EXPECT_THAT(elements(computed), Each(0));
 }
 
 TEST_P(KnownValues, FloatScalesFollowTheirFormulas) {
-  const table::AnyMatrix bytes = quantized("int8_tile_1x32", {-254, 1, 3}, {}, 3);
-  EXPECT_EQ(bytes.view().float_scales(0, 0), 2);
+  const DynamicMatrix bytes = quantized("int8_tile_1x32", {-254, 1, 3}, {}, 3);
+  EXPECT_EQ(scale_of<float>(bytes), 2);
   EXPECT_THAT(elements(bytes), ElementsAre(0x81, 0, 2));
   EXPECT_THAT(elements(quantized("fp8_row", {1, nan, -infinity}, {.scale = 1.0F}, 3)), ElementsAre(0x38, 0x7F, 0xFE));
-  const table::AnyMatrix poisoned = quantized("fp8_row", {1, infinity});
-  EXPECT_TRUE(std::isnan(poisoned.view().float_scales(0, 0)));
+  const DynamicMatrix poisoned = quantized("fp8_row", {1, infinity});
+  EXPECT_TRUE(std::isnan(scale_of<float>(poisoned)));
   EXPECT_THAT(elements(poisoned), Each(0));
 }
 
@@ -166,7 +175,8 @@ TEST_P(KnownValues, StatisticsCountClippedAndFlushedValues) {
   const std::vector<float> values = {7, -6.5F, 6, 0.1F, 0, 1};
   const Context context = GetParam().value_or(Context{});
   const auto stats_of = [&](std::string_view name) {
-    return format_named(name).error_stats(view(values, 1, 6), quantized(name, values, {}, 6).view(), context);
+    const DynamicMatrix row = quantized(name, values, {}, 6);
+    return entry_named(name).error_stats(view(values, 1, 6), row, context);
   };
   const ErrorStats stats = stats_of("mxfp4");
   EXPECT_EQ(stats.clipped_share(), 2.0 / 6);

@@ -166,8 +166,8 @@ TEST(Outputs, MayNotOverlapThemselvesOrTheInput) {
 
 TEST(Verbs, AllocateNothing) {
   std::vector<float> values = gaussian(300 * 300);
-  for (const table::Entry& format : all_formats()) {
-    const table::AnyMatrix matrix(format, 300, 300);
+  for (const Entry& format : all_formats()) {
+    DynamicMatrix matrix(format, 300, 300);
     for (const MatrixView<float> source : {view(values, 300, 300), view(values, 300, 300).transposed()}) {
       const std::size_t before = allocated_bytes();
       format.quantize_into(source, matrix.view(), {}, {});

@@ -32,7 +32,7 @@ std::string describe(const Case& c, std::size_t value_size, const Context& conte
 }
 
 /// Any options that the format can use. `scales` keeps supplied scales alive.
-QuantizeOptions random_options(const table::Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
+QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
   const auto random_scale = [&] {
     return std::ldexp(std::uniform_real_distribution<float>(1, 2)(random), static_cast<int>(random() % 200) - 110);
   };
@@ -47,7 +47,7 @@ QuantizeOptions random_options(const table::Entry& format, const Case& c, std::v
 
 template <class T>
 void check_dequantize(const TestQuantized& source, const Case& c, const std::vector<Context>& contexts) {
-  const table::Entry& format = *source.view().format;
+  const Entry& format = source.format();
   const TestMatrix<T> expected(c.rows, c.cols, c.values);
   format.reference_dequantize(source.view(), expected.view());
   for (const Context& context : contexts) {
@@ -58,7 +58,7 @@ void check_dequantize(const TestQuantized& source, const Case& c, const std::vec
 }
 
 template <class T>
-void check_round_trip(const table::Entry& format, const Case& c, const std::vector<Context>& contexts, Random& random) {
+void check_round_trip(const Entry& format, const Case& c, const std::vector<Context>& contexts, Random& random) {
   std::vector<float> supplied;
   const QuantizeOptions options = random_options(format, c, supplied, random);
   const TestMatrix<T> source(c.rows, c.cols, c.values);
@@ -106,7 +106,7 @@ ErrorStats plain_stats(MatrixView<const double> exact, MatrixView<const double> 
 
 class Sweep : public testing::TestWithParam<std::size_t> {
  protected:
-  const table::Entry& format = all_formats()[GetParam()];
+  const Entry& format = all_formats()[GetParam()];
   Random random{GetParam()};
 };
 
@@ -175,7 +175,7 @@ TEST(LargeOutput, OfCodesEqualsTheReference) {
   std::vector<float> values(8192);
   fill(view(values, 1, values.size()), Data::non_finite, random);
   const MatrixView<const float> windows = view(values.data(), 4096, 4096, 1);
-  const table::Entry& format = format_named("mxfp8_e4m3");
+  const Entry& format = entry_named("mxfp8_e4m3");
   const TestQuantized expected(format, 4096, 4096);
   format.reference_quantize_into(windows, expected.view(), {});
   for (const Context& context : all_contexts()) {
@@ -187,11 +187,11 @@ TEST(LargeOutput, OfCodesEqualsTheReference) {
 
 TEST(LargeOutput, OfValuesEqualsTheReference) {
   Random random(1);
-  check_round_trip<float>(format_named("mxfp4"),
+  check_round_trip<float>(entry_named("mxfp4"),
                           {1030, 4099, Order::padded_rows, Order::dense, Order::dense, Data::extreme}, all_contexts(),
                           random);
   const Case halves{2050, 4101, Order::dense, Order::dense, Order::dense, Data::extreme};
-  const TestQuantized source(format_named("fp8_row"), halves.rows, halves.cols);
+  const TestQuantized source(entry_named("fp8_row"), halves.rows, halves.cols);
   source.scramble(random);
   check_dequantize<BFloat16>(source, halves, {threaded(2)});
 }

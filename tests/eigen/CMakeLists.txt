@@ -1,4 +1,4 @@
-mxq_add_test(eigen_test SOURCES eigen_test.cpp LIBRARIES mxq_table Eigen3::Eigen)
+mxq_add_test(eigen_test SOURCES eigen_test.cpp LIBRARIES mxq::dynamic Eigen3::Eigen)
 
 add_executable(example_eigen_layer ${PROJECT_SOURCE_DIR}/examples/eigen/linear_layer.cpp)
 target_link_libraries(example_eigen_layer PRIVATE mxq_development Eigen3::Eigen)

@@ -8,9 +8,8 @@
 #include <type_traits>
 #include <vector>
 
+#include <mxq/dynamic.hpp>
 #include <mxq/eigen.hpp>
-
-#include "table/format_table.hpp"
 
 namespace {
 
@@ -192,24 +191,23 @@ void expect_product(const Y& y, const MatrixXd& a, const MatrixXd& b, double ulp
 }
 
 TEST(EigenTest, ProductsInEveryFormatAreWithinTheBoundOfEigensDoubleProduct) {
-  for (const mxq::table::Entry& format : mxq::table::formats()) {
+  for (const mxq::FormatInfo& format : mxq::named_formats()) {
     SCOPED_TRACE(format.name);
     // The extreme scales of the weights meet opposite ones in the activations, so that sums stay in range.
     for (const float scale : {1.0F, 0x1p-124F, 0x1p124F}) {
       for (const auto& [m, n, k] : {std::array<Index, 3>{1, 1, 1}, {1, 35, 257}, {3, 130, 46}, {19, 33, 131}}) {
         const MatrixXf source = random_matrix(n, k) * scale;
-        const mxq::table::AnyMatrix weights(format, mxq::view(source).rows(), mxq::view(source).cols());
-        format.quantize_into(mxq::view(source), weights.view(), {}, {});
+        const mxq::DynamicMatrix weights = mxq::quantize(mxq::view(source), format);
         MatrixXd w(n, k);
-        format.reference_dequantize(weights.view(), mxq::view(w));
+        mxq::dequantize(weights, mxq::view(w));
 
         const MatrixXf x = random_matrix(m, k) / std::sqrt(scale);
         MatrixXf y(m, n);
-        format.gemm_nt(mxq::view(x), weights.view(), mxq::view(y), {}, {});
+        mxq::gemm_nt(mxq::view(x), weights, mxq::view(y));
         expect_product(y, x.cast<double>(), w.transpose());
         const MatrixXf v = random_matrix(m, n) / std::sqrt(scale);
         MatrixXf z(m, k);
-        format.gemm_nn(mxq::view(v), weights.view(), mxq::view(z), {}, {});
+        mxq::gemm_nn(mxq::view(v), weights, mxq::view(z));
         expect_product(z, v.cast<double>(), w);
       }
     }

@@ -268,7 +268,6 @@ TEST(ModelFiles, AFolderWithoutOneModelSaysWhatItHolds) {
 }
 
 TEST(Conventions, RealWritersFilesDecodeAsTheirReadersDo) {
-  if (!fs::exists(reference_files)) GTEST_SKIP() << "no reference data";
   for (const std::string name : {"gptoss_original", "gptoss_hf", "ct_mxfp4", "ct_mxfp8", "ct_nvfp4", "ct_fp8",
                                  "mlx.safetensors", "native_dtypes.safetensors", "ggml.gguf"}) {
     const io::Checkpoint model(reference_files / name);

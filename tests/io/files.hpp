@@ -17,7 +17,8 @@ namespace mxq::test {
 
 namespace fs = std::filesystem;
 
-inline const fs::path reference_files = fs::path(MXQ_REFERENCE_DIR) / "files";
+/// Small models from other projects' writers.
+inline const fs::path reference_files = MXQ_TEST_DATA_DIR "/checkpoints";
 
 inline std::string read_file(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);

@@ -208,8 +208,7 @@ void expect_ggml_values(const io::Tensor& blocks, const io::Tensor& expected) {
 }
 
 TEST(Ggml, DecodesAsGgmlDoes) {
-  if (!fs::exists(reference_files)) GTEST_SKIP() << "no reference data";
-  const io::SafetensorsFile file(fs::path(MXQ_REFERENCE_DIR) / "ggml_blocks.safetensors");
+  const io::SafetensorsFile file(MXQ_TEST_DATA_DIR "/collected/ggml_blocks.safetensors");
   for (const std::string set : {"gaussian", "wide", "ties", "edges"}) {
     expect_ggml_values<MXFP4>(file.at(set + ".mxfp4.blocks"), file.at(set + ".mxfp4.dequant"));
   }

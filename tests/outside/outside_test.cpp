@@ -1,44 +1,30 @@
-// The reference and every supported instruction set against other implementations: the set that make_values.py
-// commits, and the larger one in MXQ_REFERENCE_DIR where that exists.
+// The reference and every supported instruction set against other implementations. tests/data/README.md says where
+// each file comes from.
 #include <gtest/gtest.h>
 
 #include <limits>
 #include <map>
 
 #include "outside_values.hpp"
-#include "table/make_entry.hpp"
+#include "support/make_entry.hpp"
 
 namespace outside {
 namespace {
 
-using mxq::table::Entry;
-
-const std::filesystem::path committed_folder = MXQ_TEST_DATA_DIR "/outside";
-const std::filesystem::path larger_folder = MXQ_REFERENCE_DIR;
+File open(const std::string& set, const std::string& name) {
+  return File(std::filesystem::path(MXQ_TEST_DATA_DIR) / set / (name + ".safetensors"));
+}
 
 /// Tests of the files that both sets have.
-class OutsideTest : public testing::TestWithParam<bool> {
- protected:
-  void SetUp() override {
-    if (is_larger() && !exists(larger_folder)) GTEST_SKIP() << larger_folder << " is missing";
-  }
-  [[nodiscard]] virtual bool is_larger() const { return GetParam(); }
-  [[nodiscard]] File open(const std::string& name) const {
-    return File((is_larger() ? larger_folder : committed_folder) / (name + ".safetensors"));
-  }
-};
-INSTANTIATE_TEST_SUITE_P(Set, OutsideTest, testing::Bool(),
-                         [](const auto& test) { return test.param ? "Larger" : "Committed"; });
-
-class LargerSetTest : public OutsideTest {
-  [[nodiscard]] bool is_larger() const override { return true; }
-};
+using BothSets = testing::TestWithParam<std::string>;
+INSTANTIATE_TEST_SUITE_P(Set, BothSets, testing::Values("outside", "collected"),
+                         [](const auto& test) { return test.param; });
 
 const Entry& mx_format(const std::string& element) {
   static const std::map<std::string, std::string> names = {{"e4m3", "mxfp8_e4m3"}, {"e5m2", "mxfp8_e5m2"},
                                                            {"e2m3", "mxfp6_e2m3"}, {"e3m2", "mxfp6_e3m2"},
                                                            {"e2m1", "mxfp4"},      {"int8", "mxint8"}};
-  return mxq::table::find(names.at(element));
+  return entry_named(names.at(element));
 }
 
 mxq::QuantizeOptions with_rule(const std::string& rule) {
@@ -69,8 +55,18 @@ void take_rows(std::vector<T>& to, const std::vector<T>& from, std::size_t rows,
   std::copy_n(from.data() + first * width, (last + 1 - first) * width, to.data() + first * width);
 }
 
-TEST_P(OutsideTest, EveryCodeDecodes) {
-  File file = open("decode");
+/// ggml and microxcaling take their scale from a float logarithm, which rounds up there.
+bool is_just_below_a_power_of_two(const Difference& at) {
+  int exponent = 0;
+  return std::frexp(at.block_amax, &exponent) >= 1 - 0x1p-22F;
+}
+
+bool is_tie_toward_zero(const Difference& at) {
+  return double{at.ours} + at.theirs == 2.0 * at.input && std::abs(at.theirs) < std::abs(at.ours);
+}
+
+TEST(Outside, EveryCodeDecodes) {
+  File file = open("outside", "decode");
   const auto check = [&]<class E>(E /*element*/, const std::string& name) {
     const Floats expected = file.floats(name);
     Bytes codes(std::size_t{1} << E::bits);
@@ -110,8 +106,8 @@ void expect_encodes(File& file, const std::string& name) {
   }
 }
 
-TEST_P(OutsideTest, ValuesAndMidpointsEncode) {
-  File file = open("encode");
+TEST_P(BothSets, ValuesAndMidpointsEncode) {
+  File file = open(GetParam(), "encode");
   for_each_minifloat([&]<class E>(E /*element*/, const std::string& element) {
     for (const std::string& name : {"f32." + element, "bf16." + element}) {
       expect_encodes<E, mxq::Overflow::saturate>(file, name);
@@ -132,8 +128,8 @@ void expect_packs_six_bits(const Bytes& codes, const Bytes& expected) {
   }
 }
 
-TEST_P(OutsideTest, MxBlocksMatchUnderEveryRule) {
-  File file = open("mx_blocks");
+TEST_P(BothSets, MxBlocksMatchUnderEveryRule) {
+  File file = open(GetParam(), "mx_blocks");
   for (const std::string& stem : file.stems(".scales")) {  // "<set>.<element>.<rule>"
     SCOPED_TRACE(stem);
     const auto input = file.input(field(stem, 0) + ".input");
@@ -147,26 +143,26 @@ TEST_P(OutsideTest, MxBlocksMatchUnderEveryRule) {
   }
 }
 
-TEST_P(OutsideTest, Mxint8Matches) {
-  File file = open("mxint8");
+TEST_P(BothSets, Mxint8Matches) {
+  File file = open(GetParam(), "mxint8");
   for (const std::string& set : file.stems(".scales")) {
     SCOPED_TRACE(set);
     const auto input = file.input(set + ".input");
     Stored theirs = read_stored(file, set, mx_format("int8"), input);
     make_symmetric(theirs);
     expect_quantizes(input, {}, theirs);
-    // microxcaling takes its scale from a float logarithm, which rounds up just below a power of two.
-    const std::string microxcaling = set + ".dequant_microxcaling";
-    if (is_larger()) expect_round_trip(mx_format("int8"), input, file.floats(microxcaling), set == "edges" ? 127 : 0);
+    if (GetParam() == "outside") continue;
+    expect_round_trip(mx_format("int8"), input, file.floats(set + ".dequant_microxcaling"), set == "edges" ? 127 : 0,
+                      is_just_below_a_power_of_two);
   }
 }
 
-TEST_P(OutsideTest, Nvfp4MatchesWithAndWithoutAGlobalScale) {
-  File file = open("nvfp4");
+TEST(Outside, Nvfp4MatchesWithAndWithoutAGlobalScale) {
+  File file = open("outside", "nvfp4");
   for (const std::string& stem : file.stems(".scales")) {  // "<set>.<levels>"
     SCOPED_TRACE(stem);
     const auto input = file.input(field(stem, 0) + ".input");
-    Stored theirs = read_stored(file, stem, mxq::table::find("nvfp4"), input);
+    Stored theirs = read_stored(file, stem, entry_named("nvfp4"), input);
     if (stem.ends_with("two_level")) {
       theirs.global_scale = file.floats(stem + ".global_scale").at(0);
       expect_quantizes(input, {}, theirs);
@@ -178,18 +174,18 @@ TEST_P(OutsideTest, Nvfp4MatchesWithAndWithoutAGlobalScale) {
 
 /// torchao's training recipe multiplies by t where mxq divides by a scale. With 1 / t supplied, the codes agree away
 /// from ties, and the values to within the two extra roundings.
-void expect_matches_multiplied(const mxq::table::Input& input, Stored theirs, const Floats& values) {
+void expect_matches_multiplied(const Input& input, Stored theirs, const Floats& values) {
   for (float& scale : theirs.float_scales) scale = 1 / scale;
-  expect_quantizes(input, {.scales = theirs.view().float_scales}, theirs);
+  expect_quantizes(input, {.scales = theirs.view().scales<float>()}, theirs);
   expect_dequantizes(theirs, values, [](float a, float b) { return std::abs(a - b) <= 0x1.8p-23F * std::abs(b); });
 }
 
-TEST_P(OutsideTest, Fp8WithFloatScalesMatches) {
-  const std::map<std::string, Entry> formats = {{"e4m3.row", mxq::table::find("fp8_row")},
-                                                {"e4m3.tensor", mxq::table::find("fp8_tensor")},
-                                                {"e5m2.row", mxq::table::make_entry<mxq::PerRow<mxq::E5M2>>()},
-                                                {"e5m2.tensor", mxq::table::make_entry<mxq::PerTensor<mxq::E5M2>>()}};
-  File file = open("fp8_scaled");
+TEST(Outside, Fp8WithFloatScalesMatches) {
+  const std::map<std::string, Entry> formats = {{"e4m3.row", entry_named("fp8_row")},
+                                                {"e4m3.tensor", entry_named("fp8_tensor")},
+                                                {"e5m2.row", entry_named("fp8_e5m2_row")},
+                                                {"e5m2.tensor", mxq::test::make_entry<mxq::PerTensor<mxq::E5M2>>()}};
+  File file = open("outside", "fp8_scaled");
   const auto input = file.input("input");
   for (const std::string& stem : file.stems(".dequant")) {  // "<div or mul>.<element>.<extent>"
     SCOPED_TRACE(stem);
@@ -207,11 +203,11 @@ TEST_P(OutsideTest, Fp8WithFloatScalesMatches) {
     expect_quantizes(input, {}, theirs);
   }
   const auto tiles = file.input("block.input");
-  expect_quantizes(tiles, {}, read_stored(file, "block", mxq::table::find("fp8_tile"), tiles));
+  expect_quantizes(tiles, {}, read_stored(file, "block", entry_named("fp8_tile"), tiles));
 }
 
-TEST_P(OutsideTest, SwizzledScalesMatch) {
-  File file = open("swizzle");
+TEST_P(BothSets, SwizzledScalesMatch) {
+  File file = open(GetParam(), "swizzle");
   for (const std::string& stem : file.stems(".input")) {
     const auto layout = stem.starts_with("amd") ? mxq::Swizzle::cdna4 : mxq::Swizzle::tile_128x4;
     const auto oriented = [&](auto stored) { return stem.starts_with("col") ? stored.transposed() : stored; };
@@ -245,8 +241,8 @@ void expect_product(File& file, const std::string& stem, const std::vector<T>& f
   for (std::size_t i = 0; i < found.size(); ++i) EXPECT_NEAR(found[i], product[i], roundings * 0x1p-23 * magnitudes[i]);
 }
 
-TEST(CommittedSetTest, ProductsMatchFloat64) {
-  File file(committed_folder / "products.safetensors");
+TEST(Outside, ProductsMatchFloat64) {
+  File file = open("outside", "products");
   const auto a = file["a"].matrix<float>();
   const auto b = file["b"].matrix<float>();
   std::vector<double> exact(a.rows() * b.rows());
@@ -293,7 +289,7 @@ void clear_non_finite(Stored& stored) {
   take_rows(stored.byte_scales, Bytes(special_rows, 255), special_rows, first_non_finite, last_non_finite);
 }
 
-void check_torchao_specials(File& file, const std::string& stem, const Entry& format, const mxq::table::Input& input) {
+void check_torchao_specials(File& file, const std::string& stem, const Entry& format, const Input& input) {
   Stored theirs = read_stored(file, stem, format, input);
   expect_dequantizes(theirs, file.floats(stem + ".dequant"));
   EXPECT_EQ(Bytes(&theirs.byte_scales[first_non_finite], &theirs.byte_scales[last_non_finite + 1]), Bytes(5, 255));
@@ -306,7 +302,7 @@ void check_torchao_specials(File& file, const std::string& stem, const Entry& fo
   expect_quantizes(input, with_rule(field(stem, 2)), theirs);
 }
 
-void check_gfloat_specials(File& file, const std::string& stem, const Entry& format, const mxq::table::Input& input) {
+void check_gfloat_specials(File& file, const std::string& stem, const Entry& format, const Input& input) {
   Stored theirs = read_stored(file, stem, format, input);
   Floats values = file.floats(stem + ".dequant");
   const Bytes succeeded = file.bytes(stem + ".ok");
@@ -321,8 +317,8 @@ void check_gfloat_specials(File& file, const std::string& stem, const Entry& for
   expect_quantizes(input, {}, theirs);
 }
 
-TEST_F(LargerSetTest, SpecialBlocksMatchExceptWhereMxqDiffersOnPurpose) {
-  File file = open("mx_special");
+TEST(Outside, SpecialBlocksMatchExceptWhereMxqDiffersOnPurpose) {
+  File file = open("collected", "mx_special");
   const auto input = file.input("input");
   for (const std::string& stem : file.stems(".dequant")) {  // "<implementation>.<element>[.<rule>]"
     SCOPED_TRACE(stem);
@@ -335,17 +331,18 @@ TEST_F(LargerSetTest, SpecialBlocksMatchExceptWhereMxqDiffersOnPurpose) {
       Floats values = file.floats(stem + ".dequant");
       take_rows(values, quantized({}, format, input).dequantized({}), special_rows, first_float_max, last_float_max);
       // Its logarithm also rounds the largest subnormal up, which only MXINT8's scale is high enough to show.
-      expect_round_trip(format, input, values, stem.ends_with("int8") ? 14 : 0);
+      expect_round_trip(format, input, values, stem.ends_with("int8") ? 14 : 0, is_just_below_a_power_of_two);
     }
   }
 }
 
-TEST_F(LargerSetTest, GgmlDiffersOnlyAtTiesAndJustBelowPowersOfTwo) {
-  File file = open("ggml_blocks");
+TEST(Outside, GgmlDiffersOnlyAtTiesAndJustBelowPowersOfTwo) {
+  File file = open("collected", "ggml_blocks");
   const std::map<std::string, std::size_t> differences = {{"gaussian", 0}, {"wide", 0}, {"ties", 22}, {"edges", 61}};
   for (const auto& [set, count] : differences) {
     SCOPED_TRACE(set);
-    expect_round_trip(mx_format("e2m1"), file.input(set + ".input"), file.floats(set + ".mxfp4.dequant"), count);
+    expect_round_trip(mx_format("e2m1"), file.input(set + ".input"), file.floats(set + ".mxfp4.dequant"), count,
+                      set == "ties" ? is_tie_toward_zero : is_just_below_a_power_of_two);
   }
   // The tests of the GGUF reader decode ggml's blocks.
   for (const std::string& stem : file.stems(".blocks")) {

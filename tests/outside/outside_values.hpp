@@ -17,9 +17,13 @@
 #include <mxq/io/safetensors.hpp>
 #include <mxq/mxq.hpp>
 
-#include "table/format_table.hpp"
+#include "support/format_table.hpp"
 
 namespace outside {
+
+using mxq::test::Entry;
+using mxq::test::entry_named;
+using mxq::test::Input;
 
 using Bytes = std::vector<std::uint8_t>;
 using Floats = std::vector<float>;
@@ -63,7 +67,7 @@ class File {
     return {tensor.values<mxq::BFloat16>().begin(), tensor.values<mxq::BFloat16>().end()};
   }
 
-  mxq::table::Input input(const std::string& name) {
+  Input input(const std::string& name) {
     const mxq::io::Tensor& tensor = (*this)[name];
     if (tensor.dtype() == mxq::io::DType::f32) return tensor.matrix<float>();
     return tensor.matrix<mxq::BFloat16>();
@@ -118,24 +122,23 @@ inline Bytes packed(const Bytes& codes, std::size_t bits) {
 
 /// A dense quantized matrix, as plain data that a test can compare and amend.
 struct Stored {
-  const mxq::table::Entry* format;
+  const Entry* format;
   std::size_t rows, cols;
   Bytes elements = Bytes(rows * format->row_bytes(cols), 0xA5);
   Bytes byte_scales = Bytes(has_float_scales() ? 0 : format->scale_rows(rows) * format->scale_cols(cols), 0xA5);
   Floats float_scales = Floats(has_float_scales() ? format->scale_rows(rows) * format->scale_cols(cols) : 0);
   float global_scale = 1;
 
-  [[nodiscard]] bool has_float_scales() const { return format->scale_kind == mxq::ScaleKind::float32; }
+  [[nodiscard]] bool has_float_scales() const { return format->has_float_scales(); }
 
-  mxq::table::AnyView view() {
-    mxq::table::AnyView view{.format = format, .cols = cols, .global_scale = &global_scale};
-    view.elements = mxq::view(elements, rows, format->row_bytes(cols));
-    if (has_float_scales()) {
-      view.float_scales = mxq::view(float_scales, format->scale_rows(rows), format->scale_cols(cols));
-    } else {
-      view.byte_scales = mxq::view(byte_scales, format->scale_rows(rows), format->scale_cols(cols));
-    }
-    return view;
+  mxq::DynamicView view() {
+    const auto codes = mxq::view(elements, rows, format->row_bytes(cols));
+    const auto shaped = [&](auto& scales) {
+      return mxq::view(scales, format->scale_rows(rows), format->scale_cols(cols));
+    };
+    if (has_float_scales()) return {*format, codes, shaped(float_scales), cols};
+    if (format->has_global_scale) return {*format, codes, shaped(byte_scales), cols, &global_scale};
+    return {*format, codes, shaped(byte_scales), cols};
   }
 
   Floats dequantized(const Path& path) {
@@ -149,13 +152,12 @@ struct Stored {
   }
 };
 
-inline Stored blank(const mxq::table::Entry& format, const mxq::table::Input& input) {
+inline Stored blank(const Entry& format, const Input& input) {
   return std::visit([&](auto values) { return Stored{&format, values.rows(), values.cols()}; }, input);
 }
 
 /// Reads "<stem>.elements", packed or not, and "<stem>.scales" or "<stem>.scale".
-inline Stored read_stored(File& file, const std::string& stem, const mxq::table::Entry& format,
-                          const mxq::table::Input& input) {
+inline Stored read_stored(File& file, const std::string& stem, const Entry& format, const Input& input) {
   Stored stored = blank(format, input);
   const Bytes elements = file.bytes(stem + ".elements");
   stored.elements = elements.size() == stored.elements.size() ? elements : packed(elements, format.storage_bits);
@@ -167,7 +169,7 @@ inline Stored read_stored(File& file, const std::string& stem, const mxq::table:
   return stored;
 }
 
-inline Stored quantized(const Path& path, const mxq::table::Entry& format, const mxq::table::Input& input,
+inline Stored quantized(const Path& path, const Entry& format, const Input& input,
                         const mxq::QuantizeOptions& options = {}) {
   Stored result = blank(format, input);
   if (path) {
@@ -178,8 +180,7 @@ inline Stored quantized(const Path& path, const mxq::table::Entry& format, const
   return result;
 }
 
-inline void expect_quantizes(const mxq::table::Input& input, const mxq::QuantizeOptions& options,
-                             const Stored& expected) {
+inline void expect_quantizes(const Input& input, const mxq::QuantizeOptions& options, const Stored& expected) {
   for (const Path& path : paths()) {
     SCOPED_TRACE(name_of(path));
     const Stored found = quantized(path, *expected.format, input, options);
@@ -196,12 +197,24 @@ inline void expect_dequantizes(Stored stored, const Floats& expected, bool (*sam
   }
 }
 
-/// For implementations that round differently in known places: how many values of a round trip differ.
-inline void expect_round_trip(const mxq::table::Entry& format, const mxq::table::Input& input, const Floats& theirs,
-                              std::size_t differences) {
+struct Difference {
+  float input, block_amax, ours, theirs;
+};
+
+/// For implementations of MX that round differently in known places: `count` values of a round trip differ, and each
+/// `is_known`.
+inline void expect_round_trip(const Entry& format, const Input& input, const Floats& theirs, std::size_t count,
+                              bool (*is_known)(const Difference&)) {
+  const auto values = std::get<mxq::MatrixView<const float>>(input);
   for (const Path& path : paths()) {
     const Floats ours = quantized(path, format, input).dequantized(path);
-    EXPECT_EQ(count_differences(ours, theirs, same_value), differences) << name_of(path);
+    ASSERT_EQ(count_differences(ours, theirs, same_value), count) << name_of(path);
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+      if (same_value(ours[i], theirs[i])) continue;
+      const float block_amax = mxq::amax(mxq::view(values.data() + i / 32 * 32, 1, 32));
+      EXPECT_TRUE(is_known({values.data()[i], block_amax, ours[i], theirs[i]}))
+          << values.data()[i] << " became " << ours[i] << " and " << theirs[i] << ", " << name_of(path);
+    }
   }
 }
 

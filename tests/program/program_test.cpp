@@ -2,10 +2,10 @@
 #include <cmath>
 #include <random>
 
+#include <mxq/dynamic.hpp>
 #include <mxq/io/checkpoint.hpp>
 
 #include "program/shell.hpp"
-#include "table/format_table.hpp"
 
 namespace mxq::test {
 namespace {
@@ -26,13 +26,13 @@ std::vector<float> random_values(std::size_t count) {
 }
 
 /// What the library gives for each whole matrix of a stack.
-std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const table::Entry& format, int axis,
+std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const FormatInfo& format, int axis,
                            const QuantizeOptions& options = {}) {
   const std::size_t rows = shape[shape.size() - 2];
   for (std::size_t first = 0; first < values.size(); first += rows * shape.back()) {
     const auto stored = view(&values[first], rows, shape.back());
     const auto matrix = axis == -1 ? stored : stored.transposed();
-    format.fake_quantize(MatrixView<const float>(matrix), matrix, options, {});
+    fake_quantize(matrix, matrix, format, options);
   }
   return values;
 }
@@ -55,7 +55,7 @@ class Commands : public Program {
     EXPECT_TRUE(tensor_bytes(folder / "back.safetensors", "w.weight") == f32(expected));
   }
 
-  void expect_round_trip(const std::vector<float>& values, const io::Shape& shape, const table::Entry& format,
+  void expect_round_trip(const std::vector<float>& values, const io::Shape& shape, const FormatInfo& format,
                          int axis) const {
     const std::string command = join({"quantize in.safetensors --force --format ", format.name, " --axis ", axis});
     SCOPED_TRACE(command);
@@ -77,31 +77,31 @@ class Commands : public Program {
 TEST_F(Commands, EveryFormatAndAxisRoundTripsARaggedStack) {
   const io::Shape shape = {2, 131, 45};
   const std::vector<float> values = put_weight(shape);
-  for (const table::Entry& format : table::formats()) {
+  for (const FormatInfo& format : named_formats()) {
     for (const int axis : {-1, -2}) expect_round_trip(values, shape, format, axis);
   }
   succeed("quantize in.safetensors -o even --format mxfp4 --scale-rule even");
-  expect_values("even", rounded(values, shape, table::find("mxfp4"), -1, {.scale_rule = ScaleRule::even}));
+  expect_values("even", rounded(values, shape, format_named("mxfp4"), -1, {.scale_rule = ScaleRule::even}));
 }
 
 TEST_F(Commands, BandsGiveWhatTheWholeMatrixWould) {
   const io::Shape tall = {1100, 1000};
   const std::vector<float> few = put_weight(tall);
   for (const char* format : {"mxfp6_e2m3", "nvfp4", "fp8_tensor", "fp8_tile"})
-    expect_round_trip(few, tall, table::find(format), -1);
+    expect_round_trip(few, tall, format_named(format), -1);
 
   const io::Shape large = {4200, 4001};  // More than one band across the rows, too.
   const std::vector<float> many = put_weight(large);
-  expect_round_trip(many, large, table::find("fp8_tile"), -2);
+  expect_round_trip(many, large, format_named("fp8_tile"), -2);
   succeed("quantize out -o again --format nvfp4 --requantize --threads 2");
-  expect_values("again", rounded(rounded(many, large, table::find("fp8_tile"), -2), large, table::find("nvfp4"), -1));
+  expect_values("again", rounded(rounded(many, large, format_named("fp8_tile"), -2), large, format_named("nvfp4"), -1));
 }
 
 TEST_F(Commands, NonFiniteValuesFollowTheFormatAndAreReported) {
   std::vector<float> values = random_values(4 * 64);
   values[70] = INFINITY;
   folder.put("in.safetensors", safetensors_bytes({{"w.weight", "F32", {4, 64}, f32(values)}}));
-  for (const table::Entry& format : table::formats()) {
+  for (const FormatInfo& format : named_formats()) {
     EXPECT_THAT(mxq(join({"quantize in.safetensors -o out --force --format ", format.name})).err,
                 HasSubstr("NaN or infinite"));
     expect_values("out", rounded(values, {4, 64}, format, -1));
@@ -122,7 +122,7 @@ TEST_F(Commands, ReportSumsErrorsOverTheSelectedTensors) {
     const Json report = Json::parse(succeed(join({"report in.safetensors --json --exclude kip --axis ", axis})));
     EXPECT_EQ(report["isa"], isa_name(best_isa()));
     EXPECT_EQ(report["tensors"].size(), 2U);
-    for (const table::Entry& format : table::formats()) {
+    for (const FormatInfo& format : named_formats()) {
       double error = 0;
       double squares = 0;
       for (const std::vector<float>& exact : {values, other}) {
@@ -203,7 +203,6 @@ TEST_F(Commands, CompressedTensorsStoresTheReciprocalOfTheGlobalScale) {
 }
 
 TEST_F(Commands, AgreesWithRealWritersFiles) {
-  if (!fs::exists(reference_files)) GTEST_SKIP() << "no reference data";
   fs::create_directory_symlink(reference_files, folder / "files");
   succeed("quantize files/ct_source.safetensors -o ct --format mxfp4 --scale-rule even --layout compressed-tensors");
   const io::SafetensorsFile ours(folder / "ct/model.safetensors");

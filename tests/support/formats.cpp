@@ -1,29 +1,34 @@
 #include <algorithm>
+#include <stdexcept>
+#include <string>
 
-#include "support/support.hpp"
-#include "table/make_entry.hpp"
+#include "support/make_entry.hpp"
+#include "support/user_formats.hpp"
 
 namespace mxq::test {
 
-const std::vector<table::Entry>& all_formats() {
-  static const std::vector<table::Entry> entries = [] {
-    std::vector<table::Entry> all(table::formats().begin(), table::formats().end());
-    all.push_back(table::make_entry<PerRow<E5M2>>());
-    all.push_back(table::make_entry<PerTile<Int8, 1, 32>>());
-    all.push_back(table::make_entry<PerTile<E5M2FNUZ, 1, 128>>());
-    all.push_back(table::make_entry<PerTile<E4M3FNUZ, 3, 16>>());
-    all.push_back(table::make_entry<PerTile<E2M3, 5, 20>>());
-    all.push_back(table::make_entry<MX<Minifloat<3, 4, Specials::ieee>, 7>>());
-    all.push_back(table::make_entry<MX<Minifloat<2, 2>, 64>>());
-    all.push_back(table::make_entry<MX<Minifloat<3, 0>, 2500>>());
+const std::vector<Entry>& all_formats() {
+  static const std::vector<Entry> entries = [] {
+    std::vector<Entry> all = named_entries();
+    all.push_back(make_entry<PerRow<E5M2>>());
+    all.push_back(make_entry<PerTile<Int8, 1, 32>>());
+    all.push_back(make_entry<PerTile<E5M2FNUZ, 1, 128>>());
+    all.push_back(make_entry<PerTile<E4M3FNUZ, 3, 16>>());
+    all.push_back(make_entry<PerTile<E2M3, 5, 20>>());
+    all.push_back(make_entry<MX<Minifloat<3, 4, Specials::ieee>, 7>>());
+    all.push_back(make_entry<MX<Minifloat<2, 2>, 64>>());
+    all.push_back(make_entry<MX<Minifloat<3, 0>, 2500>>());
+    all.push_back(make_entry<TwoLevelFp6>());
+    all.push_back(make_entry<TwoLevelTiles>());
+    all.push_back(make_entry<MxTiles>());
     return all;
   }();
   return entries;
 }
 
-const table::Entry& format_named(std::string_view name) {
-  const auto found = std::find_if(all_formats().begin(), all_formats().end(),
-                                  [&](const table::Entry& entry) { return entry.name == name; });
+const Entry& entry_named(std::string_view name) {
+  const auto found =
+      std::find_if(all_formats().begin(), all_formats().end(), [&](const Entry& entry) { return entry.name == name; });
   if (found == all_formats().end()) throw std::out_of_range("no test format is named " + std::string(name));
   return *found;
 }

@@ -55,15 +55,19 @@ Order random_order(Random& random) {
   return random() % 2 == 0 ? Order::dense : static_cast<Order>(1 + random() % (order_count - 1));
 }
 
-TestQuantized::TestQuantized(const table::Entry& format, std::size_t rows, std::size_t cols, Order elements,
-                             Order scales)
+TestQuantized::TestQuantized(const FormatInfo& format, std::size_t rows, std::size_t cols, Order elements, Order scales)
     : elements_(rows, format.row_bytes(cols), elements),
-      byte_scales_(format.scale_kind == ScaleKind::float32 ? 0 : format.scale_rows(rows), format.scale_cols(cols),
-                   scales),
-      float_scales_(format.scale_kind == ScaleKind::float32 ? format.scale_rows(rows) : 0, format.scale_cols(cols),
-                    scales),
-      global_scale_(format.scale_kind == ScaleKind::e4m3 ? 1 : 0, 1),
-      view_{&format, elements_.view(), byte_scales_.view(), float_scales_.view(), cols, global_scale_.view().data()} {}
+      byte_scales_(format.has_float_scales() ? 0 : format.scale_rows(rows), format.scale_cols(cols), scales),
+      float_scales_(format.has_float_scales() ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
+      global_scale_(format.has_global_scale ? 1 : 0, 1) {
+  if (format.has_float_scales()) {
+    view_ = {format, elements_.view(), float_scales_.view(), cols};
+  } else if (format.has_global_scale) {
+    view_ = {format, elements_.view(), byte_scales_.view(), cols, global_scale_.view().data()};
+  } else {
+    view_ = {format, elements_.view(), byte_scales_.view(), cols};
+  }
+}
 
 testing::AssertionResult TestQuantized::equals(const TestQuantized& other) const {
   if (auto same = same_bytes(global_scale_.bytes(), other.global_scale_.bytes()); !same) return same << " (global)";

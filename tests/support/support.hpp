@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "table/format_table.hpp"
+#include "support/format_table.hpp"
 
 /// Expects std::invalid_argument with `text` in its message.
 #define EXPECT_REFUSED(statement, text) \
@@ -34,10 +34,6 @@ void expect_refused(const Call& call, const char* statement, const std::string& 
 }
 
 using Random = std::mt19937_64;
-
-/// The named formats, then other elements and block shapes such as users define.
-const std::vector<table::Entry>& all_formats();
-const table::Entry& format_named(std::string_view name);
 
 /// A single-threaded context for each instruction set that this CPU runs.
 std::vector<Context> all_contexts();
@@ -98,10 +94,11 @@ class TestMatrix {
 /// A quantized matrix of any format in guarded memory.
 class TestQuantized {
  public:
-  TestQuantized(const table::Entry& format, std::size_t rows, std::size_t cols, Order elements = Order::dense,
+  TestQuantized(const FormatInfo& format, std::size_t rows, std::size_t cols, Order elements = Order::dense,
                 Order scales = Order::dense);
 
-  [[nodiscard]] const table::AnyView& view() const { return view_; }
+  [[nodiscard]] const DynamicView& view() const { return view_; }
+  [[nodiscard]] const Entry& format() const { return entry_named(view_.format().name); }
   [[nodiscard]] testing::AssertionResult equals(const TestQuantized& other) const;
   /// Every bit at random: all codes, all scales, and padding that is not zero.
   void scramble(Random& random) const;
@@ -111,7 +108,7 @@ class TestQuantized {
   TestMatrix<std::uint8_t> byte_scales_;
   TestMatrix<float> float_scales_;
   TestMatrix<float> global_scale_;
-  table::AnyView view_;
+  DynamicView view_;
 };
 
 enum class Data {

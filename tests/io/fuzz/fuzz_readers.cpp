@@ -55,7 +55,7 @@ void read_config(Bytes bytes) {
 /// The last byte, which is tensor data, stands in for the convention that a config would declare.
 void read_safetensors(Bytes bytes) {
   const io::SafetensorsFile file(bytes, "input");
-  const io::Convention declared = io::detail::conventions[bytes.back() % std::size(io::detail::conventions)].convention;
+  const io::Convention declared = io::all_conventions[bytes.back() % std::size(io::all_conventions)];
   for (auto& weight : io::detail::Recognizer(file.tensors(), declared, "input").recognize(file.metadata())) {
     read_weight(io::Weight(std::move(weight)));
   }

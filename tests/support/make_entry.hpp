@@ -1,0 +1,66 @@
+// Builds the table's entry for a format, which compiles that format's kernels.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include <mxq/mxq.hpp>
+
+#include "support/format_table.hpp"
+
+namespace mxq::test {
+
+/// std::visit, at a fraction of its compile time.
+template <class Variant, class Visitor>
+auto with_view(const Variant& values, const Visitor& visitor) {
+  switch (values.index()) {
+    case 0: return visitor(std::get<0>(values));
+    case 1: return visitor(std::get<1>(values));
+    case 2: return visitor(std::get<2>(values));
+    default: return visitor(std::get<3>(values));
+  }
+}
+
+#define MXQ_QUANTIZER(verb)                                                                  \
+  [](const Input& source, const DynamicView& destination, const auto&... settings) {         \
+    with_view(source, [&](auto values) { verb(values, destination.as<F>(), settings...); }); \
+  }
+
+template <Format F>
+Entry make_entry() {
+  return {
+      format_info<F>,
+      MXQ_QUANTIZER(mxq::quantize_into),
+      MXQ_QUANTIZER(mxq::choose_scales_into),
+      MXQ_QUANTIZER(mxq::quantize_with_scales_into),
+      [](const ConstDynamicView& source, const Result& destination, const Context& context) {
+        with_view(destination, [&](auto values) { mxq::dequantize(source.as<F>(), values, {}, context); });
+      },
+      [](const Input& source, const Result& destination, const QuantizeOptions& options, const Context& context) {
+        with_view(source, [&]<class T>(MatrixView<const T> values) {
+          mxq::fake_quantize<F>(values, std::get<MatrixView<T>>(destination), options, context);
+        });
+      },
+      [](const Input& original, const ConstDynamicView& quantized, const Context& context) {
+        return with_view(original,
+                         [&](auto values) { return mxq::error_stats(values, quantized.as<F>(), {}, context); });
+      },
+      [](MatrixView<const float> a, const ConstDynamicView& b, MatrixView<float> y, const GemmOptions& options,
+         const Context& context) { mxq::gemm_nt(a, b.as<F>(), y, options, context); },
+      [](MatrixView<const float> a, const ConstDynamicView& b, MatrixView<float> y, const GemmOptions& options,
+         const Context& context) { mxq::gemm_nn(a, b.as<F>(), y, options, context); },
+      MXQ_QUANTIZER(reference::quantize_into),
+      MXQ_QUANTIZER(reference::choose_scales_into),
+      MXQ_QUANTIZER(reference::quantize_with_scales_into),
+      [](const ConstDynamicView& source, const Result& destination) {
+        with_view(destination, [&](auto values) { reference::dequantize(source.as<F>(), values); });
+      },
+  };
+}
+
+#undef MXQ_QUANTIZER
+
+/// In a file of their own, so that two cores share the compiling.
+std::vector<Entry> named_entries();
+
+}  // namespace mxq::test

@@ -1,0 +1,39 @@
+// Operands whose products sum exactly in float, in any order, over rows of tens of thousands of values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <mxq/quantized_view.hpp>
+
+namespace mxq::test {
+
+/// -1 or 1: no term is zero, and every element holds both.
+template <class Random>
+float small_integer(Random& random) {
+  return random() % 2 == 0 ? -1.0F : 1.0F;
+}
+
+/// Elements are small_integer(), scales are 1, 2 or 4, and a global scale is 1/2.
+template <class View, class Random>
+void fill_with_small_integers(const View& matrix, Random& random) {
+  using F = typename View::format_type;
+  for (std::size_t row = 0; row < matrix.rows(); ++row) {
+    for (std::size_t col = 0; col < matrix.cols(); ++col) {
+      matrix.set_code(row, col, encode<typename F::element_type>(small_integer(random)));
+    }
+  }
+  for (std::size_t row = 0; row < matrix.scales().rows(); ++row) {
+    for (std::size_t col = 0; col < matrix.scales().cols(); ++col) {
+      const auto scale = static_cast<float>(1U << random() % 3);
+      if constexpr (F::scale_kind == ScaleKind::float32) {
+        matrix.scales()(row, col) = scale;
+      } else {
+        matrix.scales()(row, col) = F::scale_kind == ScaleKind::e8m0 ? encode<E8M0>(scale) : encode<E4M3>(scale);
+      }
+    }
+  }
+  if (matrix.global_scale_data() != nullptr) *matrix.global_scale_data() = 0.5F;
+}
+
+}  // namespace mxq::test

@@ -1,0 +1,36 @@
+// Formats just outside the named ones, as a user would write them: other elements and block shapes under each kind of
+// scale.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <mxq/format.hpp>
+
+namespace mxq::test {
+
+template <class E, ScaleKind Kind, std::size_t Rows, std::size_t Cols>
+struct ByteScaled {
+  using element_type = E;
+  using scale_type = std::uint8_t;
+  static constexpr ScaleKind scale_kind = Kind;
+  static constexpr std::size_t block_rows = Rows;
+  static constexpr std::size_t block_cols = Cols;
+  static constexpr std::size_t padded_to = Cols;
+  static constexpr double bits_per_value = storage_bits<E> + 8.0 / (Rows * Cols);
+};
+
+struct TwoLevelFp6 : ByteScaled<E3M2, ScaleKind::e4m3, 1, 16> {
+  static constexpr std::string_view name = "two_level_fp6";
+};
+
+struct TwoLevelTiles : ByteScaled<E3M2, ScaleKind::e4m3, 3, 24> {
+  static constexpr std::string_view name = "two_level_tiles";
+};
+
+struct MxTiles : ByteScaled<E4M3, ScaleKind::e8m0, 32, 32> {
+  static constexpr std::string_view name = "mx_tiles";
+};
+
+}  // namespace mxq::test
