@@ -3,14 +3,15 @@ find_package(Eigen3 REQUIRED NO_MODULE)  # The header checks the version: Eigen 
 
 add_compile_definitions(MXQ_DEBUG)
 
-# mxq_add_test(name SOURCES ... [LIBRARIES ...]) builds a GoogleTest program and registers it as one CTest test.
+# mxq_add_test(name SOURCES ... [LIBRARIES ...] [ARGUMENTS ...]) builds a GoogleTest program and registers it as one
+# CTest test.
 function(mxq_add_test name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES;ARGUMENTS" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE mxq_development GTest::gmock_main ${ARG_LIBRARIES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_definitions(${name} PRIVATE MXQ_TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data")
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 ${ARG_ARGUMENTS})
 endfunction()
 
 # mxq_list_for_tools(name source...) shows clang-tidy and editors the files that a test compiles for itself. Such tests

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the contract program in one way, runs it, and compares its digests with those of the plain build.
-# Usage: check.sh VARIANT [WARNING_FLAG...], in a scratch folder. "plain" comes first, and "hostile" before "mixed".
+# Usage: check.sh VARIANT [WARNING_FLAG...], in a scratch folder. "plain" comes first, and "hostile" before "mixed"
+# and "avx2_only".
 set -euo pipefail
 variant=$1
 shift
@@ -77,6 +78,7 @@ case $variant in
     build "$cxx" -O2 -ffast-math
     expect_digests portable ./generic
     ;;
+  avx2_only) expect_digests avx2 qemu-x86_64 -cpu Haswell ./hostile quick ;;
   mixed_unoptimized) mix plain -O0 -DMXQ_DEBUG ;;
   mixed) mix hostile "${hostile[@]}" -std=c++23 ;;
   clang14_tsan)

@@ -25,11 +25,14 @@ constexpr mxq::QuantizeOptions given_global_scale{.global_scale = 0.003F};
 constexpr mxq::QuantizeOptions given_scale{.scale = 0.03F};
 constexpr mxq::QuantizeOptions defaults{};
 
+constexpr const mxq::QuantizeOptions* options_besides_defaults(const mxq::FormatInfo& format) {
+  if (format.takes_scale_rule) return &rceil;
+  if (format.has_global_scale) return &given_global_scale;
+  return format.has_float_scales() ? &given_scale : &defaults;
+}
+
 template <class F>
-constexpr const mxq::QuantizeOptions& other_options = F::scale_kind == mxq::ScaleKind::e8m0
-                                                          ? rceil
-                                                          : (F::scale_kind == mxq::ScaleKind::e4m3 ? given_global_scale
-                                                                                                   : given_scale);
+constexpr const mxq::QuantizeOptions& other_options = *options_besides_defaults(mxq::format_info<F>);
 
 template <class A, class B>
 void expect_same_matrix(Checker& check, const char* what, const A& found, const B& expected) {
@@ -82,7 +85,7 @@ void check_other_forms(Checker& check) {
     const auto both = mxq::quantize_both<F>(source.view, {}, context);
     expect_same_matrix(check, "quantize_both, rows", both.rowwise, rowwise);
     expect_same_matrix(check, "quantize_both, columns", both.columnwise, columnwise);
-    if constexpr (F::scale_kind != mxq::ScaleKind::float32) {
+    if constexpr (mxq::format_info<F>.scale_bytes == 1) {
       const auto swizzled = mxq::quantize_swizzled<F>(source.view, {}, context);
       expect_same_matrix(check, "quantize_swizzled", swizzled, rowwise);
       const Matrix<float> decoded(34, 37);
@@ -91,6 +94,38 @@ void check_other_forms(Checker& check) {
     }
     const double ratio = mxq::error_stats(source.view, rowwise, {}, context).squared_error / squared_error;
     check.expect(ratio > 1 - 1e-9 && ratio < 1 + 1e-9, "error_stats");
+  });
+}
+
+/// The two halves of quantizing, the second under scales of arbitrary bits.
+template <class F>
+void check_given_scales(Checker& check) {
+  const Matrix<float> source(40, 70);
+  fill(source.view, everything);
+  mxq::QuantizedMatrix<F> chosen(40, 70);
+  mxq::reference::choose_scales_into(source.view, chosen);
+  mxq::QuantizedMatrix<F> given = chosen;
+  if constexpr (mxq::format_info<F>.has_global_scale) given.set_global_scale(0.003F);
+  Random random{3};
+  for (std::size_t i = 0; i < given.scales().size(); ++i) {
+    const std::uint32_t bits = random();
+    std::memcpy(given.scales().data() + i, &bits, sizeof(typename F::scale_type));
+  }
+  mxq::QuantizedMatrix<F> expected = given;
+  mxq::reference::quantize_with_scales_into(source.view, expected);
+  check.hash(expected.elements());
+  const auto scale = expected.scales()(0, 0);
+  const std::uint8_t code = mxq::encode_scaled<F>(source.view(0, 1), scale, expected.global_scale());
+  check.expect(code == expected.code(0, 1), "encode_scaled");
+  check.hash(Checker::bits(mxq::decode_scaled<F>(code, scale, expected.global_scale())));
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    mxq::QuantizedMatrix<F> found(40, 70);
+    mxq::choose_scales_into(source.view, found, {}, context);
+    expect_same_matrix(check, "choose_scales_into", found, chosen);
+    found = given;
+    mxq::quantize_with_scales_into(source.view, found, {}, context);
+    expect_same_matrix(check, "quantize_with_scales_into", found, expected);
   });
 }
 
@@ -146,6 +181,7 @@ void check_format(Checker& check) {
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
   if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
   check_other_forms<F>(check);
+  check_given_scales<F>(check);
   check_products<F>(check, 1, 5, 545, ordinary);
   check_products<F>(check, 9, 7, 70, ordinary);
   check_products<F>(check, 2, 3, 64, tiny);

@@ -310,9 +310,11 @@ TEST(Product, RefusesMismatchesAndOverlap) {
   const MatrixView<float> x = view(memory.data(), 2, 64);
   const MatrixView<float> y = view(memory.data() + 200, 2, 3);
   const QuantizedMatrix<MXFP4> w(3, 64);
-  EXPECT_REFUSED(gemm_nt(x.slice_cols(0, 60), w, y), "the right operand has shape [3, 64], expected [3, 60]");
+  EXPECT_REFUSED(gemm_nt(x.slice_cols(0, 60), w, y),
+                 "the right operand has shape [3, 64], expected [3, 60] for a left operand of shape [2, 60]");
   EXPECT_REFUSED(gemm_nn(x, w, y), "the right operand has shape [3, 64], expected [64, 64]");
-  EXPECT_REFUSED(gemm_nt(x, w, y.transposed()), "the output has shape [3, 2], expected [2, 3]");
+  EXPECT_REFUSED(gemm_nt(x, w, y.transposed()),
+                 "the output has shape [3, 2], expected [2, 3] for operands of shapes [2, 64] and [3, 64]");
   EXPECT_REFUSED(gemm_nt(x, w, x.slice_cols(0, 3)), "the output overlaps the left operand");
   EXPECT_REFUSED(gemm_nt(x, w, y, {.bias = std::span(memory).first(2)}), "bias has size 2, expected 3");
   EXPECT_REFUSED(gemm_nt(x, w, y, {.bias = std::span(memory).subspan(200, 3)}), "the output overlaps bias");

@@ -5,7 +5,7 @@
 #include <limits>
 #include <optional>
 
-#include "support/support.hpp"
+#include "support/sweep.hpp"
 
 namespace mxq::test {
 namespace {
@@ -19,6 +19,8 @@ constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 /// No context stands for the reference.
 class KnownValues : public testing::TestWithParam<std::optional<Context>> {
  protected:
+  void SetUp() override { MXQ_SKIP_UNLESS_SUPPORTED(GetParam().value_or(Context{}).isa); }
+
   /// One row that starts with `values`, zeros up to `cols`.
   template <class T = float>
   static DynamicMatrix quantized(std::string_view name, std::vector<T> values, const QuantizeOptions& options = {},
@@ -189,12 +191,13 @@ TEST_P(KnownValues, StatisticsCountClippedAndFlushedValues) {
 
 std::vector<std::optional<Context>> all_paths() {
   std::vector<std::optional<Context>> paths = {std::nullopt};
-  for (const Context& context : all_contexts()) paths.emplace_back(context);
+  for (const Isa isa : all_isas) paths.emplace_back(Context{.isa = isa});
   return paths;
 }
 
-INSTANTIATE_TEST_SUITE_P(Paths, KnownValues, testing::ValuesIn(all_paths()),
-                         [](const auto& test) { return test.param ? isa_name(test.param->isa) : "reference"; });
+INSTANTIATE_TEST_SUITE_P(Paths, KnownValues, testing::ValuesIn(all_paths()), [](const auto& test) {
+  return test.param ? std::string("run_on_") + isa_name(test.param->isa) : "reference";
+});
 
 }  // namespace
 }  // namespace mxq::test

@@ -28,13 +28,6 @@ static_assert(std::is_convertible_v<QuantizedView<MXFP4>, QuantizedView<const MX
 static_assert(!std::is_convertible_v<const QuantizedMatrix<MXFP4>&, QuantizedView<MXFP4>>);
 static_assert(!std::is_convertible_v<QuantizedMatrix<MXFP4>, QuantizedView<const MXFP4>>);
 
-std::vector<float> gaussian(std::size_t count) {
-  Random random(count);
-  std::vector<float> values(count);
-  fill(view(values, 1, count), Data::gaussian, random);
-  return values;
-}
-
 template <class Q>
 std::vector<float> values_of(const Q& matrix) {
   std::vector<float> values(matrix.rows() * matrix.cols());
@@ -79,6 +72,40 @@ TEST(Owner, CopiesDeeplyAndMovesItsMemory) {
   EXPECT_REFUSED(QuantizedMatrix<MXFP4>(std::size_t{1} << 40, std::size_t{1} << 40), "too large");
 }
 
+TEST(Owner, ThatWasMovedFromActsAsAnEmptyOne) {
+  for_each_format([]<class F>(F) {
+    QuantizedMatrix<F> matrix(3, 40);
+    const QuantizedMatrix<F> moved = std::move(matrix);
+    // NOLINTBEGIN(bugprone-use-after-move): that state is promised.
+    const QuantizedMatrix<F> copy = matrix;
+    EXPECT_EQ(copy.rows() + copy.cols() + matrix.elements().size(), 0U);
+    EXPECT_EQ(matrix.global_scale(), QuantizedMatrix<F>().global_scale());
+    const Entry& format = entry_named(F::name);
+    format.quantize_into(MatrixView<float>(), matrix.view(), {}, {});
+    format.reference_quantize_into(MatrixView<float>(), matrix.view(), {});
+    format.dequantize(matrix.view(), MatrixView<float>(), {});
+    // NOLINTEND(bugprone-use-after-move)
+  });
+}
+
+TEST(Borrowed, IsEmptyByDefault) {
+  for_each_format([]<class F>(F) {
+    const QuantizedView<F> none;
+    EXPECT_EQ(none.rows() + none.cols(), 0U);
+    entry_named(F::name).quantize_into(MatrixView<float>(), none, {}, {});
+    entry_named(F::name).dequantize(none, MatrixView<float>(), {});
+  });
+  EXPECT_TRUE(values_of(SwizzledView<const MXFP4>()).empty());
+}
+
+TEST(Slice, OfOneRowOfATileCanBeReadButNotRescaled) {
+  const std::vector<float> values = gaussian(300 * 200);
+  auto table = quantize<PerTile<E4M3, 128, 128>>(view(values, 300, 200));
+  const std::vector<float> all = values_of(table);
+  EXPECT_THAT(values_of(table.slice_rows(131, 1)), testing::ElementsAreArray(&all[131 * 200], 200));
+  EXPECT_REFUSED(quantize_into(view(values.data(), 1, 200), table.slice_rows(131, 1)), "shares a scale");
+}
+
 TEST(Borrowed, ChecksItsShapesAndMayInterleave) {
   std::vector<std::uint8_t> records(3 * 17);
   const MatrixView<std::uint8_t> all = view(records, 3, 17);
@@ -106,7 +133,8 @@ TEST(Slice, WritesChangeNothingOutside) {
   EXPECT_EQ(values_of(pieces.slice_cols(0, 40))[39], values_of(pieces)[39]);
   EXPECT_REFUSED(quantize_into(source.slice_cols(0, 40), pieces.slice_cols(0, 40)), "ends inside a block");
   EXPECT_REFUSED(pieces.slice_cols(16, 16), "first is 16, expected a multiple of 32");
-  EXPECT_REFUSED((QuantizedMatrix<PerTile<E4M3, 128, 128>>(256, 8).slice_rows(64, 64)), "a multiple of 128");
+  QuantizedMatrix<PerTile<E4M3, 128, 128>> tiles(256, 8);
+  EXPECT_REFUSED(tiles.slice_rows(64, 64), "a multiple of 128");
 }
 
 template <class F>
@@ -190,6 +218,19 @@ TEST(Verbs, IgnoreAndRestoreTheRoundingMode) {
   std::fesetround(FE_TONEAREST);
   EXPECT_EQ(found, expected);
   EXPECT_EQ(mode, FE_UPWARD);
+}
+
+TEST(Statistics, RaiseNoFloatingPointException) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const volatile double zero = 0;
+  std::feclearexcept(FE_ALL_EXCEPT);
+  const double without_error = ErrorStats{.squares = 1, .squared_error = zero}.snr_db();
+  const double without_values = ErrorStats{.squares = zero, .squared_error = zero}.snr_db();
+  const double without_signal = ErrorStats{.squares = zero, .squared_error = 1}.snr_db();
+  EXPECT_EQ(std::fetestexcept(FE_DIVBYZERO | FE_INVALID), 0);
+  EXPECT_EQ(without_error, infinity);
+  EXPECT_EQ(without_values, infinity);
+  EXPECT_EQ(without_signal, -infinity);
 }
 
 TEST(Context, UsesTheCallersPool) {

@@ -1,49 +1,10 @@
 // Every fast path against the reference, bit for bit, over seeded shapes, strides and data.
 #include <cmath>
-#include <cstdio>
 
-#include "support/support.hpp"
+#include "support/sweep.hpp"
 
 namespace mxq::test {
 namespace {
-
-struct Case {
-  std::size_t rows, cols;
-  Order values, elements, scales;
-  Data data;
-};
-
-Case random_case(Random& random) {
-  constexpr std::size_t widths[] = {0, 1, 15, 16, 31, 32, 33, 46, 64, 96, 128, 129, 256, 500, 768, 2048, 2100, 5130};
-  constexpr std::size_t heights[] = {0, 1, 1, 2, 3, 7, 16, 17, 35, 64, 131, 270};
-  const std::size_t cols = widths[random() % std::size(widths)];
-  std::size_t rows = heights[random() % std::size(heights)];
-  if (rows * cols > 40000) rows = 1 + rows % 19;
-  return {
-      rows, cols, random_order(random), random_order(random), random_order(random), static_cast<Data>(random() % 3)};
-}
-
-std::string describe(const Case& c, std::size_t value_size, const Context& context) {
-  char text[200];
-  std::snprintf(text, sizeof(text), "%zu x %zu, %zu-byte values, orders %d %d %d, data %d, %s, %zu threads", c.rows,
-                c.cols, value_size, static_cast<int>(c.values), static_cast<int>(c.elements),
-                static_cast<int>(c.scales), static_cast<int>(c.data), isa_name(context.isa), context.threads);
-  return text;
-}
-
-/// Any options that the format can use. `scales` keeps supplied scales alive.
-QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
-  const auto random_scale = [&] {
-    return std::ldexp(std::uniform_real_distribution<float>(1, 2)(random), static_cast<int>(random() % 200) - 110);
-  };
-  if (format.scale_kind == ScaleKind::e8m0) return {.scale_rule = static_cast<ScaleRule>(random() % 4)};
-  if (random() % 2 == 0) return {};
-  if (format.scale_kind == ScaleKind::e4m3) return {.global_scale = random() % 2 == 0 ? 0.003F : random_scale()};
-  if (random() % 2 == 0) return {.scale = random() % 2 == 0 ? 1.0F : random_scale()};
-  scales.resize(format.scale_rows(c.rows) * format.scale_cols(c.cols));
-  for (float& scale : scales) scale = random_scale();
-  return {.scales = view(scales, format.scale_cols(c.cols), format.scale_rows(c.rows)).transposed()};
-}
 
 template <class T>
 void check_dequantize(const TestQuantized& source, const Case& c, const std::vector<Context>& contexts) {
@@ -84,8 +45,9 @@ void check_round_trip(const Entry& format, const Case& c, const std::vector<Cont
   }
 }
 
-/// The statistics by their definitions.
-ErrorStats plain_stats(MatrixView<const double> exact, MatrixView<const double> quantized) {
+/// The statistics by their definitions. `limits` is the largest value that each place can hold.
+ErrorStats plain_stats(MatrixView<const double> exact, MatrixView<const double> quantized,
+                       MatrixView<const double> limits, double clipping_slack) {
   ErrorStats stats{.count = exact.size()};
   for (std::size_t row = 0; row < exact.rows(); ++row) {
     for (std::size_t col = 0; col < exact.cols(); ++col) {
@@ -94,7 +56,8 @@ ErrorStats plain_stats(MatrixView<const double> exact, MatrixView<const double> 
       if (!std::isfinite(x) || !std::isfinite(q)) {
         ++stats.non_finite;
       } else {
-        stats += {.flushed = q == 0 && x != 0 ? 1U : 0U,
+        stats += {.clipped = std::abs(x) > limits(row, col) * clipping_slack ? 1U : 0U,
+                  .flushed = q == 0 && x != 0 ? 1U : 0U,
                   .squares = x * x,
                   .squared_error = (x - q) * (x - q),
                   .max_error = std::abs(x - q)};
@@ -104,16 +67,21 @@ ErrorStats plain_stats(MatrixView<const double> exact, MatrixView<const double> 
   return stats;
 }
 
-class Sweep : public testing::TestWithParam<std::size_t> {
- protected:
-  const Entry& format = all_formats()[GetParam()];
-  Random random{GetParam()};
-};
+/// What the reference decodes from the largest code under each scale that it chooses for `source`.
+TestMatrix<double> limits_of(const Entry& format, const Input& source, const Case& c) {
+  const TestQuantized largest(format, c.rows, c.cols);
+  format.reference_quantize_into(source, largest.view(), {});
+  for (std::size_t i = 0; i < c.rows * c.cols; ++i) largest.view().set_code(i / c.cols, i % c.cols, format.max_code);
+  TestMatrix<double> limits(c.rows, c.cols);
+  format.reference_dequantize(largest.view(), limits.view());
+  return limits;
+}
+
+using Sweep = FormatOnIsa;
 
 TEST_P(Sweep, RoundTripsEqualTheReference) {
   for (std::size_t trial = 0; trial < 160 && !HasFailure(); ++trial) {
-    with_value_type(trial,
-                    [&]<class T>(T) { check_round_trip<T>(format, random_case(random), all_contexts(), random); });
+    with_value_type(trial, [&]<class T>(T) { check_round_trip<T>(format, random_case(random), {context}, random); });
   }
 }
 
@@ -122,14 +90,14 @@ TEST_P(Sweep, AnyBytesDequantizeAsInTheReference) {
     const Case c = random_case(random);
     const TestQuantized source(format, c.rows, c.cols, c.elements, c.scales);
     source.scramble(random);
-    with_value_type(trial, [&]<class T>(T) { check_dequantize<T>(source, c, all_contexts()); });
+    with_value_type(trial, [&]<class T>(T) { check_dequantize<T>(source, c, {context}); });
   }
 }
 
 TEST_P(Sweep, ThreadsChangeNothing) {
   for (const Order order : {Order::dense, Order::column_major}) {
-    check_round_trip<float>(format, {300, 700, order, order, Order::dense, Data::extreme}, {threaded(2), threaded(5)},
-                            random);
+    check_round_trip<float>(format, {300, 700, order, order, Order::dense, Data::extreme},
+                            {threaded(2, context.isa), threaded(5, context.isa)}, random);
   }
 }
 
@@ -146,28 +114,28 @@ TEST_P(Sweep, StatisticsMatchTheirDefinitions) {
       const TestMatrix<double> decoded(c.rows, c.cols);
       for (std::size_t i = 0; i < c.rows * c.cols; ++i) exact.view().data()[i] = source.view()(i / c.cols, i % c.cols);
       format.reference_dequantize(quantized.view(), decoded.view());
-      const ErrorStats expected = plain_stats(exact.view(), decoded.view());
+      const TestMatrix<double> limits = limits_of(format, source.view(), c);
+      const double slack = format.scale_kind == ScaleKind::e8m0 ? 1 : 1 + 0x1p-21;  // As docs/formats.md has it.
+      const ErrorStats expected = plain_stats(exact.view(), decoded.view(), limits.view(), slack);
 
-      for (const Context& context : all_contexts()) {
-        SCOPED_TRACE(describe(c, sizeof(T), context));
-        const ErrorStats found = format.error_stats(source.view(), quantized.view(), context);
-        EXPECT_EQ(found.count, expected.count);
-        EXPECT_EQ(found.non_finite, expected.non_finite);
-        EXPECT_EQ(found.flushed, expected.flushed);
-        EXPECT_EQ(found.max_error, expected.max_error);
-        const double tolerance = static_cast<double>(expected.count) * 0x1p-52;  // That of summing in another order.
-        EXPECT_NEAR(found.squares, expected.squares, tolerance * expected.squares);
-        EXPECT_NEAR(found.squared_error, expected.squared_error, tolerance * expected.squared_error);
-        const ErrorStats parallel = format.error_stats(source.view(), quantized.view(), threaded(3, context.isa));
-        EXPECT_EQ(parallel.squared_error, found.squared_error);
-        EXPECT_EQ(parallel.clipped, found.clipped);
-      }
+      SCOPED_TRACE(describe(c, sizeof(T), context));
+      const ErrorStats found = format.error_stats(source.view(), quantized.view(), context);
+      EXPECT_EQ(found.count, expected.count);
+      EXPECT_EQ(found.non_finite, expected.non_finite);
+      EXPECT_EQ(found.clipped, expected.clipped);
+      EXPECT_EQ(found.flushed, expected.flushed);
+      EXPECT_EQ(found.max_error, expected.max_error);
+      const double tolerance = static_cast<double>(expected.count) * 0x1p-52;  // That of summing in another order.
+      EXPECT_NEAR(found.squares, expected.squares, tolerance * expected.squares);
+      EXPECT_NEAR(found.squared_error, expected.squared_error, tolerance * expected.squared_error);
+      const ErrorStats parallel = format.error_stats(source.view(), quantized.view(), threaded(3, context.isa));
+      EXPECT_EQ(parallel.squared_error, found.squared_error);
+      EXPECT_EQ(parallel.clipped, found.clipped);
     });
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Formats, Sweep, testing::Range(std::size_t{0}, all_formats().size()),
-                         [](const auto& test) { return std::string(all_formats()[test.param].name); });
+MXQ_INSTANTIATE_FORMATS_ON_ISAS(Sweep);
 
 // Outputs of 16 MiB and more are written past the caches.
 TEST(LargeOutput, OfCodesEqualsTheReference) {

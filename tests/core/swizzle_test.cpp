@@ -93,7 +93,8 @@ TEST(Swizzle, ManyEqualOneByOne) {
     EXPECT_TRUE(same_bytes(together.bytes(), joined));
   }
   EXPECT_EQ(swizzle_many({}).size(), 0U);
-  EXPECT_TRUE(swizzle_many({}).bytes().empty());
+  const SwizzledList none = swizzle_many({});
+  EXPECT_TRUE(none.bytes().empty());
 }
 
 TEST(Swizzle, AStackIsPaddedExpertByExpert) {
@@ -169,7 +170,8 @@ TEST(BothDirections, EqualTwoQuantizationsInEitherLayout) {
   const TestMatrix<float> source(96, 200);
   fill(source.view(), Data::gaussian, random);
   checked_pair<MXFP8_E4M3>(source.view(), PairLayout::dense);
-  EXPECT_EQ(checked_pair<NVFP4>(source.view(), PairLayout::transformer_engine).columnwise.scales().row_stride(), 8);
+  const auto narrow = checked_pair<NVFP4>(source.view(), PairLayout::transformer_engine);
+  EXPECT_EQ(narrow.columnwise.scales().row_stride(), 8);
 
   const auto pair = checked_pair<MXFP8_E4M3>(source.view(), PairLayout::transformer_engine);
   EXPECT_EQ(pair.rowwise.scales().row_stride(), 8);

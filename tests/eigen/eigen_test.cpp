@@ -101,9 +101,10 @@ TEST(EigenTest, ACompileTimeVectorIsOneRow) {
 
 TEST(EigenTest, ViewsCopyNothing) {
   MatrixXf m = random_matrix(6, 8);
-  const auto block = mxq::view(m.block(1, 2, 3, 4));
-  EXPECT_EQ(&block(2, 3), &m(3, 5));
-  EXPECT_EQ(&mxq::view(m.row(4))(0, 7), &m(4, 7));
+  auto block = m.block(1, 2, 3, 4);
+  auto row = m.row(4);
+  EXPECT_EQ(&mxq::view(block)(2, 3), &m(3, 5));
+  EXPECT_EQ(&mxq::view(row)(0, 7), &m(4, 7));
   static_assert(std::is_same_v<decltype(mxq::view(std::as_const(m))), mxq::MatrixView<const float>>);
   // The overlap shows that the verbs, too, use the matrix's own memory.
   expect_refused([&] { mxq::fake_quantize<Format>(m.leftCols(4), m.middleCols(1, 4)); }, "overlaps");
@@ -158,6 +159,14 @@ TEST(EigenTest, FakeQuantizesInPlaceAndKeepsTheSourcesType) {
   static_assert(std::is_same_v<decltype(mxq::fake_quantize<Format>(m.col(0))), Eigen::VectorXf>);
   mxq::fake_quantize<Format>(m, m, options);
   EXPECT_EQ(values_of(m), expected);
+}
+
+TEST(EigenTest, QuantizesInTwoHalves) {
+  const MatrixXf source = random_matrix(5, 70);
+  mxq::QuantizedMatrix<Format> matrix(5, 70);
+  mxq::choose_scales_into(source, matrix);
+  mxq::quantize_with_scales_into(source, matrix);
+  EXPECT_EQ(decoded(matrix), round_trip(values_of(source)));
 }
 
 TEST(EigenTest, TheOtherVerbsTakeEigenToo) {
@@ -250,6 +259,28 @@ TEST_F(EigenProductTest, AddsABiasAndAccumulatesIntoABlock) {
   b << w.transpose(), bias.cast<double>().transpose(), MatrixXd::Ones(1, 9);
   expect_product(frame.topRows(5), a, b);
   EXPECT_TRUE(frame.bottomRows(2).isOnes(0));
+}
+
+TEST_F(EigenProductTest, TheOperatorMultipliesAsEigensDoes) {
+  const Eigen::VectorXf column = x.row(2);
+  static_assert(std::is_same_v<decltype(weights * column), Eigen::VectorXf>);
+  expect_product(weights * column, w, column.cast<double>());
+  expect_product(weights * x.transpose(), w, x.transpose().cast<double>());
+  expect_product(weights.view() * (2 * column), w, 2 * column.cast<double>());
+  expect_refused([&] { return weights * x; },
+                 "has shape [5, 70], expected [70, 70] for a left operand of shape [9, 70]");
+}
+
+TEST_F(EigenProductTest, ABiasMayBeAnyContiguousVector) {
+  const MatrixXf biases = random_matrix(9, 3);
+  const Eigen::VectorXf bias = biases.col(1);
+  const Eigen::RowVectorXf row = bias;
+  const MatrixXf expected = mxq::gemm_nt(x, weights, {.bias = {bias.data(), 9}});
+  EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = bias})), expected);
+  EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = row})), expected);
+  EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = biases.col(1)})), expected);
+  const MatrixXf across = biases.transpose();
+  expect_refused([&] { return mxq::gemm_nt(x, weights, {.bias = across.row(1)}); }, "expected a contiguous vector");
 }
 
 TEST_F(EigenProductTest, DoubleOperandsKeepDoublePrecision) {

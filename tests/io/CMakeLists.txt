@@ -1,4 +1,5 @@
-mxq_add_test(io_test SOURCES checkpoint_test.cpp readers_test.cpp writer_test.cpp LIBRARIES mxq::io)
+mxq_add_test(io_test SOURCES checkpoint_test.cpp convert_test.cpp readers_test.cpp writer_test.cpp
+             LIBRARIES mxq::dynamic mxq::io)
 target_compile_options(io_test PRIVATE -O0)  # It builds in half the time, and nothing here computes much.
 
 # Built only when asked for, and with clang: see docs/checkpoints.md.

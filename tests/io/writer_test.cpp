@@ -1,5 +1,6 @@
 // Writing checkpoints: our own convention, shards, and that nothing is lost.
 #include <algorithm>
+#include <tuple>
 
 #include <mxq/io/writer.hpp>
 #include <mxq/reference/quantize.hpp>
@@ -16,10 +17,18 @@ const std::vector<float> numbers = {1, 2, 3, 4};
 const io::Tensor small("t", {2, 2}, numbers);
 const io::WriteOptions replace{.existing = io::Existing::replace};
 
+/// The formats of the stored sample, whichever have a name by now.
+template <class Visitor>
+void for_each_sample_format(const Visitor& visit) {
+  std::apply([&](auto... format) { (visit(format), ...); },
+             std::tuple<MXFP8_E4M3, MXFP8_E5M2, MXFP6_E2M3, MXFP6_E3M2, MXFP4, MXINT8, NVFP4, PerRow<E4M3>,
+                        PerTensor<E4M3>, PerTile<E4M3, 128, 128>>());
+}
+
 /// Two ragged matrices; every other format has its blocks along axis -2.
 std::vector<io::WeightSpec> sample_specs() {
   std::vector<io::WeightSpec> specs = {{"t", {2, 2}, "F32"}};
-  for_each_format([&]<class F>(F /*format*/) {
+  for_each_sample_format([&]<class F>(F /*format*/) {
     const std::string name(F::name);
     specs.push_back(specs.size() % 2 == 0 ? io::WeightSpec{name, {2, 37, 3}, name, io::Axis::second_last}
                                           : io::WeightSpec{name, {2, 3, 37}, name});
@@ -38,7 +47,7 @@ QuantizedMatrix<F> sample_matrix(std::size_t index) {
 void write_sample(const fs::path& path, const io::WriteOptions& options = {}) {
   io::CheckpointWriter writer(path, sample_specs(), options);
   writer.write_bytes("t", small.bytes());
-  for_each_format([&]<class F>(F /*format*/) {
+  for_each_sample_format([&]<class F>(F /*format*/) {
     for (const std::size_t index : {1U, 0U}) writer.write(std::string(F::name), sample_matrix<F>(index), index);
   });
   writer.commit();
@@ -57,7 +66,7 @@ void expect_sample(const fs::path& path) {
     EXPECT_TRUE(weight.shape() == spec.shape && weight.format() == spec.format && weight.axis() == spec.axis)
         << spec.name;
   }
-  for_each_format([&]<class F>(F /*format*/) {
+  for_each_sample_format([&]<class F>(F /*format*/) {
     for (const std::size_t index : {0U, 1U}) {
       const auto found = model.at(F::name).template view<F>(index);
       const auto expected = sample_matrix<F>(index);

@@ -122,7 +122,7 @@ TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
   succeed("quantize big.safetensors -o out --format nvfp4");
   rusage usage = {};
   ASSERT_EQ(::getrusage(RUSAGE_CHILDREN, &usage), 0);
-  EXPECT_LT(usage.ru_maxrss, 512 * 1024);  // In KiB, and of the largest child so far.
+  EXPECT_LT(usage.ru_maxrss, 48 * 1024);  // In KiB, and of the largest child so far.
 }
 
 TEST_F(Safety, TheGeneratorReplacesOnlyItsOwnFiles) {

@@ -2,6 +2,8 @@
 // compiled once and not once per file. It also holds formats that <mxq/dynamic.hpp> does not.
 #pragma once
 
+#include <cstdint>
+#include <random>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -12,6 +14,8 @@
 #include <mxq/options.hpp>
 
 namespace mxq::test {
+
+using Random = std::mt19937_64;
 
 /// Values of any type. A view of mutable values converts to either.
 using Input = std::variant<MatrixView<const float>, MatrixView<const double>, MatrixView<const Float16>,
@@ -34,6 +38,9 @@ struct Entry : FormatInfo {
 
   ReferenceQuantize reference_quantize_into, reference_choose_scales_into, reference_quantize_with_scales_into;
   void (*reference_dequantize)(const ConstDynamicView&, const Result&);
+
+  std::uint8_t max_code;
+  void (*fill_with_small_integers)(const DynamicView&, Random&);
 };
 
 /// The named formats, then other elements and block shapes such as users define.

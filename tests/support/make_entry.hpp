@@ -7,6 +7,7 @@
 #include <mxq/mxq.hpp>
 
 #include "support/format_table.hpp"
+#include "support/small_integers.hpp"
 
 namespace mxq::test {
 
@@ -55,6 +56,8 @@ Entry make_entry() {
       [](const ConstDynamicView& source, const Result& destination) {
         with_view(destination, [&](auto values) { reference::dequantize(source.as<F>(), values); });
       },
+      F::element_type::max_code,
+      [](const DynamicView& matrix, Random& random) { fill_with_small_integers(matrix.as<F>(), random); },
   };
 }
 

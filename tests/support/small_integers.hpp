@@ -18,19 +18,16 @@ float small_integer(Random& random) {
 template <class View, class Random>
 void fill_with_small_integers(const View& matrix, Random& random) {
   using F = typename View::format_type;
+  using E = typename F::element_type;
   for (std::size_t row = 0; row < matrix.rows(); ++row) {
     for (std::size_t col = 0; col < matrix.cols(); ++col) {
-      matrix.set_code(row, col, encode<typename F::element_type>(small_integer(random)));
+      matrix.set_code(row, col, encode<E>(small_integer(random)));
     }
   }
   for (std::size_t row = 0; row < matrix.scales().rows(); ++row) {
     for (std::size_t col = 0; col < matrix.scales().cols(); ++col) {
       const auto scale = static_cast<float>(1U << random() % 3);
-      if constexpr (F::scale_kind == ScaleKind::float32) {
-        matrix.scales()(row, col) = scale;
-      } else {
-        matrix.scales()(row, col) = F::scale_kind == ScaleKind::e8m0 ? encode<E8M0>(scale) : encode<E4M3>(scale);
-      }
+      matrix.scales()(row, col) = detail::PolicyOf<F>::template choose<E>(scale * E::max, {ScaleRule::floor, 1.0F});
     }
   }
   if (matrix.global_scale_data() != nullptr) *matrix.global_scale_data() = 0.5F;

@@ -57,27 +57,32 @@ Order random_order(Random& random) {
 
 TestQuantized::TestQuantized(const FormatInfo& format, std::size_t rows, std::size_t cols, Order elements, Order scales)
     : elements_(rows, format.row_bytes(cols), elements),
-      byte_scales_(format.has_float_scales() ? 0 : format.scale_rows(rows), format.scale_cols(cols), scales),
+      byte_scales_(format.scale_bytes == 1 ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
+      wide_scales_(format.scale_bytes == 2 ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
       float_scales_(format.has_float_scales() ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
       global_scale_(format.has_global_scale ? 1 : 0, 1) {
+  const auto view_with = [&](const auto& stored) -> DynamicView {
+    if (!format.has_global_scale) return {format, elements_.view(), stored.view(), cols};
+    return {format, elements_.view(), stored.view(), cols, global_scale_.view().data()};
+  };
   if (format.has_float_scales()) {
-    view_ = {format, elements_.view(), float_scales_.view(), cols};
-  } else if (format.has_global_scale) {
-    view_ = {format, elements_.view(), byte_scales_.view(), cols, global_scale_.view().data()};
+    view_ = view_with(float_scales_);
   } else {
-    view_ = {format, elements_.view(), byte_scales_.view(), cols};
+    view_ = format.scale_bytes == 1 ? view_with(byte_scales_) : view_with(wide_scales_);
   }
 }
 
 testing::AssertionResult TestQuantized::equals(const TestQuantized& other) const {
   if (auto same = same_bytes(global_scale_.bytes(), other.global_scale_.bytes()); !same) return same << " (global)";
   if (auto same = same_bytes(byte_scales_.bytes(), other.byte_scales_.bytes()); !same) return same << " (scales)";
+  if (auto same = same_bytes(wide_scales_.bytes(), other.wide_scales_.bytes()); !same) return same << " (scales)";
   if (auto same = same_bytes(float_scales_.bytes(), other.float_scales_.bytes()); !same) return same << " (scales)";
   return same_bytes(elements_.bytes(), other.elements_.bytes()) << " (elements)";
 }
 
 void TestQuantized::scramble(Random& random) const {
-  for (const auto bytes : {elements_.bytes(), byte_scales_.bytes(), float_scales_.bytes(), global_scale_.bytes()}) {
+  for (const auto bytes :
+       {elements_.bytes(), byte_scales_.bytes(), wide_scales_.bytes(), float_scales_.bytes(), global_scale_.bytes()}) {
     for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random());
   }
 }
@@ -125,6 +130,13 @@ void fill(MatrixView<T> values, Data data, Random& random) {
       values(row, col) = static_cast<T>((bits & 4) == 0 ? value : -value);
     }
   }
+}
+
+std::vector<float> gaussian(std::size_t count) {
+  Random random(count);
+  std::vector<float> values(count);
+  fill(view(values, 1, count), Data::gaussian, random);
+  return values;
 }
 
 template void fill(MatrixView<float>, Data, Random&);

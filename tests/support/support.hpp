@@ -33,8 +33,6 @@ void expect_refused(const Call& call, const char* statement, const std::string& 
   EXPECT_THAT(message, testing::HasSubstr(text)) << statement;
 }
 
-using Random = std::mt19937_64;
-
 /// A single-threaded context for each instruction set that this CPU runs.
 std::vector<Context> all_contexts();
 
@@ -106,6 +104,7 @@ class TestQuantized {
  private:
   TestMatrix<std::uint8_t> elements_;
   TestMatrix<std::uint8_t> byte_scales_;
+  TestMatrix<std::uint16_t> wide_scales_;
   TestMatrix<float> float_scales_;
   TestMatrix<float> global_scale_;
   DynamicView view_;
@@ -120,6 +119,8 @@ enum class Data {
 /// Instantiated for the four value types.
 template <class T>
 void fill(MatrixView<T> values, Data data, Random& random);
+
+std::vector<float> gaussian(std::size_t count);
 
 /// Calls `check(T{})` with the value type number `index % 4`.
 template <class Check>

@@ -23,8 +23,9 @@ struct ScaleSettings {
 ///   takes_rule                 Whether `choose` reads ScaleSettings::rule.
 ///   is_power_of_two            Whether a value is the exact product of element and factor, even beyond float's range.
 ///                              Otherwise it is that product as one float operation.
-///   has_global_scale           Whether one float multiplies all of a matrix. If so, `global_scale<E>(amax)` chooses
-///   it. choose<E>(amax, settings)  The scale of a block. If amax is not finite, one whose factors are NaN.
+///   has_global_scale           Whether one float multiplies all of a matrix.
+///   global_scale<E>(amax)      That float, only if there is one.
+///   choose<E>(amax, settings)  The scale of a block. If amax is not finite, one whose factors are NaN.
 ///   encode_factor(scale, global_scale)
 ///                              What values meet before they are encoded. NaN makes every code 0. Any other result
 ///                              must leave a zero a zero: no infinite multiplier, and no zero divisor.
