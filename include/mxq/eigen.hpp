@@ -90,7 +90,7 @@ auto with_view(const M& operand, const Use& use) {
 
 template <class B>
 auto weights_of(const B& b) {
-  static_assert(Quantized<B>, "mxq: the right operand of a product must be quantized");
+  static_assert(detail::holds<Quantized<B>>, "mxq: the right operand of a product must be quantized");
   if constexpr (Quantized<B>) {
     return b.view();
   } else {

@@ -105,7 +105,7 @@ inline namespace MXQ_ABI {
 /// For E8M0: the largest power of two not above the magnitude, at least 2^-127, and NaN for NaN or infinity.
 template <class E, Overflow O = Overflow::saturate, class T>
 [[nodiscard]] MXQ_DEVICE constexpr std::uint8_t encode(T value) noexcept {
-  static_assert(Value<T>, "mxq: encode takes a float, double, Float16 or BFloat16");
+  static_assert(detail::holds<Value<T>>, "mxq: encode takes a float, double, Float16 or BFloat16");
   std::uint32_t bits = 0;
   if constexpr (Value<T>) bits = detail::bits_of(detail::to_float(value));
   const std::uint32_t magnitude = bits & detail::magnitude_mask;

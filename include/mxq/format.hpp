@@ -18,10 +18,21 @@ namespace mxq {
 /// As a block's extent: all rows, or all columns.
 inline constexpr std::size_t whole_axis = ~std::size_t{0};
 
+namespace detail::inline MXQ_ABI {
+
+/// A class, so that it gives one error however often it is asked.
+template <class E, std::size_t Cols>
+struct AssertWholeBytes {
+  static_assert(Cols == whole_axis || Cols % codes_per_group<E> == 0, "mxq: a block must fill whole bytes");
+  static constexpr bool holds = true;
+};
+
+}  // namespace detail::inline MXQ_ABI
+
 /// An OCP microscaling format: `BlockLength` neighbours in a row share one E8M0 scale.
 template <Element E, std::size_t BlockLength = 32>
 struct MX {
-  static_assert(BlockLength > 0 && BlockLength % codes_per_group<E> == 0, "mxq: a block must fill whole bytes");
+  static_assert(BlockLength > 0 && detail::AssertWholeBytes<E, BlockLength>::holds, "mxq: a block cannot be empty");
 
   using element_type = E;
   using scale_type = std::uint8_t;
@@ -56,8 +67,7 @@ struct NVFP4 {
 /// One float scale per tile of Rows x Cols values; tiles at the edges may be partial.
 template <Element E, std::size_t Rows, std::size_t Cols>
 struct PerTile {
-  static_assert(Rows > 0 && Cols > 0, "mxq: a tile cannot be empty");
-  static_assert(Cols == whole_axis || Cols % codes_per_group<E> == 0, "mxq: a tile's row must fill whole bytes");
+  static_assert(Rows > 0 && Cols > 0 && detail::AssertWholeBytes<E, Cols>::holds, "mxq: a tile cannot be empty");
 
   using element_type = E;
   using scale_type = float;

@@ -58,8 +58,7 @@ constexpr FormatInfo describe() noexcept {
   using Scale = typename PolicyOf<F>::Scale;
   static_assert(std::is_same_v<typename F::scale_type, Scale>, "mxq: a format's scale_type must be that of its kind");
   static_assert(sizeof(Scale) <= 2 || has_float_scales<F>, "mxq: a scale is one or two bytes, or a float");
-  static_assert(F::block_cols == whole_axis || F::block_cols % codes_per_group<E> == 0,
-                "mxq: a block must fill whole bytes");
+  static_assert(AssertWholeBytes<E, F::block_cols>::holds);
   static_assert(F::padded_to == codes_per_group<E> || (F::padded_to == F::block_cols && F::block_cols != whole_axis),
                 "mxq: rows are padded to whole blocks or to whole bytes");
   return {F::name,       F::bits_per_value,   storage_bits<E>,        E::max,

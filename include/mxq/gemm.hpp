@@ -16,7 +16,7 @@ namespace detail::inline MXQ_ABI {
 template <Product P, class A, class B, class T>
 void multiply(const char* call, const A& a, const B& b, MatrixView<T> y, const GemmOptions& options,
               const Context& context) {
-  static_assert(Quantized<B>, "mxq: the right operand of a product must be quantized");
+  static_assert(detail::holds<Quantized<B>>, "mxq: the right operand of a product must be quantized");
   check_context(call, context);
   if constexpr (std::is_same_v<A, MatrixView<const double>> || std::is_same_v<T, double>) {
     golden::multiply(call, P, golden::Terms::signed_values, a, b, y, options);

@@ -15,6 +15,17 @@ namespace mxq {
 
 enum class ScaleLayout { plain, swizzled };
 
+namespace detail::inline MXQ_ABI {
+
+/// Outside the view, so that its mutable and its const form give one error between them.
+template <class F, bool IsSwizzled>
+struct AssertScaleLayout {
+  static_assert(!IsSwizzled || has_byte_scales<F>, "mxq: only byte scales (MX formats and NVFP4) can be swizzled");
+  static constexpr bool holds = true;
+};
+
+}  // namespace detail::inline MXQ_ABI
+
 template <class Byte>
 class BasicDynamicView;
 
@@ -25,8 +36,7 @@ class BasicQuantizedView {
   template <class T>
   using Item = std::conditional_t<std::is_const_v<F>, const T, T>;
   static constexpr bool has_global_scale = detail::has_global_scale<F>;
-  static_assert(Layout == ScaleLayout::plain || detail::has_byte_scales<F>,
-                "mxq: only byte scales (MX formats and NVFP4) can be swizzled");
+  static_assert(detail::AssertScaleLayout<std::remove_const_t<F>, Layout == ScaleLayout::swizzled>::holds);
 
  public:
   using format_type = std::remove_const_t<F>;

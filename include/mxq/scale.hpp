@@ -37,7 +37,7 @@ template <Element E>
 template <Format F, class T>
 [[nodiscard]] MXQ_DEVICE std::uint8_t encode_scaled(T value, typename F::scale_type scale,
                                                     float global_scale) noexcept {
-  static_assert(Value<T>, "mxq: encode_scaled takes a float, double, Float16 or BFloat16");
+  static_assert(detail::holds<Value<T>>, "mxq: encode_scaled takes a float, double, Float16 or BFloat16");
   if constexpr (Value<T>) {
     const detail::ScalarEnvironment environment{};
     return environment.pin(detail::scaled_code<F>(environment.pin(detail::to_float(value)), environment.pin(scale),

@@ -18,12 +18,20 @@ add_compile_test(headers compiles headers ${CMAKE_CXX_COMPILER} -std=c++20 -fope
 # Without OpenMP: Debian can hold that of only one clang, and the sanitizer build uses version 14.
 add_compile_test(headers_clang22_cxx23 toolchains headers clang++-22 -std=c++23 ${MXQ_WARNINGS})
 add_compile_test(misuse compiles misuse ${CMAKE_CXX_COMPILER} -std=c++20)
+add_compile_test(old_standard compiles old_standard ${CMAKE_CXX_COMPILER})
+foreach(test lifetimes valid_temporaries)
+  add_compile_test(${test} compiles ${test} ${CMAKE_CXX_COMPILER} -std=c++20 -Wall -Wextra)
+  add_compile_test(${test}_clang22 toolchains ${test} clang++-22 -std=c++20 -Wall -Wextra)
+endforeach()
 add_compile_test(documented_programs compiles programs ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp -Wall -Wextra -Werror)
 if(CMAKE_CUDA_COMPILER)
   add_compile_test(cuda_headers toolchains cuda_headers ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80
                    --Werror=all-warnings)
+  add_compile_test(device_code toolchains device_code ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80
+                   --Werror=all-warnings)
 endif()
 
 file(GLOB compile_time_sources ${PROJECT_SOURCE_DIR}/bench/compile_time/*.cpp)
-mxq_list_for_tools(compile_time_sources ${compile_time_sources})
+mxq_list_for_tools(compile_time_sources ${compile_time_sources} valid_temporaries.cpp)
+target_compile_definitions(compile_time_sources PRIVATE MXQ_NO_LIFETIME_WARNINGS)
 target_link_libraries(compile_time_sources PRIVATE Eigen3::Eigen)

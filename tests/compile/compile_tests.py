@@ -9,9 +9,12 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 INCLUDE = ROOT / "include"
+MAX_ERROR_LINES = 25
+
+Result = subprocess.CompletedProcess[str]
 
 
-def run(command: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+def run(command: list[str], folder: Path) -> Result:
     return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -20,10 +23,13 @@ def failures_of(what: str, command: list[str], folder: Path) -> list[str]:
     return [] if result.returncode == 0 else [f"{what} failed with status {result.returncode}:\n{result.stdout}"]
 
 
-def compile_alone(compiler: list[str], folder: Path, source: str, wants_cuda: bool) -> list[str]:
+def public_headers(wants_cuda: bool) -> list[Path]:
     names = [path.relative_to(INCLUDE) for path in sorted(INCLUDE.rglob("*")) if path.suffix in (".hpp", ".cuh")]
-    names = [name for name in names if "detail" not in name.parts and ("cuda" in str(name)) == wants_cuda]
-    names = [name for name in names if name.stem != "openmp" or "-fopenmp" in compiler]
+    return [name for name in names if "detail" not in name.parts and ("cuda" in str(name)) == wants_cuda]
+
+
+def compile_alone(compiler: list[str], folder: Path, source: str, wants_cuda: bool) -> list[str]:
+    names = [name for name in public_headers(wants_cuda) if name.stem != "openmp" or "-fopenmp" in compiler]
     failures = [] if names else ["no header found"]
     for name in names:
         (folder / source).write_text(f"#include <{name}>\n#include <{name}>\n")
@@ -40,18 +46,75 @@ def cuda_headers(compiler: list[str], folder: Path) -> list[str]:
     return compile_alone([*compiler, "--cuda"], folder, "alone.cu", wants_cuda=True)
 
 
+def read_cases(name: str) -> tuple[str, list[list[str]]]:
+    """The prelude of a file of cases, and each statement with the text after its "=>"."""
+    prelude, cases = (HERE / name).read_text().split("\n---\n")
+    return prelude + "\n", [case.split("\n=> ") for case in cases.strip().split("\n\n")]
+
+
+def lines_with(text: str, result: Result) -> list[str]:
+    return [line for line in result.stdout.splitlines() if text in line]
+
+
 def misuse(compiler: list[str], folder: Path) -> list[str]:
-    """Each statement of misuse.txt fails to compile, and the first error is the message written beside it."""
-    prelude, cases = (HERE / "misuse.txt").read_text().split("\n---\n")
-    (folder / "prelude.hpp").write_text(prelude + "\n")
+    """Each statement of misuse.txt gives one short error, with the message written beside it."""
+    prelude, cases = read_cases("misuse.txt")
+    (folder / "prelude.hpp").write_text(prelude)
     failures = failures_of("the prelude", [*compiler, "-x", "c++-header", "prelude.hpp", "-oprelude.hpp.gch"], folder)
-    for case in cases.strip().split("\n\n"):
-        statement, message = case.split("\n=> ")
+    for statement, message in cases:
         (folder / "case.cpp").write_text(f"void misuse() {{ {statement} }}\n")
         result = run([*compiler, "-fsyntax-only", "-include", "prelude.hpp", "case.cpp"], folder)
-        errors = [line for line in result.stdout.splitlines() if "error:" in line]
-        if not errors or message not in errors[0]:
-            failures.append(f"{statement}\n  expected: {message}\n  found: {errors[0] if errors else 'no error'}")
+        errors = lines_with("error:", result)
+        if len(errors) != 1 or message not in errors[0] or result.stdout.count("\n") > MAX_ERROR_LINES:
+            failures.append(f"{statement}\n  expected, briefly and alone: {message}\n{result.stdout}")
+    return failures
+
+
+def lifetimes(compiler: list[str], folder: Path) -> list[str]:
+    """Each statement of lifetimes.txt "warns" that something dangles, or "is silent"."""
+    prelude, cases = read_cases("lifetimes.txt")
+    functions = [f'#line 1 "case{i}.cpp"\nvoid case{i}() {{ {case[0]} }}\n' for i, case in enumerate(cases)]
+    (folder / "cases.cpp").write_text(prelude + "".join(functions))
+    result = run([*compiler, "-S", "cases.cpp"], folder)
+    warnings = lines_with("warning:", result)
+    failures = [line for line in warnings if not re.search("dangl|will be destroyed", line)]
+    # By their number, since clang does not say where an inlined function was called from.
+    if len(warnings) != sum(expected == "warns" for _, expected in cases):
+        failures.append("expected one warning for each statement that dangles")
+    for i, (statement, expected) in enumerate(cases):
+        if expected == "is silent" and f"case{i}.cpp:" in result.stdout:
+            failures.append(f"expected no warning for: {statement}")
+    return [*failures, result.stdout] if failures or result.returncode != 0 else []
+
+
+def valid_temporaries(compiler: list[str], folder: Path) -> list[str]:
+    """Views of temporaries that end with their statement compile under -Werror, and silently if asked."""
+    command = [*compiler, "-Werror", "-S", str(HERE / "valid_temporaries.cpp")]
+    silenced = run([*command, "-DMXQ_NO_LIFETIME_WARNINGS"], folder).stdout
+    return failures_of("valid_temporaries.cpp", command, folder) + ([silenced] if silenced else [])
+
+
+def old_standard(compiler: list[str], folder: Path) -> list[str]:
+    """Before C++20, each header gives one error, which asks for it."""
+    failures = []
+    for name in public_headers(wants_cuda=False):
+        (folder / "old.cpp").write_text(f"#include <{name}>\n")
+        result = run([*compiler, "-std=c++17", "-fopenmp", "-fsyntax-only", "old.cpp"], folder)
+        errors = lines_with("error:", result)
+        if name.stem != "version" and (len(errors) != 1 or "mxq needs C++20" not in errors[0]):
+            failures.append(f"{name}:\n{result.stdout[:2000]}")
+    return failures
+
+
+def device_code(compiler: list[str], folder: Path) -> list[str]:
+    """Under any setting, nvcc keeps what a kernel computes with the scalar calls. It may drop that with only a warning."""
+    failures = []
+    for setting in ("-UMXQ_GENERIC_COMPILER", "-DMXQ_GENERIC_COMPILER"):
+        broken = failures_of(setting, [*compiler, setting, "--ptx", str(HERE / "device_code.cu"), "-o", "out.ptx"], folder)
+        failures += broken
+        kernels = [] if broken else (folder / "out.ptx").read_text().split(".entry ")[1:]
+        if not kernels or not all("ld.global" in kernel and "st.global" in kernel for kernel in kernels):
+            failures.append(f"{setting}: a kernel does not read its input or write its output")
     return failures
 
 
@@ -74,7 +137,8 @@ def programs(compiler: list[str], folder: Path) -> list[str]:
 
 
 def main() -> int:
-    test = {test.__name__: test for test in (headers, cuda_headers, misuse, programs)}[sys.argv[1]]
+    tests = (headers, cuda_headers, misuse, lifetimes, valid_temporaries, old_standard, device_code, programs)
+    test = {test.__name__: test for test in tests}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         failures = test([*sys.argv[2:], f"-I{INCLUDE}"], Path(folder))
     print(*failures, sep="\n")

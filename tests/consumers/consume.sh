@@ -12,7 +12,12 @@ unset CXXFLAGS LDFLAGS CMAKE_BUILD_TYPE
 
 expect() { [[ $2 == "$3" ]] || { echo "$1: found '$2', expected '$3'" >&2 && exit 1; }; }
 expect_runs() { expect "the program's output" "$("$1")" "5 becomes 4"; }
-expect_io_runs() { expect "the file reader's output" "$(out/io_consumer "$samples/decode.safetensors")" "16 codes"; }
+expect_io_runs() {
+  expect "the file reader's output" "$(out/io_consumer "$samples/decode.safetensors")" "16 codes"
+  expect "the file reader's error" "$(out/io_consumer missing | cut -d: -f1)" "caught missing"
+  # libstdc++ compares types by name, and so catches what other libraries would miss unless the type is exported.
+  expect "exported types" "$(nm --dynamic --demangle out/libplugin.so | grep -c 'typeinfo for mxq::io::Error$')" 1
+}
 
 install_and_move() {
   cmake --install "$build" --prefix "$work/first" >/dev/null
@@ -27,7 +32,7 @@ build_project() {
   cmake --build out --parallel 1
   expect_runs out/consumer
   expect "compiled files" "$(grep '"file"' out/compile_commands.json | grep -v "$work/project/")" ""
-  expect "flags" "$(grep -oE ' -[WOfmD][^ ]*' out/compile_commands.json)" ""
+  expect "flags" "$(grep '"command".*/main.cpp' out/compile_commands.json | grep -oE ' -[WOfmD][^ ]*')" ""
   expect "tests" "$(ctest --test-dir out --show-only | tail -1)" "Total Tests: 0"
   expect "dependencies" "$(grep -E '^(GTest|benchmark|CLI11|Eigen3|OpenMP|CMAKE_CUDA|CPACK)_' out/CMakeCache.txt)" ""
   expect "installed files" "$(cmake --install out --prefix "$work/app" >/dev/null && find app -type f)" app/bin/consumer
@@ -55,6 +60,15 @@ case $way in
     cmake -S project -B out -G Ninja -DWAY=find_package -DCMAKE_PREFIX_PATH="$work/moved here" -DWITH_CUDA=ON \
       -DCMAKE_CUDA_ARCHITECTURES=80
     cmake --build out --target cuda_consumer
+    ;;
+  dynamic)
+    install_and_move
+    cmake -S project -B out -G Ninja -DWAY=find_package -DCMAKE_PREFIX_PATH="$work/moved here" -DWITH_DYNAMIC=ON
+    cmake --build out --target dynamic_consumer
+    expect_runs out/dynamic_consumer
+    expect "kernels in the user's object" "$(nm --demangle out/CMakeFiles/dynamic_consumer.dir/*.o | grep portable::)" ""
+    "${CXX:-c++}" -std=c++20 -I "moved here/include" project/dynamic.cpp -o header_only
+    expect_runs ./header_only
     ;;
   add_subdirectory)
     build_project -DWAY=add_subdirectory -DSOURCE="$root" -DWITH_IO=ON

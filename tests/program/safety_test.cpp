@@ -118,11 +118,21 @@ TEST_F(Safety, AKillKeepsTheEarlierOutput) {
 }
 
 TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
+  if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
   put_sparse("big.safetensors", 1 << 14, 10'000);  // 625 MiB.
-  succeed("quantize big.safetensors -o out --format nvfp4");
-  rusage usage = {};
-  ASSERT_EQ(::getrusage(RUSAGE_CHILDREN, &usage), 0);
-  EXPECT_LT(usage.ru_maxrss, 48 * 1024);  // In KiB, and of the largest child so far.
+  for (const char* const format : {"mxfp4", "nvfp4", "fp8_tile"}) {
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ::execl(MXQ_PROGRAM, "mxq", "quantize", (folder / "big.safetensors").c_str(), "-o", (folder / format).c_str(),
+              "--format", format, nullptr);
+      ::_exit(127);
+    }
+    int status = -1;
+    rusage usage = {};
+    ASSERT_EQ(::wait4(child, &status, 0, &usage), child);
+    EXPECT_EQ(status, 0);
+    EXPECT_LT(usage.ru_maxrss, 32 * 1024) << format;  // In KiB.
+  }
 }
 
 TEST_F(Safety, TheGeneratorReplacesOnlyItsOwnFiles) {

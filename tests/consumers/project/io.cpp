@@ -1,8 +1,12 @@
-#include <mxq/io/safetensors.hpp>
+#include <mxq/io/error.hpp>
 
 #include <cstdio>
 
-int main(int argc, char** argv) {
+std::size_t count_codes(const char* path);
+
+int main(int argc, char** argv) try {
   if (argc != 2) return 2;
-  std::printf("%zu codes\n", mxq::io::SafetensorsFile(argv[1]).at("e2m1").size());
+  std::printf("%zu codes\n", count_codes(argv[1]));
+} catch (const mxq::io::Error& error) {
+  std::printf("caught %s\n", error.what());
 }

@@ -11,7 +11,7 @@ namespace mxq::detail::inline MXQ_ABI {
 
 template <class T>
 void assert_input_type() noexcept {
-  static_assert(Value<T>, "mxq: values must be float, double, Float16 or BFloat16");
+  static_assert(detail::holds<Value<T>>, "mxq: values must be float, double, Float16 or BFloat16");
 }
 
 template <class T>
@@ -57,7 +57,7 @@ auto operand_view(const Operand& operand) {
       return MatrixView<const float>();
     }
   } else {
-    static_assert(Quantized<Operand>,
+    static_assert(detail::holds<Quantized<Operand>>,
                   "mxq: an operand must be quantized or a MatrixView of host memory; see mxq::view");
     return MatrixView<const float>();
   }

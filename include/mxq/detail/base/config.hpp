@@ -179,6 +179,10 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// For asserting a concept, which the compiler would otherwise explain over many lines.
+template <bool Condition>
+inline constexpr bool holds = Condition;
+
 /// std::bit_cast is a host function, and nvcc drops a kernel's call of one with only a warning. GCC, clang, MSVC and
 /// nvcc all have the builtin.
 template <class To, class From>

@@ -91,9 +91,8 @@ class WeightReader {
   template <class Visit>
   void for_each_band(Axis axis, std::size_t tile, const Visit& visit) const {
     const bool is_in_file_order = axis == Axis::last && weight_.axis() == Axis::last;
-    const std::size_t threads = std::min(context_.threads, most_band_values / band_values_per_thread);
     const std::size_t values =
-        is_in_file_order ? band_values_per_thread * threads : crosswise_band_bytes * 8 / io::dtype_bits(value_type());
+        is_in_file_order ? values_per_band() : crosswise_band_bytes * 8 / io::dtype_bits(value_type());
     const Stack stack = stack_of(weight_.shape(), axis);
     for (std::size_t matrix = 0; weight_.stored_bytes() != 0 && matrix < stack.matrices; ++matrix) {
       for_each_band_of(matrix, stack, std::lcm(tile, own_tile_rows()), values, visit);
@@ -117,7 +116,7 @@ class WeightReader {
   /// Of a whole matrix, in a pass of its own.
   float amax(std::size_t matrix) {
     float largest = 0;
-    for_each_band_of(matrix, own_stack(), own_tile_rows(), most_band_values, [&](const Band& band) {
+    for_each_band_of(matrix, own_stack(), own_tile_rows(), values_per_band(), [&](const Band& band) {
       const float found = values_along(band).amax(context_);
       if (mxq::detail::magnitude_bits(found) > mxq::detail::magnitude_bits(largest)) largest = found;
     });
@@ -125,6 +124,9 @@ class WeightReader {
   }
 
  private:
+  [[nodiscard]] std::size_t values_per_band() const noexcept {
+    return band_values_per_thread * std::min(context_.threads, most_band_values / band_values_per_thread);
+  }
   [[nodiscard]] Stack own_stack() const noexcept { return stack_of(weight_.shape(), weight_.axis()); }
   [[nodiscard]] std::size_t own_tile_rows() const noexcept {
     return weight_.is_quantized() ? tile_rows(*weight_.stored().format, own_stack().rows) : 1;
