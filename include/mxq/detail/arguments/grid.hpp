@@ -12,8 +12,12 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// Compilers copy two neighbouring sizes with one store. On Zen, one that straddles a cache line waits for all earlier
+/// stores past the caches, which slows dequantizing by a third. So what is made for every tile keeps its pairs aligned.
+inline constexpr std::size_t pair_alignment = 2 * sizeof(std::size_t);
+
 /// A rectangle of a matrix.
-struct Region {
+struct alignas(pair_alignment) Region {
   std::size_t row, col;
   std::size_t rows, cols;
 };
@@ -21,7 +25,8 @@ struct Region {
 /// A matrix of items of `item` bytes, with strides in bytes. Code that takes one is compiled once for all types.
 struct Grid {
   std::uint8_t* data;
-  std::size_t rows, cols;
+  alignas(pair_alignment) std::size_t rows;
+  std::size_t cols;
   std::ptrdiff_t row_stride, col_stride;
   std::size_t item;
 

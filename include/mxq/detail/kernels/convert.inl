@@ -114,6 +114,11 @@ inline void stream_bytes(std::uint8_t* to, const std::uint8_t* from, std::size_t
   for (; at + 4 <= size && misalignment(at, sizeof(U32)) != 0; at += 4) {
     stream_word(to + at, load<std::uint32_t>(from + at));
   }
+  // The speed of a loop of one store depends on where the linker puts it.
+  for (; at + 4 * sizeof(U32) <= size; at += 4 * sizeof(U32)) {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) stream(to + at + i * sizeof(U32), load<U32>(from + at + i * sizeof(U32)));
+  }
   for (; at + sizeof(U32) <= size; at += sizeof(U32)) stream(to + at, load<U32>(from + at));
   for (; at + 4 <= size; at += 4) stream_word(to + at, load<std::uint32_t>(from + at));
   for (; at < size; ++at) to[at] = from[at];

@@ -32,7 +32,7 @@ inline constexpr std::size_t kernel_block = kernel_block_for(F::block_cols);
 inline constexpr std::size_t min_kernel_block = 16;
 
 /// Memory that a later tile will read, fetched piecemeal while a kernel computes: runs of bytes, `stride` apart.
-struct Lookahead {
+struct alignas(pair_alignment) Lookahead {
   std::uintptr_t run;
   std::size_t run_bytes;
   std::ptrdiff_t stride;
@@ -98,7 +98,7 @@ template <class E>
 inline constexpr DecodeTable<E> decode_table{};
 
 /// Rows of packed codes, with a factor per block, and where their floats go. `cols` is a multiple of kernel_step.
-struct DecodeRows {
+struct alignas(pair_alignment) DecodeRows {
   const std::uint8_t* codes;
   std::ptrdiff_t code_stride;
   std::size_t rows, cols;
