@@ -107,10 +107,12 @@ def old_standard(compiler: list[str], folder: Path) -> list[str]:
 
 
 def device_code(compiler: list[str], folder: Path) -> list[str]:
-    """Under any setting, nvcc keeps what a kernel computes with the scalar calls. It may drop that with only a warning."""
+    """Under any setting, nvcc keeps what a kernel computes with the scalar calls, which it may drop with a warning."""
     failures = []
     for setting in ("-UMXQ_GENERIC_COMPILER", "-DMXQ_GENERIC_COMPILER"):
-        broken = failures_of(setting, [*compiler, setting, "--ptx", str(HERE / "device_code.cu"), "-o", "out.ptx"], folder)
+        broken = failures_of(
+            setting, [*compiler, setting, "--ptx", str(HERE / "device_code.cu"), "-o", "out.ptx"], folder
+        )
         failures += broken
         kernels = [] if broken else (folder / "out.ptx").read_text().split(".entry ")[1:]
         if not kernels or not all("ld.global" in kernel and "st.global" in kernel for kernel in kernels):

@@ -110,7 +110,15 @@ def main() -> None:
         try_library(sys.argv[1], tree)
         try_program(sys.argv[1], tree)
         for nvcc in sys.argv[2:]:
-            run(nvcc, "-std=c++20", "-arch=sm_80", "-Iinclude", "-c", Path(__file__).resolve().with_name("device.cu"), cwd=tree)
+            run(
+                nvcc,
+                "-std=c++20",
+                "-arch=sm_80",
+                "-Iinclude",
+                "-c",
+                Path(__file__).resolve().with_name("device.cu"),
+                cwd=tree,
+            )
 
 
 if __name__ == "__main__":
