@@ -56,9 +56,8 @@ class BandQuantizer {
       if constexpr (sizeof(Scale) == 1) {
         return std::memchr(scales.data(), nan, scales.size()) != nullptr;
       } else {
-        const auto is_nan = [&](const Scale& scale) {
-          return std::memcmp(&scale, &nan, sizeof(Scale)) == 0;
-        };  // NOLINT(bugprone-suspicious-memory-comparison)
+        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a NaN equals nothing but by its bits.
+        const auto is_nan = [&](const Scale& scale) { return std::memcmp(&scale, &nan, sizeof(Scale)) == 0; };
         return std::any_of(scales.data(), scales.data() + scales.size(), is_nan);
       }
     });
