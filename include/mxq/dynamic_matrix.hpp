@@ -34,7 +34,7 @@ class DynamicMatrix {
       : format_(other.format_), allocation_(other.allocation_), memory_(other.memory_) {}
   /// It leaves `other` empty, in its format.
   MXQ_HOST_MEMBER DynamicMatrix(DynamicMatrix&& other) noexcept
-      : format_(other.format_), allocation_(allocate(0, 0, Storage::dense)) {
+      : format_(other.format_), allocation_(detail::Allocation::empty(format_, ScaleLayout::plain)) {
     swap(other);
   }
   MXQ_HOST_MEMBER DynamicMatrix& operator=(DynamicMatrix other) noexcept {

@@ -37,7 +37,7 @@ class BasicQuantizedMatrix {
   MXQ_HOST_MEMBER BasicQuantizedMatrix(const BasicQuantizedMatrix& other)
       : allocation_(other.allocation_), memory_(other.memory_) {}
   MXQ_HOST_MEMBER BasicQuantizedMatrix(BasicQuantizedMatrix&& other) noexcept
-      : allocation_(allocate(0, 0, Storage::dense)) {
+      : allocation_(detail::Allocation::empty(format_info<F>, Layout)) {
     swap(other);
   }
   MXQ_HOST_MEMBER BasicQuantizedMatrix& operator=(BasicQuantizedMatrix other) noexcept {

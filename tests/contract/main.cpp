@@ -52,6 +52,7 @@ void thread_per_task(std::size_t count, mxq::Task task) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception fails the test.
 int main(int argc, char** argv) {
   const auto has = [&](std::string_view word) { return std::find(argv + 1, argv + argc, word) != argv + argc; };
   mxq::QuantizedMatrix<mxq::MXFP4> shared(2, 32);

@@ -169,7 +169,7 @@ class BasicQuantizedMatrix {
   MXQ_HOST_MEMBER BasicQuantizedMatrix(BasicQuantizedMatrix&& other) noexcept { *this = std::move(other); }
   MXQ_HOST_MEMBER BasicQuantizedMatrix& operator=(BasicQuantizedMatrix&& other) noexcept {
     buffer_ = std::move(other.buffer_);
-    allocation_ = std::exchange(other.allocation_, allocate(0, 0, Storage::dense));
+    allocation_ = std::exchange(other.allocation_, detail::Allocation::empty(format_info<F>, Layout));
     return *this;
   }
 
@@ -209,7 +209,7 @@ class BasicQuantizedMatrix {
     detail::gpu::wait("cuda::QuantizedMatrix", stream);
   }
 
-  detail::Allocation allocation_ = allocate(0, 0, Storage::dense);
+  detail::Allocation allocation_ = detail::Allocation::empty(format_info<F>, Layout);
   Buffer buffer_;
 };
 

@@ -39,12 +39,26 @@ struct Allocation {
             " has float scales; expected Storage::dense");
     require(storage != Storage::padded_columns || format.storage_bits == 8, call, ": storage is padded_columns, but ",
             format.name, " has packed elements; expected 8-bit elements");
+    const Allocation result = unchecked(format, layout, shape, storage);
+    checked_area(call, shape.rows, result.row_bytes);
+    checked_area(call, result.padded_scales.rows, result.padded_scales.cols * format.scale_bytes);
+    return result;
+  }
+
+  /// That of a moved-from owner.
+  MXQ_HOST_MEMBER static Allocation empty(const FormatInfo& format, ScaleLayout layout) noexcept {
+    return unchecked(format, layout, {0, 0}, Storage::dense);
+  }
+
+  /// The sizes wrap around if the matrix is too large.
+  MXQ_HOST_MEMBER MXQ_NOINLINE static Allocation unchecked(const FormatInfo& format, ScaleLayout layout, Shape shape,
+                                                           Storage storage) noexcept {
     const Shape scales{format.scale_rows(shape.rows), format.scale_cols(shape.cols)};
     const bool is_padded = storage != Storage::dense || layout == ScaleLayout::swizzled;
     const Shape padded = is_padded ? Shape{round_up(scales.rows, 128), round_up(scales.cols, 4)} : scales;
     const std::size_t row_bytes = format.row_bytes(shape.cols);
-    const std::size_t scales_offset = round_up(checked_area(call, shape.rows, row_bytes), 256);
-    const std::size_t scales_size = checked_area(call, padded.rows, padded.cols * format.scale_bytes);
+    const std::size_t scales_offset = round_up(shape.rows * row_bytes, 256);
+    const std::size_t scales_size = padded.rows * padded.cols * format.scale_bytes;
     const std::size_t size =
         round_up(scales_offset + scales_size, sizeof(float)) + (format.has_global_scale ? sizeof(float) : 0);
     return {shape.rows, shape.cols, storage, row_bytes, scales, padded, scales_offset, scales_size, size};

@@ -15,7 +15,7 @@
 #if MXQ_ASSERTS
 #define MXQ_ASSERT(condition) ((condition) ? void() : ::mxq::detail::fail_assertion(#condition, __FILE__, __LINE__))
 #else
-#define MXQ_ASSERT(condition) static_cast<void>(sizeof(condition))
+#define MXQ_ASSERT(condition) static_cast<void>(false && (condition))
 #endif
 
 namespace mxq::detail {

@@ -74,8 +74,8 @@ class PanelMethod final : public Method {
     auto* const data = static_cast<float*>(block.work);
     const std::size_t width = kernels_.panel_width;
     if constexpr (!nt) {
-      const std::size_t pitch =
-          round_up(block.cols, max_panel_width) + 16;  // Not a power of two, which would crowd cache sets.
+      // Not a power of two, which would crowd cache sets.
+      const std::size_t pitch = round_up(block.cols, max_panel_width) + 16;
       MXQ_ASSERT(depth * pitch * sizeof(float) <= work_bytes);
       const Region region{first, block.col, depth, block.cols};
       if (block.cols % width != 0) std::memset(data, 0, depth * pitch * sizeof(float));

@@ -80,13 +80,13 @@ MXQ_INLINE void factor_quad(E4M3Scales /*kind*/, const std::uint8_t* scales, flo
   decode_quad<E4M3, 8>(scales, quad);
   if constexpr (U == Use::decode) {
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) quad[i] = multiply(with_gain<E4M3>(quad[i]), splat(global_scale));
+    for (F32& factor : quad) factor = multiply(with_gain<E4M3>(factor), splat(global_scale));
   } else {
     const F32 reciprocal = divide(splat(1.0F), splat(global_scale));
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) {
-      const F32 quotient = divide(reciprocal, with_gain<E4M3>(quad[i]));
-      quad[i] = select(magnitudes(quotient) == splat(infinity_bits), as<F32>(as<U32>(quotient) - 1U), quotient);
+    for (F32& factor : quad) {
+      const F32 quotient = divide(reciprocal, with_gain<E4M3>(factor));
+      factor = select(magnitudes(quotient) == splat(infinity_bits), as<F32>(as<U32>(quotient) - 1U), quotient);
     }
   }
 }
