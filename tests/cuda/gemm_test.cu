@@ -198,7 +198,8 @@ void check_exact(A&& a, B&& b, bool uses_blas) {
   mxq::reference::gemm_nt(left.view(), right.view(), output.host());
   const mxq::cuda::Buffer workspace(mxq::cuda::gemm_workspace_size(a.device(), b.device(), output.device()));
   CHECK((workspace.size() != 0) == uses_blas);
-  mxq::cuda::gemm_nt(a.device(), b.device(), output.device(), {.workspace = workspace, .blas = blas()});
+  mxq::cuda::gemm_nt(a.device(), b.device(), output.device(),
+                     mxq::cuda::GemmOptions{.workspace = workspace, .blas = blas()});
   output.check_same("the product");
 }
 

@@ -206,7 +206,7 @@ TEST(MovedFromMatricesAreEmpty, gpu) {
     mxq::cuda::QuantizedMatrix<F> first(2, 32);
     const mxq::cuda::QuantizedMatrix<F> second = std::move(first);
     const mxq::cuda::Buffer workspace(mxq::cuda::quantize_workspace_size<F>());
-    mxq::cuda::quantize_into(mxq::cuda::MatrixView<float>(), first, {.workspace = workspace});
+    mxq::cuda::quantize_into(mxq::cuda::MatrixView<float>(), first, mxq::cuda::QuantizeOptions{.workspace = workspace});
     mxq::cuda::dequantize(first, mxq::cuda::MatrixView<float>());
     check(cudaDeviceSynchronize());
     CHECK(first.to_host().rows() == 0 && second.rows() == 2);
@@ -284,7 +284,7 @@ TEST(TheLastRowsOfAHugeMatrixAreRight, large_gpu) {
 
       mxq::cuda::QuantizedMatrix<F> quantized(orient(matrix.view()).rows(), orient(matrix.view()).cols());
       const mxq::cuda::Buffer workspace(mxq::cuda::quantize_workspace_size<F>());
-      mxq::cuda::quantize_into(orient(matrix.view()), quantized, {.workspace = workspace});
+      mxq::cuda::quantize_into(orient(matrix.view()), quantized, mxq::cuda::QuantizeOptions{.workspace = workspace});
       mxq::cuda::dequantize(quantized, orient(matrix.view()));
       mxq::cuda::copy(tail, last.values.device());
       mxq::reference::dequantize(mxq::reference::quantize<F>(orient(last.host())), orient(last.values.host()));

@@ -32,7 +32,8 @@ struct Tensor {
 }  // namespace
 
 TEST(SwizzleWritesItsPaddingAndUnswizzleUndoesIt, gpu) {
-  for (const Shape shape : {Shape{0, 3}, {5, 0}, {1, 1}, {127, 3}, {128, 4}, {130, 5}, {33, 90}, {384, 128}}) {
+  const Shape shapes[] = {{0, 3}, {5, 0}, {1, 1}, {127, 3}, {128, 4}, {130, 5}, {33, 90}, {384, 128}};
+  for (const Shape shape : shapes) {
     for (const Order order : {Order::dense, Order::rows, Order::columns, Order::unaligned, Order::scattered}) {
       current_case() = text(shape.rows, "x", shape.cols, " order ", int(order));
       Tensor tensor(shape, order);

@@ -20,6 +20,11 @@ struct QuantizeSettings {
   Grid scales;  ///< Floats, in the memory of the call's matrices.
   std::optional<float> global_scale;
 
+  /// Not by value_or, which moves a float: the linker could take it from an object built for a CPU with AVX.
+  [[nodiscard]] float global_scale_or(float otherwise) const noexcept {
+    return global_scale.has_value() ? *global_scale : otherwise;
+  }
+
   [[nodiscard]] bool has_scales() const noexcept {
     return scales.data != nullptr || scales.rows != 0 || scales.cols != 0;
   }
