@@ -55,10 +55,17 @@ MXQ_NOINLINE inline void move_scales(Direction direction, const ScaleGrid& scale
     const Grid local = detail::grid_of(flat, tile.rows, row_size, row_size);
     return portable::copy_runs(stores ? local : stored, stores ? stored : local, row_size);
   }
-  for (std::size_t row = tile.row; row < tile.row + tile.rows; ++row) {
-    const std::size_t scale_row = row / geometry.block_rows;
-    if (stores && scale_row * geometry.block_rows != row) continue;
-    move_scale_row(direction, scales, scale_row, col, tile.blocks_per_row, flat + (row - tile.row) * row_size);
+  // Counted, to spare a tall tile a division for each of its rows.
+  std::size_t scale_row = tile.row / geometry.block_rows;
+  std::size_t row_in_block = tile.row % geometry.block_rows;
+  for (std::size_t row = 0; row < tile.rows; ++row) {
+    if (!stores || row_in_block == 0) {
+      move_scale_row(direction, scales, scale_row, col, tile.blocks_per_row, flat + row * row_size);
+    }
+    if (++row_in_block == geometry.block_rows) {
+      row_in_block = 0;
+      ++scale_row;
+    }
   }
 }
 
