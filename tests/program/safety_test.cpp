@@ -23,6 +23,24 @@ class Safety : public Program {
         {R"({"w":{"dtype":"F32","shape":)", io::Shape{rows, cols}, R"(,"data_offsets":[0,)", rows * cols * 4, "]}}"}));
     fs::resize_file(folder.put(name, header), header.size() + rows * cols * 4);
   }
+
+  /// Quantizes the file, and checks the program's peak resident memory.
+  void expect_little_memory(const std::string& name) const {
+    if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
+    for (const char* const format : {"mxfp4", "nvfp4", "fp8_tile"}) {
+      const pid_t child = ::fork();
+      if (child == 0) {
+        ::execl(MXQ_PROGRAM, "mxq", "quantize", (folder / name).c_str(), "-o", (folder / format).c_str(), "--format",
+                format, nullptr);
+        ::_exit(127);
+      }
+      int status = -1;
+      rusage usage = {};
+      ASSERT_EQ(::wait4(child, &status, 0, &usage), child);
+      EXPECT_EQ(status, 0);
+      EXPECT_LT(usage.ru_maxrss, 24 * 1024) << format;  // In KiB.
+    }
+  }
 };
 
 TEST_F(Safety, WrongUsageIsExitCodeTwo) {
@@ -118,21 +136,22 @@ TEST_F(Safety, AKillKeepsTheEarlierOutput) {
 }
 
 TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
-  if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
   put_sparse("big.safetensors", 1 << 14, 10'000);  // 625 MiB.
-  for (const char* const format : {"mxfp4", "nvfp4", "fp8_tile"}) {
-    const pid_t child = ::fork();
-    if (child == 0) {
-      ::execl(MXQ_PROGRAM, "mxq", "quantize", (folder / "big.safetensors").c_str(), "-o", (folder / format).c_str(),
-              "--format", format, nullptr);
-      ::_exit(127);
-    }
-    int status = -1;
-    rusage usage = {};
-    ASSERT_EQ(::wait4(child, &status, 0, &usage), child);
-    EXPECT_EQ(status, 0);
-    EXPECT_LT(usage.ru_maxrss, 32 * 1024) << format;  // In KiB.
+  expect_little_memory("big.safetensors");
+}
+
+TEST_F(Safety, MemoryDoesNotGrowWithTensorsStoredOutOfOrder) {
+  constexpr std::size_t count = 1000;
+  constexpr std::size_t size = std::size_t{200} * 512 * sizeof(float);
+  std::string entries;
+  for (std::size_t i = 0; i < count; ++i) {
+    entries += io::detail::join({i == 0 ? "" : ",", R"("w)", 2 * count - i, R"(":{"dtype":"F32","shape":[200,512],)",
+                                 R"("data_offsets":[)", i * size, ",", (i + 1) * size, "]}"});
   }
+  // An odd length leaves the floats unaligned, so that each tensor takes a buffer as well.
+  const std::string header = with_header("{" + entries + (entries.size() % 2 == 0 ? "} " : "}"));
+  fs::resize_file(folder.put("reversed.safetensors", header), header.size() + count * size);
+  expect_little_memory("reversed.safetensors");
 }
 
 TEST_F(Safety, TheGeneratorReplacesOnlyItsOwnFiles) {

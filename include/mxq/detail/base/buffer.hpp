@@ -20,35 +20,38 @@ struct Uninitialized {};
 class Buffer {
  public:
   MXQ_HOST_MEMBER Buffer() noexcept : Buffer(0) {}
+  /// Aligned here, not by the allocator: glibc cannot reuse a freed aligned block for the next one of its size, so a
+  /// buffer for each tensor of a model would grow the heap by the whole model.
   MXQ_HOST_MEMBER explicit Buffer(std::size_t size)
-      : data_(size == 0 ? nullptr : ::operator new (size, std::align_val_t{cache_line})), size_(size) {}
+      : block_(size == 0 ? nullptr : ::operator new(size + cache_line - 1)), size_(size) {}
   MXQ_HOST_MEMBER Buffer(const Buffer& other) : Buffer(other.size_) {
-    if (size_ != 0) std::memcpy(data_, other.data_, size_);
+    if (size_ != 0) std::memcpy(data(), other.data(), size_);
   }
   MXQ_HOST_MEMBER Buffer(Buffer&& other) noexcept : Buffer() { swap(other); }
   MXQ_HOST_MEMBER Buffer& operator=(Buffer other) noexcept {
     swap(other);
     return *this;
   }
-  MXQ_HOST_MEMBER ~Buffer() { ::operator delete (data_, std::align_val_t{cache_line}); }
+  MXQ_HOST_MEMBER ~Buffer() { ::operator delete(block_); }
 
   template <class T = std::uint8_t>
   [[nodiscard]] MXQ_HOST_MEMBER T* data() const noexcept {
-    return static_cast<T*>(data_);
+    const std::size_t to_boundary = (0 - reinterpret_cast<std::uintptr_t>(block_)) % cache_line;
+    return static_cast<T*>(static_cast<void*>(static_cast<std::uint8_t*>(block_) + to_boundary));
   }
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return size_; }
 
   MXQ_HOST_MEMBER void clear() const noexcept {
-    if (size_ != 0) std::memset(data_, 0, size_);
+    if (size_ != 0) std::memset(data(), 0, size_);
   }
 
   MXQ_HOST_MEMBER void swap(Buffer& other) noexcept {
-    exchange_values(data_, other.data_);
+    exchange_values(block_, other.block_);
     exchange_values(size_, other.size_);
   }
 
  private:
-  void* data_;
+  void* block_;
   std::size_t size_;
 };
 

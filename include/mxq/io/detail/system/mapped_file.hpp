@@ -70,11 +70,12 @@ class MappedFile {
   /// Takes the pages of `part` out of the process's resident memory. They stay readable.
   MXQ_HOST_MEMBER void release(Bytes part) const noexcept {
     if (part.empty()) return;
-    // A fault also maps neighbouring pages, up to a huge page of them, so those before `part` go too.
+    // A fault also maps neighbouring pages, up to a huge page of them, so those on both sides of `part` go too.
     constexpr std::size_t huge_page = std::size_t{2} << 20;
     const auto offset = static_cast<std::size_t>(part.data() - bytes().data());
     const std::size_t first = (offset - std::min(offset, huge_page)) / huge_page * huge_page;
-    ::madvise(static_cast<std::uint8_t*>(address_) + first, offset + part.size() - first, MADV_DONTNEED);
+    const std::size_t end = std::min(offset + part.size() + huge_page, bytes().size());
+    ::madvise(static_cast<std::uint8_t*>(address_) + first, end - first, MADV_DONTNEED);
   }
 
  private:
