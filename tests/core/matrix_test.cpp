@@ -72,6 +72,14 @@ TEST(Owner, CopiesDeeplyAndMovesItsMemory) {
   EXPECT_REFUSED(QuantizedMatrix<MXFP4>(std::size_t{1} << 40, std::size_t{1} << 40), "too large");
 }
 
+TEST(Owner, StartsOnACacheLine) {
+  std::vector<QuantizedMatrix<MXFP8_E4M3>> matrices;  // All kept, so that each gets another address.
+  for (std::size_t rows = 1; rows <= 32; ++rows) {
+    const auto elements = matrices.emplace_back(rows, 32).elements();
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(elements.data()) % 64, 0U) << rows;
+  }
+}
+
 TEST(Owner, ThatWasMovedFromActsAsAnEmptyOne) {
   for_each_format([]<class F>(F) {
     QuantizedMatrix<F> matrix(3, 40);
