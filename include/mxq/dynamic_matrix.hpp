@@ -28,7 +28,9 @@ class DynamicMatrix {
 
   MXQ_HOST_MEMBER DynamicMatrix(detail::Uninitialized tag, const FormatInfo& format, std::size_t rows, std::size_t cols,
                                 Storage storage = Storage::dense)
-      : format_(format), allocation_(allocate(rows, cols, storage)), memory_(tag, allocation_) {}
+      : format_(format),
+        allocation_(detail::Allocation::of("DynamicMatrix", format_, ScaleLayout::plain, {rows, cols}, storage)),
+        memory_(tag, allocation_) {}
 
   MXQ_HOST_MEMBER DynamicMatrix(const DynamicMatrix& other)
       : format_(other.format_), allocation_(other.allocation_), memory_(other.memory_) {}
@@ -57,10 +59,6 @@ class DynamicMatrix {
   [[nodiscard]] MXQ_HOST_MEMBER Storage storage() const noexcept { return allocation_.storage; }
 
  private:
-  [[nodiscard]] MXQ_HOST_MEMBER detail::Allocation allocate(std::size_t rows, std::size_t cols, Storage storage) const {
-    return detail::Allocation::of("DynamicMatrix", format_, ScaleLayout::plain, {rows, cols}, storage);
-  }
-
   [[nodiscard]] MXQ_HOST_MEMBER DynamicView writable_view() const {
     std::uint8_t* const base = memory_.data();
     return detail::visit_scale_type(format_, [&]<class Scale>(Scale /*type*/) -> DynamicView {

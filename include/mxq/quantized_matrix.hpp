@@ -32,7 +32,8 @@ class BasicQuantizedMatrix {
 
   MXQ_HOST_MEMBER BasicQuantizedMatrix(detail::Uninitialized tag, std::size_t rows, std::size_t cols,
                                        Storage storage = Storage::dense)
-      : allocation_(allocate(rows, cols, storage)), memory_(tag, allocation_) {}
+      : allocation_(detail::Allocation::of("QuantizedMatrix", format_info<F>, Layout, {rows, cols}, storage)),
+        memory_(tag, allocation_) {}
 
   MXQ_HOST_MEMBER BasicQuantizedMatrix(const BasicQuantizedMatrix& other)
       : allocation_(other.allocation_), memory_(other.memory_) {}
@@ -95,10 +96,6 @@ class BasicQuantizedMatrix {
   MXQ_LENDS(slice_cols, (std::size_t first, std::size_t count), (first, count))
 
  private:
-  MXQ_HOST_MEMBER static detail::Allocation allocate(std::size_t rows, std::size_t cols, Storage storage) {
-    return detail::Allocation::of("QuantizedMatrix", format_info<F>, Layout, {rows, cols}, storage);
-  }
-
   MXQ_HOST_MEMBER void swap(BasicQuantizedMatrix& other) noexcept {
     detail::exchange_values(allocation_, other.allocation_);
     memory_.swap(other.memory_);

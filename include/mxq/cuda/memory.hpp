@@ -153,7 +153,8 @@ class BasicQuantizedMatrix {
 
   /// All bytes zero, which decodes to zeros.
   MXQ_HOST_MEMBER BasicQuantizedMatrix(std::size_t rows, std::size_t cols, Storage storage = Storage::dense)
-      : allocation_(allocate(rows, cols, storage)), buffer_(allocation_.size) {}
+      : allocation_(detail::Allocation::of("cuda::QuantizedMatrix", format_info<F>, Layout, {rows, cols}, storage)),
+        buffer_(allocation_.size) {}
 
   /// A copy of a host matrix, complete on return.
   MXQ_HOST_MEMBER explicit BasicQuantizedMatrix(const HostMatrix& host)
@@ -191,10 +192,6 @@ class BasicQuantizedMatrix {
   [[nodiscard]] MXQ_HOST_MEMBER Storage storage() const noexcept { return allocation_.storage; }
 
  private:
-  MXQ_HOST_MEMBER static detail::Allocation allocate(std::size_t rows, std::size_t cols, Storage storage) {
-    return detail::Allocation::of("cuda::QuantizedMatrix", format_info<F>, Layout, {rows, cols}, storage);
-  }
-
   template <class From, class To>
   MXQ_HOST_MEMBER static void copy_parts(const From& from, const float* global_scale, const To& to,
                                          cudaStream_t stream) {

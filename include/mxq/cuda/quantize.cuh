@@ -54,7 +54,7 @@ void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination,
     job.matrix_amax = *amax;
   }
   job.scale_rule = settings.scale_rule;
-  job.supplied = settings.scale.has_value() ? *settings.scale : settings.global_scale_or(0.0F);
+  job.supplied = value_or(settings.scale, value_or(settings.global_scale, 0.0F));
   job.supplied_scales = settings.scales;
   gpu::launch_quantize<F, To>(queue, job);
 }

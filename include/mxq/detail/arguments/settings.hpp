@@ -8,6 +8,11 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// Not std::optional's, which moves a float: the linker could take that from an object built for a CPU with AVX.
+inline float value_or(const std::optional<float>& value, float otherwise) noexcept {
+  return value.has_value() ? *value : otherwise;
+}
+
 /// Each public struct of options is taken apart by a structured binding and put together again by this constructor. So
 /// a field that is added to one of them, and is not passed on by all, does not compile.
 struct QuantizeSettings {
@@ -19,11 +24,6 @@ struct QuantizeSettings {
   std::optional<float> scale;
   Grid scales;  ///< Floats, in the memory of the call's matrices.
   std::optional<float> global_scale;
-
-  /// Not by value_or, which moves a float: the linker could take it from an object built for a CPU with AVX.
-  [[nodiscard]] float global_scale_or(float otherwise) const noexcept {
-    return global_scale.has_value() ? *global_scale : otherwise;
-  }
 
   [[nodiscard]] bool has_scales() const noexcept {
     return scales.data != nullptr || scales.rows != 0 || scales.cols != 0;

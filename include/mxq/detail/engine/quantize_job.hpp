@@ -17,7 +17,7 @@ class ScalePlan {
  public:
   MXQ_NOINLINE ScalePlan(const Values& source, const FormatInfo& format, const QuantizeKernels& kernels,
                          const QuantizeSettings& settings, const Context& context)
-      : encoder_{geometry_of(format), {settings.scale_rule, settings.global_scale_or(1.0F)}, kernels},
+      : encoder_{geometry_of(format), {settings.scale_rule, value_or(settings.global_scale, 1.0F)}, kernels},
         given_(settings.has_scales() ? ScaleGrid{settings.scales, false}
                                      : uniform_scales(uniform_, format.scale_bytes)) {
     const bool needs_global_scale = format.has_global_scale && !settings.global_scale.has_value();
