@@ -15,6 +15,7 @@ has_package() {
     g++-aarch64-linux-gnu) has_command aarch64-linux-gnu-g++ ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
+    libre2-dev) has_header re2/re2.h ;;
     libgtest-dev) has_header gtest/gtest.h ;;
     libgmock-dev) has_header gmock/gmock.h ;;
     libbenchmark-dev) has_header benchmark/benchmark.h ;;

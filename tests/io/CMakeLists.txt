@@ -6,7 +6,7 @@ target_compile_options(io_test PRIVATE -O0)  # It builds in half the time, and n
 set(is_gguf 0)
 foreach(reader safetensors gguf)
   add_executable(fuzz_${reader} EXCLUDE_FROM_ALL fuzz/fuzz_readers.cpp)
-  target_link_libraries(fuzz_${reader} PRIVATE mxq_development mxq::io)
+  target_link_libraries(fuzz_${reader} PRIVATE mxq_development mxq::dynamic mxq::io)
   target_compile_definitions(fuzz_${reader} PRIVATE MXQ_FUZZ_GGUF=${is_gguf})
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)

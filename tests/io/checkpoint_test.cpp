@@ -166,8 +166,8 @@ TEST(Conventions, OtherSchemesAreRefusedButCanBeListedRaw) {
   const std::vector<RawTensor> tiles = {{"p.weight", "F8_E4M3", {200, 200}}, {"p.weight_scale_inv", "F32", {2, 2}}};
   const std::vector<RawTensor> int8 = {{"p.weight", "I8", {2, 2}}, {"p.weight_scale", "F32", {2, 1}}};
   const TempFolder folder;
-  EXPECT_THAT(failure_to_open(put_model(folder, tiles, config_of(R"("fp8","weight_block_size":[100,100])"))),
-              HasSubstr("[100,100]"));
+  EXPECT_THAT(failure_to_open(put_model(folder, tiles, config_of(R"("fp8","weight_block_size":[100,0])"))),
+              HasSubstr("[100,0]"));
   EXPECT_THAT(failure_to_open(put_model(folder, tiles, config_of(R"("gptq")"))), HasSubstr("quant_method \"gptq\""));
   EXPECT_THAT(failure_to_open(put_model(folder, int8)), HasSubstr("fit no format"));
   EXPECT_EQ(io::Checkpoint(folder.path(), {io::Convention::none}).weights().size(), 2U);

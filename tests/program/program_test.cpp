@@ -169,8 +169,10 @@ TEST_F(Commands, QuantizeLeavesSensitiveTensorsAndCarriesOverTheRest) {
               AllOf(HasSubstr(" Infinity,"), HasSubstr("\"NaN\""), HasSubstr("llama")));
   const Json settings = io::detail::read_json_file(folder / "out/config.json")["quantization_config"];
   EXPECT_EQ(settings["format"], "mxfp4-pack-quantized");
-  EXPECT_EQ(settings["ignore"],
-            Json({"l.0.mlp.gate", "l.0.mlp.router", "l.0.odd", "lm_head", "model.embed_tokens", "wte"}));
+  std::vector<std::string> ignored = settings["ignore"];
+  std::erase_if(ignored, [](const std::string& name) { return name.starts_with("re:"); });  // See loader_config_test.
+  EXPECT_THAT(ignored,
+              ElementsAre("l.0.mlp.gate", "l.0.mlp.router", "l.0.odd", "lm_head", "model.embed_tokens", "wte"));
 
   succeed("dequantize out -o plain --dtype f16");
   EXPECT_EQ(formats_in("plain")["l.0.mlp.gate_proj.weight"], "F16");

@@ -68,16 +68,16 @@ TEST_F(Safety, WrongUsageIsExitCodeTwo) {
 TEST_F(Safety, FailuresAreExitCodeOneAndWriteNothing) {
   const std::string input = read_file(folder / "in/model.safetensors");
   folder.put("cut.safetensors", input.substr(0, 1000));
-  folder.put("q8.gguf", gguf_bytes({}, {gguf_tensor("b", {1, 32}, 8, 0)}, std::string(34, 'x')));
+  folder.put("q4.gguf", gguf_bytes({}, {gguf_tensor("b", {1, 32}, 2, 0)}, std::string(18, 'x')));
   expect_failure(1, "inspect missing", "missing: cannot open");
   expect_failure(1, "dequantize cut.safetensors -o out", "cut.safetensors: is cut off");
-  expect_failure(1, "dequantize q8.gguf -o out", "q8_0");
+  expect_failure(1, "dequantize q4.gguf -o out", "q4_0");
   expect_failure(1, "quantize in -o out --format mxfp4 --include typo", "does not match --include (1)");
   expect_failure(1, "quantize in -o in --format mxfp4 --force", "is the input");
   expect_failure(1, "dequantize in -o in/model.safetensors --force", "is the input");
   expect_failure(1, "dequantize in -o cut.safetensors", "--force");
   expect_failure(1, "dequantize in -o . --force", "current folder");
-  EXPECT_THAT(names_in(folder.path()), ElementsAre("cut.safetensors", "in", "q8.gguf"));
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("cut.safetensors", "in", "q4.gguf"));
   EXPECT_EQ(read_file(folder / "in/model.safetensors"), input);
 }
 

@@ -30,7 +30,8 @@ struct Arguments {
   ScaleRule scale_rule = ScaleRule::floor;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
-  io::Axis axis = io::Axis::last;
+  std::optional<io::Axis> axis;
+  std::vector<std::string> formats_by_pattern;  ///< Each is REGEX=FORMAT.
 
   std::string output;
   bool force = false;
@@ -38,8 +39,12 @@ struct Arguments {
   io::Convention layout = io::Convention::mxq;
   bool fake = false;
   bool requantize = false;
-  io::DType dtype = io::DType::f32;
+  io::Activations activations = io::Activations::unquantized;
+  std::optional<io::DType> dtype;
 };
+
+/// Names on the command line may have any letter case.
+std::string lower_case(std::string text);
 
 /// In the order of ScaleRule.
 inline constexpr const char* scale_rule_names[] = {"floor", "ceil", "even", "rceil"};

@@ -41,6 +41,7 @@ Json describe(const io::Weight& weight) {
       {"name", weight.name()},          {"shape", weight.shape()},
       {"format", weight.format()},      {"quantized", !weight.is_plain()},
       {"bytes", weight.stored_bytes()}, {"bits_per_weight", bits_per_weight(weight.stored_bytes(), weight.size())}};
+  if (!weight.fault().empty()) entry["fault"] = weight.fault();
   if (weight.is_plain()) return entry;
   entry["convention"] = io::convention_name(weight.convention());
   entry["axis"] = static_cast<int>(weight.axis());
@@ -57,18 +58,7 @@ std::vector<std::string> row_of(const io::Weight& weight) {
           number("%.3f", bits_per_weight(weight.stored_bytes(), weight.size()))};
 }
 
-}  // namespace
-
-io::Checkpoint open_model(const Arguments& arguments) {
-  return io::Checkpoint(arguments.model, {.convention = arguments.convention});
-}
-
-void print_json(const Json& document) {
-  std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
-}
-
-void run_inspect(const Arguments& arguments) {
-  const io::Checkpoint model = open_model(arguments);
+void print_listing(const io::Checkpoint& model, const Arguments& arguments) {
   Total total;
   std::map<std::string_view, Total> by_format;
   for (const io::Weight& weight : model.weights()) {
@@ -77,7 +67,8 @@ void run_inspect(const Arguments& arguments) {
   }
 
   if (arguments.json) {
-    Json document = {{"tensors", Json::array()}, {"formats", Json::object()}, {"total", total.json()}};
+    Json document = {
+        {"tensors", Json::array()}, {"formats", Json::object()}, {"total", total.json()}, {"faults", model.faults()}};
     for (const io::Weight& weight : model.weights()) document["tensors"].push_back(describe(weight));
     for (const auto& [format, sum] : by_format) document["formats"][std::string(format)] = sum.json();
     return print_json(document);
@@ -89,6 +80,25 @@ void run_inspect(const Arguments& arguments) {
   for (const auto& [format, sum] : by_format) rows.push_back(sum.row(format));
   rows.push_back(total.row("total"));
   print_table(rows, 1);
+  const std::vector<std::string> faults = model.faults();
+  if (!faults.empty()) std::cout << "\nNot understood, so that this model cannot be converted:\n";
+  for (const std::string& fault : faults) std::cout << "  " << io::printable(fault) << '\n';
+}
+
+}  // namespace
+
+io::Checkpoint open_model(const Arguments& arguments) {
+  return io::Checkpoint(arguments.model, {.convention = arguments.convention});
+}
+
+void print_json(const Json& document) {
+  std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
+}
+
+void run_inspect(const Arguments& arguments) {
+  const io::Checkpoint model(arguments.model, {arguments.convention, io::Damage::list});
+  print_listing(model, arguments);
+  if (!model.faults().empty()) open_model(arguments);  // Damage is a failure too, once all is listed.
 }
 
 }  // namespace mxq::program

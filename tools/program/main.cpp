@@ -1,6 +1,7 @@
 // The command line of the mxq program. Exit codes: 0, 1 for a failure, 2 for wrong usage.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cctype>
 #include <csignal>
 #include <exception>
 #include <iostream>
@@ -15,6 +16,7 @@
 #endif
 
 #include "commands.hpp"
+#include "selection.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
@@ -33,7 +35,7 @@ Examples:
 
 constexpr const char* inspect_help = R"(
 A quantized weight appears once, under the name and shape that it has in an unquantized model.
-Bits per weight count its scales and padding. Only headers are read.)";
+Bits per weight count its scales and padding. What mxq does not understand is listed last.)";
 
 constexpr const char* report_help = R"(
 Measures every float matrix, embeddings included; biases and 1-D tensors are skipped. Nothing is written.
@@ -43,20 +45,23 @@ Measures every float matrix, embeddings included; biases and 1-D tensors are ski
   GEMM error      the relative squared error of random activations times the matrix
   Gweights/s      the speed of quantizing, without reading the file
 
-Example, for GPT-2, which stores its matrices as [in, out]:
-  mxq report gpt2 --axis -2 --exclude 'wte|wpe' --format mxfp4 --format nvfp4)";
+Example:
+  mxq report gpt2 --exclude 'wte|wpe' --format mxfp4 --format nvfp4)";
 
 constexpr const char* quantize_help = R"(
-Embeddings, the output head and routers stay as they are unless --include matches them; biases and 1-D tensors
-always do. The config and the tokenizer are carried over. The output appears only when it is complete.
+Embeddings, the output head and routers stay as they are unless --include or --format-for matches them; biases and
+1-D tensors always do. The config and the tokenizer are carried over. The output appears only when it is complete.
 
 Examples:
-  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors   for transformers
+  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors   for vLLM and transformers
+  mxq quantize MODEL -o out --format mxfp4 --layout gpt-oss              for a fine-tuned gpt-oss
   mxq quantize MODEL -o out --format mxfp6_e2m3                          for mxq::io::Checkpoint
-  mxq quantize MODEL -o out --format mxint8 --fake                       to evaluate a format anywhere)";
+  mxq quantize MODEL -o out --format mxint8 --fake                       to evaluate a format anywhere
+  mxq quantize MODEL -o out --format mxfp4 --format-for embed=mxint8     with a finer embedding)";
 
 constexpr const char* dequantize_help = R"(
-Quantized weights get their logical names and shapes back. All other tensors are copied as they are.
+Quantized weights and FP8 casts get the names and shapes of an unquantized model. Scales of activations are dropped,
+and all other tensors are copied as they are.
 
 Example:
   mxq dequantize gpt-oss-20b -o plain --dtype bf16)";
@@ -91,15 +96,23 @@ class CommandLine {
     add_selection(quantize, "")->required();
     add_choice(quantize, "--layout", arguments_.layout, "How to store the weights",
                Choices<io::Convention>{{"mxq", io::Convention::mxq},
-                                       {"compressed-tensors", io::Convention::compressed_tensors}});
+                                       {"compressed-tensors", io::Convention::compressed_tensors},
+                                       {"gpt-oss", io::Convention::gpt_oss}});
+    quantize
+        .add_option("--format-for", arguments_.formats_by_pattern,
+                    "Give F to tensors whose name contains a match; may repeat, and the first counts")
+        ->type_name("REGEX=F")
+        ->allow_extra_args(false);
+    add_choice(quantize, "--activations", arguments_.activations, "What compressed-tensors' config declares",
+               Choices<io::Activations>{{"none", io::Activations::unquantized}, {"dynamic", io::Activations::dynamic}});
     quantize.add_flag("--fake", arguments_.fake, "Write the dequantized values, in the original type");
+    add_dtype(quantize, "Another type for --fake", "");
     quantize.add_flag("--requantize", arguments_.requantize, "Allow quantizing weights that are in another format");
     add_output(quantize);
 
     CLI::App& dequantize =
         add_command("dequantize", "Write a quantized model as an ordinary one", dequantize_help, run_dequantize);
-    add_choice(dequantize, "--dtype", arguments_.dtype, "The type of the dequantized weights",
-               Choices<io::DType>{{"f32", io::DType::f32}, {"bf16", io::DType::bf16}, {"f16", io::DType::f16}});
+    add_dtype(dequantize, "The type of the dequantized weights", " (default)");
     add_output(dequantize);
   }
 
@@ -134,8 +147,10 @@ class CommandLine {
   }
 
   static CLI::Validator one_of(const std::vector<std::string>& names) {
-    const auto check = [names](const std::string& value) {
-      return std::ranges::count(names, value) != 0 ? "" : '"' + value + "\" is not one of " + listed(names);
+    const auto check = [names](std::string& value) -> std::string {
+      if (std::ranges::count(names, lower_case(value)) == 0) return '"' + value + "\" is not one of " + listed(names);
+      value = lower_case(value);
+      return {};
     };
     return {check, ""};
   }
@@ -151,7 +166,7 @@ class CommandLine {
     std::vector<std::string> shown = names;
     shown[0] += default_note;
     command.add_option_function<std::string>(flag, store, help + (names.size() > 4 ? ":\n" : ": ") + listed(shown))
-        ->check(one_of(names))
+        ->transform(one_of(names))
         ->type_name("NAME");
   }
 
@@ -166,6 +181,12 @@ class CommandLine {
     add_choice(app, "--convention", arguments_.convention, "How MODEL stores quantized weights, where it does not say",
                conventions, " (raw tensors)");
     return app;
+  }
+
+  void add_dtype(CLI::App& command, const char* help, const char* default_note) {
+    add_choice(command, "--dtype", arguments_.dtype, help,
+               Choices<io::DType>{{"f32", io::DType::f32}, {"bf16", io::DType::bf16}, {"f16", io::DType::f16}},
+               default_note);
   }
 
   void add_json(CLI::App& command) { command.add_flag("--json", arguments_.json, "Print JSON"); }
@@ -183,13 +204,14 @@ class CommandLine {
     std::string help = listed(names) + format_note;
     help.replace(help.find(" nvfp4"), 1, "\n");
     CLI::Option* const format = command.add_option("--format", arguments_.formats, help);
-    format->check(one_of(names))->type_name("F")->allow_extra_args(false);
+    format->transform(one_of(names))->type_name("F")->allow_extra_args(false);
 
     Choices<ScaleRule> rules;
     for (const char* name : scale_rule_names) rules.emplace_back(name, static_cast<ScaleRule>(rules.size()));
     add_choice(command, "--scale-rule", arguments_.scale_rule, "How an MX block's scale is rounded", rules);
-    add_choice(command, "--axis", arguments_.axis, "The axis that blocks run along, -2 for [in, out] matrices",
-               Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}});
+    add_choice(command, "--axis", arguments_.axis,
+               "The axis that blocks run along (default: the one that the model sums over)",
+               Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}}, "");
     command.add_option("--include", arguments_.include, "Take only tensors whose name contains a match; may repeat")
         ->type_name("REGEX")
         ->allow_extra_args(false);
@@ -218,11 +240,14 @@ class CommandLine {
     if (arguments_.model.empty()) throw UsageError("MODEL is empty");
     const bool writes = app_.got_subcommand("quantize") || app_.got_subcommand("dequantize");
     if (writes && arguments_.output.empty()) throw UsageError("--output is empty");
-    if (arguments_.output.ends_with(".gguf")) throw UsageError("--output: mxq writes safetensors, not GGUF");
+    if (lower_case(arguments_.output).ends_with(".gguf"))
+      throw UsageError("--output: mxq writes safetensors, not GGUF");
+    if (app_.got_subcommand("quantize") && arguments_.dtype && !arguments_.fake)
+      throw UsageError("--dtype applies only with --fake");
+    const std::vector<std::string> formats = formats_named_in(arguments_);
     const auto is_mx = [](const std::string& name) { return mxq::format_named(name).takes_scale_rule; };
-    if (arguments_.scale_rule != ScaleRule::floor && !arguments_.formats.empty() &&
-        std::ranges::none_of(arguments_.formats, is_mx)) {
-      throw UsageError("--scale-rule applies only to MX formats, not to " + listed(arguments_.formats));
+    if (arguments_.scale_rule != ScaleRule::floor && !formats.empty() && std::ranges::none_of(formats, is_mx)) {
+      throw UsageError("--scale-rule applies only to MX formats, not to " + listed(formats));
     }
   }
 
@@ -238,6 +263,12 @@ void print_error(std::string_view message) {
 }
 
 }  // namespace
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
+}
+
 }  // namespace mxq::program
 
 int main(int argc, char** argv) {

@@ -56,19 +56,26 @@ void add_rows(Rows& rows, const std::string& title, const std::vector<io::Measur
   }
 }
 
+/// The one that most weights have.
+io::Axis main_axis(const io::Report& report) {
+  const auto turned = std::ranges::count(report.weights, io::Axis::second_last, &io::MeasuredWeight::axis);
+  return 2 * turned > std::ssize(report.weights) ? io::Axis::second_last : io::Axis::last;
+}
+
 const char* rule_name(const Arguments& arguments) { return scale_rule_names[static_cast<int>(arguments.scale_rule)]; }
 
 void print_as_json(const io::Report& report, const Formats& formats, const Arguments& arguments) {
   Json document = {{"isa", mxq::isa_name(arguments.context.isa)},
                    {"threads", arguments.context.threads},
-                   {"axis", static_cast<int>(arguments.axis)},
+                   {"axis", static_cast<int>(main_axis(report))},
                    {"scale_rule", rule_name(arguments)},
                    {"skipped", report.left},
                    {"totals", json_of(report.totals, formats)}};
-  for (const auto& [weight, results] : report.weights) {
+  for (const auto& [weight, results, axis] : report.weights) {
     document["tensors"].push_back({{"name", weight.name()},
                                    {"shape", weight.shape()},
                                    {"dtype", weight.format()},
+                                   {"axis", static_cast<int>(axis)},
                                    {"formats", json_of(results, formats)}});
   }
   print_json(document);
@@ -77,18 +84,20 @@ void print_as_json(const io::Report& report, const Formats& formats, const Argum
 void print_as_text(const io::Report& report, const Formats& formats, const Arguments& arguments) {
   const std::vector<std::string> heading = {"tensor",    "format",  "bits/weight", "rel. sq. error", "SNR dB",
                                             "max error", "clipped", "flushed",     "GEMM error",     "Gweights/s"};
+  const io::Axis usual = main_axis(report);
   Rows rows = {heading};
-  for (const auto& [weight, results] : report.weights) {
-    add_rows(rows, weight.name() + " " + shape_text(weight.shape()), results, formats);
+  for (const auto& [weight, results, axis] : report.weights) {
+    const std::string note = axis == usual ? "" : ", axis " + std::to_string(static_cast<int>(axis));
+    add_rows(rows, weight.name() + " " + shape_text(weight.shape()) + note, results, formats);
   }
   print_table(rows, 2);
   print_omissions("\nNot measured:", report.left);
 
   std::cout << '\n'
             << counted(report.weights.size(), "tensor") << ", " << report.totals[0].values.count
-            << " weights; blocks along axis " << static_cast<int>(arguments.axis) << ", MX scale rule "
-            << rule_name(arguments) << "; " << mxq::isa_name(arguments.context.isa) << ", "
-            << counted(arguments.context.threads, "thread") << '\n';
+            << " weights; blocks along axis " << static_cast<int>(usual) << ", MX scale rule " << rule_name(arguments)
+            << "; " << mxq::isa_name(arguments.context.isa) << ", " << counted(arguments.context.threads, "thread")
+            << '\n';
   rows = {heading};
   rows[0][0] = "";
   add_rows(rows, "total", report.totals, formats);
@@ -100,20 +109,21 @@ void print_as_text(const io::Report& report, const Formats& formats, const Argum
 void run_report(const Arguments& arguments) {
   const Selection selection(arguments, io::Sensitive::take);
   const io::Checkpoint model = open_model(arguments);
+  selection.warn_of_idle_patterns(model);
   Formats formats;
   std::vector<io::Chooser> choosers;
   for (const FormatInfo& format : mxq::named_formats()) {
     if (!arguments.formats.empty() && std::ranges::count(arguments.formats, format.name) == 0) continue;
     formats.push_back(format);
     choosers.emplace_back([&](const io::Weight& weight) {
-      return weight.is_quantized() ? io::Choice{.reason = "already quantized"} : selection.choose(weight, format);
+      return !weight.is_plain() ? io::Choice{.reason = "already quantized"} : selection.choose(weight, format);
     });
   }
   const io::Report report = with_progress_bar("Measuring", [&](const io::ProgressCallback& progress) {
     return io::measure_checkpoint(model, choosers, {progress}, arguments.context);
   });
   if (std::ranges::any_of(report.totals, [](const io::Measurement& total) { return total.values.non_finite != 0; })) {
-    std::cerr << "mxq: warning: blocks with NaN or infinite values are left out of the errors\n";
+    warn("blocks with NaN or infinite values are left out of the errors");
   }
   (arguments.json ? print_as_json : print_as_text)(report, formats, arguments);
 }

@@ -1,50 +1,76 @@
 #include "selection.hpp"
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "terminal.hpp"
 
 namespace mxq::program {
 namespace {
 
-std::vector<std::regex> compile(const std::vector<std::string>& patterns, const std::string& flag) {
-  std::vector<std::regex> expressions;
-  for (const std::string& pattern : patterns) {
-    try {
-      expressions.emplace_back(pattern);
-    } catch (const std::regex_error& error) {
-      throw UsageError(std::string(flag)
-                           .append(": \"")
-                           .append(pattern)
-                           .append("\" is not a regular expression: ")
-                           .append(error.what()));
-    }
-  }
-  return expressions;
+std::vector<Pattern> compile(const std::vector<std::string>& texts, const std::string& flag) {
+  std::vector<Pattern> patterns;
+  patterns.reserve(texts.size());
+  for (const std::string& text : texts) patterns.emplace_back(text, flag);
+  return patterns;
 }
 
-bool matches_any(const std::string& name, const std::vector<std::regex>& expressions) {
-  constexpr std::size_t longest = 1024;  // std::regex recurses once per character.
-  if (!expressions.empty() && name.size() > longest) {
-    throw std::runtime_error("the tensor name \"" + name.substr(0, 200) + "...\" is above the limit of " +
-                             std::to_string(longest) + " bytes for --include and --exclude");
-  }
-  return std::ranges::any_of(expressions, [&](const std::regex& one) { return std::regex_search(name, one); });
+/// The position of the first that matches, or their number.
+std::size_t first_match(const std::string& name, const std::vector<Pattern>& patterns) {
+  const auto found = std::ranges::find_if(patterns, [&](const Pattern& one) { return one.matches(name); });
+  return static_cast<std::size_t>(found - patterns.begin());
+}
+
+/// The format of REGEX=FORMAT.
+const FormatInfo& format_of(const std::string& rule) {
+  const std::size_t sign = rule.rfind('=');
+  const FormatInfo* const format = mxq::find_format(lower_case(rule.substr(sign + 1)));
+  if (sign != std::string::npos && format != nullptr) return *format;
+  throw UsageError("--format-for: \"" + rule + "\" is not REGEX=F with one of the formats of --format");
 }
 
 }  // namespace
+
+std::vector<std::string> formats_named_in(const Arguments& arguments) {
+  std::vector<std::string> names = arguments.formats;
+  for (const std::string& rule : arguments.formats_by_pattern) names.emplace_back(format_of(rule).name);
+  return names;
+}
 
 Selection::Selection(const Arguments& arguments, io::Sensitive sensitive)
     : arguments_(arguments),
       include_(compile(arguments.include, "--include")),
       exclude_(compile(arguments.exclude, "--exclude")),
-      sensitive_(include_.empty() ? sensitive : io::Sensitive::take) {}
+      sensitive_(include_.empty() ? sensitive : io::Sensitive::take) {
+  for (const std::string& rule : arguments.formats_by_pattern) {
+    pattern_formats_.push_back(&format_of(rule));
+    format_patterns_.emplace_back(rule.substr(0, rule.rfind('=')), "--format-for");
+  }
+}
 
 io::Choice Selection::choose(const io::Weight& weight, const FormatInfo& format) const {
-  if (matches_any(weight.name(), exclude_)) return {.reason = "matches --exclude"};
-  if (!include_.empty() && !matches_any(weight.name(), include_)) return {.reason = "does not match --include"};
-  if (const std::string reason = io::reason_to_leave(weight, sensitive_); !reason.empty()) return {.reason = reason};
-  return {std::string(format.name), arguments_.axis,
-          format.takes_scale_rule ? arguments_.scale_rule : ScaleRule::floor};
+  const std::string& name = weight.name();
+  if (first_match(name, exclude_) < exclude_.size()) return {.reason = "matches --exclude"};
+  const std::size_t rule = first_match(name, format_patterns_);
+  const bool has_own_format = rule < format_patterns_.size();
+  if (!has_own_format && !include_.empty() && first_match(name, include_) == include_.size()) {
+    return {.reason = "does not match --include"};
+  }
+  const io::Sensitive sensitive = has_own_format ? io::Sensitive::take : sensitive_;
+  if (const std::string reason = io::reason_to_leave(weight, sensitive); !reason.empty()) return {.reason = reason};
+  const FormatInfo& chosen = has_own_format ? *pattern_formats_[rule] : format;
+  return {.format = std::string(chosen.name),
+          .axis = arguments_.axis,
+          .scale_rule = chosen.takes_scale_rule ? arguments_.scale_rule : ScaleRule::floor,
+          .sensitive = sensitive};
+}
+
+void Selection::warn_of_idle_patterns(const io::Checkpoint& model) const {
+  for (const auto* const patterns : {&include_, &exclude_, &format_patterns_}) {
+    for (const Pattern& pattern : *patterns) {
+      const auto matches = [&](const io::Weight& weight) { return pattern.matches(weight.name()); };
+      if (std::ranges::none_of(model.weights(), matches)) warn(pattern.label() + " matches no tensor");
+    }
+  }
 }
 
 }  // namespace mxq::program

@@ -1,29 +1,39 @@
-// Which weights the command line selects.
+// Which weights the command line selects, and for which format.
 #pragma once
 
-#include <regex>
 #include <string>
 #include <vector>
 
+#include <mxq/io/checkpoint.hpp>
 #include <mxq/io/selection.hpp>
 
 #include "commands.hpp"
+#include "pattern.hpp"
 
 namespace mxq::program {
 
+/// Those of --format and of --format-for. Throws UsageError if one of the latter is malformed.
+std::vector<std::string> formats_named_in(const Arguments& arguments);
+
 class Selection {
  public:
-  /// Sensitive weights are also taken where --include names them. Throws UsageError if a pattern is no regular
-  /// expression.
+  /// Sensitive weights are also taken where --include or --format-for names them. Throws UsageError if a pattern is no
+  /// regular expression.
   Selection(const Arguments& arguments, io::Sensitive sensitive);
 
-  /// `format` with the axis and the scale rule of the command line, or why `weight` is passed over.
+  /// `format`, or that of its --format-for, with the axis and the scale rule of the command line; or why `weight` is
+  /// passed over.
   [[nodiscard]] io::Choice choose(const io::Weight& weight, const FormatInfo& format) const;
+
+  /// A pattern that matches nothing is most likely a typing error.
+  void warn_of_idle_patterns(const io::Checkpoint& model) const;
 
  private:
   const Arguments& arguments_;
-  std::vector<std::regex> include_;
-  std::vector<std::regex> exclude_;
+  std::vector<Pattern> include_;
+  std::vector<Pattern> exclude_;
+  std::vector<Pattern> format_patterns_;
+  std::vector<const FormatInfo*> pattern_formats_;
   io::Sensitive sensitive_;
 };
 

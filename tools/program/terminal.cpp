@@ -99,6 +99,8 @@ void print_omissions(const char* title, const Omissions& omissions) {
   }
 }
 
+void warn(const std::string& message) { std::cerr << "mxq: warning: " << io::printable(message) << '\n'; }
+
 void defer_signals() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     if (std::signal(signal, note_signal) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.

@@ -30,6 +30,9 @@ using Omissions = std::map<std::string, std::vector<std::string>>;
 /// Prints nothing if there are none. Long runs of names that differ only in their numbers are shown as one.
 void print_omissions(const char* title, const Omissions& omissions);
 
+/// A line on stderr.
+void warn(const std::string& message);
+
 /// Thrown in place of the default action of a signal, so that temporary files get removed.
 struct Interrupted {
   int signal;

@@ -1,10 +1,12 @@
 // Opens a model in safetensors or GGUF files, and finds its weights under whichever convention stores them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,9 +16,10 @@
 #include "../detail/base/lifetime.hpp"
 #include "convention.hpp"
 #include "detail/containers/model_files.hpp"
-#include "detail/conventions/all.hpp"
+#include "detail/conventions/account.hpp"
 #include "detail/conventions/gguf.hpp"
 #include "detail/conventions/recognize.hpp"
+#include "detail/conventions/settings.hpp"
 #include "error.hpp"
 #include "gguf.hpp"
 #include "safetensors.hpp"
@@ -24,17 +27,25 @@
 
 namespace mxq::io {
 
+/// What becomes of a checkpoint with a weight whose parts are missing, misshapen or ambiguous, or with no usable
+/// weight.
+enum class Damage {
+  refuse,
+  list,  ///< It opens, and each such weight has a fault().
+};
+
 struct OpenOptions {
   /// Stands in for what config.json would say, and settles what the bytes leave ambiguous. With Convention::none,
   /// safetensors files are listed as raw tensors.
   std::optional<Convention> convention = {};
+  Damage damage = Damage::refuse;
 };
 
 /// A temporary one returns copies in place of references.
 class Checkpoint {
  public:
-  /// `path` is a file, a shard index or a folder. Maps the files, checks their headers and reads no tensor data.
-  /// Throws Error if something is missing, inconsistent or ambiguous.
+  /// `path` is a file, a shard index or a folder. Maps the files, checks their headers and reads no weights.
+  /// Throws Error if something is missing, inconsistent or ambiguous. What is only not understood is in faults().
   MXQ_HOST_MEMBER explicit Checkpoint(const std::filesystem::path& path, const OpenOptions& options = {})
       : name_(path.string()), is_raw_(options.convention == Convention::none) {
     const detail::ModelFiles model = detail::find_model_files(path);
@@ -46,6 +57,19 @@ class Checkpoint {
       read_safetensors(model, options.convention);
     }
     detail::sort_by_name(weights_, name_);
+    if (options.damage == Damage::refuse) refuse_damage();
+  }
+
+  /// All that mxq does not understand in the config, the headers and the weights, each once. A checkpoint with any
+  /// cannot be converted, but its other weights can be used.
+  [[nodiscard]] MXQ_HOST_MEMBER std::vector<std::string> faults() const {
+    std::vector<std::string> causes;
+    std::set<std::string_view> seen = {""};
+    if (seen.insert(settings_fault_).second) causes.push_back(settings_fault_);
+    for (const Weight& weight : weights_) {
+      if (seen.insert(weight.fault()).second) causes.push_back(weight.fault());
+    }
+    return causes;
   }
 
   /// Quantized or not, sorted by name.
@@ -84,11 +108,30 @@ class Checkpoint {
 
  private:
   MXQ_HOST_MEMBER static bool is_gguf(const std::filesystem::path& file) {
-    return file.extension() == ".gguf" ||
+    return detail::has_ending(file, ".gguf") ||
            detail::as_text(detail::MappedFile(file).bytes()).starts_with(detail::gguf_magic);
   }
 
+  MXQ_HOST_MEMBER void refuse_damage() const {
+    const std::string* unknown_scheme = settings_fault_.empty() ? nullptr : &settings_fault_;
+    bool is_any_usable = false;
+    for (const Weight& weight : weights_) {
+      const detail::Fault& fault = detail::stored_of(weight).fault;
+      if (fault.gravity == detail::Gravity::damage) detail::raise<Error>(fault.cause);
+      if (fault.gravity == detail::Gravity::unknown_scheme && unknown_scheme == nullptr) unknown_scheme = &fault.cause;
+      is_any_usable = is_any_usable || (fault.cause.empty() && weight.shape().size() >= 2);
+    }
+    if (unknown_scheme != nullptr && !is_any_usable) detail::raise<Error>(*unknown_scheme);
+  }
+
+  MXQ_HOST_MEMBER void adopt(std::vector<detail::StoredWeight> weights, const detail::Declaration& declared) {
+    detail::Accountant(weights, declared, name_).account();
+    for (detail::StoredWeight& weight : weights) weights_.emplace_back(std::move(weight));
+    if (declared.fault.gravity == detail::Gravity::unknown_scheme) settings_fault_ = declared.fault.cause;
+  }
+
   MXQ_HOST_MEMBER void read_gguf(const detail::ModelFiles& model) {
+    std::vector<detail::StoredWeight> weights;
     for (const std::filesystem::path& shard : model.shards) {
       const GgufFile file(shard);
       const auto split = file.metadata().find("split.count");
@@ -96,18 +139,22 @@ class Checkpoint {
       if (parts != nullptr && *parts > model.shards.size()) {
         detail::fail(shard.native(), {"is one of ", *parts, " parts, and the others are missing or renamed"});
       }
-      for (const GgufTensor& tensor : file.tensors()) weights_.emplace_back(detail::gguf_weight(tensor));
+      for (const GgufTensor& tensor : file.tensors()) weights.push_back(detail::gguf_weight(tensor));
     }
+    adopt(std::move(weights), {Convention::gguf});
   }
 
-  /// The tensors of all shards, sorted.
+  /// The tensors of all shards, sorted. Of two with one name, the index says which counts.
   MXQ_HOST_MEMBER std::vector<Tensor> read_shards(const detail::ModelFiles& model) {
     std::vector<Tensor> tensors;
     std::map<std::filesystem::path, SafetensorsFile> shards;
     for (const std::filesystem::path& shard : model.shards) {
       const SafetensorsFile& file = shards.emplace(shard, shard).first->second;
       detail::check_own_version(file.metadata(), shard.native());
-      tensors.insert(tensors.end(), file.tensors().begin(), file.tensors().end());
+      for (const Tensor& tensor : file.tensors()) {
+        const auto listed = model.weight_map.find(tensor.name());
+        if (listed == model.weight_map.end() || listed->second == shard) tensors.push_back(tensor);
+      }
       metadata_.insert(file.metadata().begin(), file.metadata().end());
     }
     for (const auto& [name, shard] : model.weight_map) {
@@ -126,10 +173,9 @@ class Checkpoint {
       for (const Tensor& tensor : tensors) weights_.emplace_back(detail::plain_weight(tensor));
       return;
     }
-    for (detail::StoredWeight& weight :
-         detail::Recognizer(tensors, detail::convention_of(folder_, metadata_, named), name_).recognize(metadata_)) {
-      weights_.emplace_back(std::move(weight));
-    }
+    const detail::Declaration declared = detail::declaration_of(model, metadata_, name_, named);
+    const detail::Contents contents{tensors, metadata_, declared, name_};
+    adopt(detail::Recognizer(contents).recognize(), declared);
   }
 
   std::string name_;
@@ -137,6 +183,7 @@ class Checkpoint {
   std::filesystem::path folder_;
   std::vector<std::filesystem::path> files_;
   Metadata metadata_;
+  std::string settings_fault_;
   std::vector<Weight> weights_;
 };
 

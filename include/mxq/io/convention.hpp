@@ -19,15 +19,28 @@ enum class Convention {
   mlx,
   native,  ///< NAME.elements and NAME.scales, in safetensors' own MX types.
   gguf,
+  comfy,  ///< ComfyUI's.
+  quark,
+  torchao,
+  mistral,
+  fbgemm,
+  auto_round,
 };
 
 /// The axis of a weight that blocks run along.
 enum class Axis { last = -1, second_last = -2 };
 
+/// What a config tells its loader to do with the inputs of quantized layers.
+enum class Activations {
+  unquantized,
+  dynamic,  ///< Quantize them too, with scales that are found at run time.
+};
+
 inline constexpr Convention all_conventions[] = {
-    Convention::none,     Convention::mxq,      Convention::gpt_oss, Convention::compressed_tensors,
-    Convention::modelopt, Convention::deepseek, Convention::mlx,     Convention::native,
-    Convention::gguf};
+    Convention::none,     Convention::mxq,      Convention::gpt_oss,   Convention::compressed_tensors,
+    Convention::modelopt, Convention::deepseek, Convention::mlx,       Convention::native,
+    Convention::gguf,     Convention::comfy,    Convention::quark,     Convention::torchao,
+    Convention::mistral,  Convention::fbgemm,   Convention::auto_round};
 
 inline namespace MXQ_ABI {
 
@@ -43,6 +56,12 @@ inline namespace MXQ_ABI {
     case Convention::mlx: return "mlx";
     case Convention::native: return "native";
     case Convention::gguf: return "gguf";
+    case Convention::comfy: return "comfy";
+    case Convention::quark: return "quark";
+    case Convention::torchao: return "torchao";
+    case Convention::mistral: return "mistral";
+    case Convention::fbgemm: return "fbgemm";
+    case Convention::auto_round: return "auto-round";
   }
   return "unknown";
 }

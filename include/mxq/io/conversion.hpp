@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@ namespace mxq::io {
 /// What a chosen weight is written as.
 enum class Store {
   quantized,
-  fake,  ///< Its dequantized values, in its own type; in F32 if it was quantized before.
+  fake,  ///< The values that dequantizing the quantized output would give, in the tensors of an unquantized model.
 };
 
 /// Whether a quantized weight may get another format or axis, which rounds it a second time.
@@ -25,6 +26,8 @@ struct QuantizeCheckpointOptions {
   Store store = Store::quantized;
   Requantize requantize = Requantize::refuse;
   ProgressCallback progress = {};
+  /// The type of Store::fake's values. By default each weight's own, or F32 if it was quantized before.
+  std::optional<DType> dtype = {};
 };
 
 struct DequantizeCheckpointOptions {
@@ -43,6 +46,11 @@ struct Conversion {
   std::vector<std::string> repacked = {};  ///< They were in the chosen format already, and keep their values.
   Omissions left = {};
   std::vector<std::string> non_finite = {};  ///< They were written with NaN or infinite values.
+  /// Scales of activations, and marks, that went with the settings which gave them their meaning.
+  std::vector<std::string> dropped = {};
+  std::vector<std::string> files_left = {};  ///< What the model's folder holds and the output's does not.
+  /// Where a loader is known to fail on this output, and the way around it.
+  std::vector<std::string> warnings = {};
 };
 
 /// What quantizing costs some weights. Add several up for a total.
@@ -66,6 +74,7 @@ struct MeasuredWeight {
   Weight weight;
   /// One for each chooser. That of one which left the weight counts no values.
   std::vector<Measurement> results;
+  Axis axis = Axis::last;  ///< That of the first chooser which took it.
 };
 
 struct Report {

@@ -14,6 +14,7 @@
 #include "detail/convert/converter.hpp"
 #include "detail/convert/measure.hpp"
 #include "detail/convert/plan.hpp"
+#include "detail/convert/quantize_plan.hpp"
 #include "selection.hpp"
 #include "writer.hpp"
 
@@ -28,7 +29,8 @@ inline Conversion quantize_checkpoint(const Checkpoint& model, const std::filesy
                                 options.write, options.progress, context);
 }
 
-/// Writes `model` with its quantized weights as ordinary tensors, under their logical names.
+/// Writes `model` with its quantized weights and FP8 casts as ordinary tensors, under the names and shapes that loaders
+/// want in an unquantized model.
 inline Conversion dequantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
                                         const DequantizeCheckpointOptions& options = {}, const Context& context = {}) {
   return detail::run_conversion(model, output, detail::plan_dequantizing(model, options.dtype), options.write,
@@ -36,7 +38,8 @@ inline Conversion dequantize_checkpoint(const Checkpoint& model, const std::file
 }
 
 /// Measures what each of `choosers` would cost the model, reading each weight once for all of them, and writes nothing.
-/// A weight that is quantized already stands for its dequantized values. Throws Error if no weight is chosen.
+/// A weight that is quantized already stands for its dequantized values. Convolution kernels are left. Throws Error if
+/// no weight is chosen.
 [[nodiscard]] inline Report measure_checkpoint(const Checkpoint& model, const std::vector<Chooser>& choosers,
                                                const MeasureCheckpointOptions& options = {},
                                                const Context& context = {}) {

@@ -69,7 +69,7 @@ inline constexpr GgmlType ggml_types[] = {
     {16, "iq2_xxs", 256, 66}, {17, "iq2_xs", 256, 74}, {18, "iq3_xxs", 256, 98}, {19, "iq1_s", 256, 50},
     {20, "iq4_nl", 32, 18},   {21, "iq3_s", 256, 110}, {22, "iq2_s", 256, 82},   {23, "iq4_xs", 256, 136},
     {29, "iq1_m", 256, 56},   {34, "tq1_0", 256, 54},  {35, "tq2_0", 256, 66},   {41, "q1_0", 128, 18},
-    {42, "q2_0", 64, 18}};
+    {42, "q2_0", 64, 18},     {43, "f8_e4m3", 1, 1, DType::f8_e4m3}};
 // clang-format on
 
 inline constexpr std::string_view gguf_magic = "GGUF";

@@ -4,24 +4,32 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "../scale_kind.hpp"
-#include "detail/models/knowledge.hpp"
+#include "detail/models/tensor_kinds.hpp"
 #include "weight.hpp"
 
 namespace mxq::io {
+
+/// What becomes of embeddings, the output head, routers and convolution kernels, which suffer most from quantization,
+/// and of a multimodal model's encoders under compressed-tensors, whose loaders often fail on quantized ones.
+enum class Sensitive { leave, take };
 
 /// What is to become of a weight.
 struct Choice {
   /// A named format, or "" to leave the weight as it is.
   std::string format = {};
-  Axis axis = Axis::last;
+  /// By default the one that products sum over, as far as the model's config tells, and otherwise the last.
+  std::optional<Axis> axis = {};
   ScaleRule scale_rule = ScaleRule::floor;
   /// Why it is left, for the list of such weights.
   std::string reason = {};
+  /// About such encoders only: the other sensitive weights are for the chooser to leave.
+  Sensitive sensitive = Sensitive::leave;
 };
 
 /// Is asked once about every weight, in order, before any data is read.
@@ -33,16 +41,13 @@ using ProgressCallback = std::function<void(std::size_t done, std::size_t total)
 /// The names of weights, by the reason that they were left.
 using Omissions = std::map<std::string, std::vector<std::string>>;
 
-/// What becomes of embeddings, the output head, routers and convolution kernels, which suffer most from quantization.
-enum class Sensitive { leave, take };
-
 namespace detail::inline MXQ_ABI {
 
 /// Why no format can take `weight`, or "".
 inline std::string quantize_fault(const Weight& weight) {
   if (weight.shape().size() < 2) return "1-D or scalar";
   if (weight.size() == 0) return "empty";
-  const bool has_values = weight.is_quantized() || (weight.is_plain() && io::is_value_type(weight.tensor().dtype()));
+  const bool has_values = is_decodable(stored_of(weight)) || io::is_value_type(weight.tensors()[0].dtype());
   return has_values ? "" : "not F16, BF16, F32 or F64";
 }
 
@@ -56,7 +61,7 @@ inline namespace MXQ_ABI {
   if (!fault.empty() || weight.is_quantized()) return fault;
   const std::string_view kind = detail::kind_of(weight.name(), detail::no_matrix_kinds);
   if (!kind.empty() || sensitive == Sensitive::take) return std::string(kind);
-  if (weight.shape().size() > 2 && weight.shape().back() <= detail::widest_convolution) return "convolution kernel";
+  if (detail::is_convolution(weight.name(), weight.shape())) return detail::convolution_kind;
   return std::string(detail::kind_of(weight.name(), detail::sensitive_kinds));
 }
 

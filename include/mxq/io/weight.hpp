@@ -20,7 +20,7 @@
 
 namespace mxq::io {
 namespace detail::inline MXQ_ABI {
-class WeightReader;
+struct WeightAccess;
 }
 
 /// Views of a weight stay valid as long as its checkpoint, or any copy of the weight, lives. Threads may share one.
@@ -36,17 +36,21 @@ class Weight {
   /// The number of values.
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t size() const noexcept { return detail::product(shape()); }
 
-  /// Whether it is in one of mxq's formats, so that view() works.
-  [[nodiscard]] MXQ_HOST_MEMBER bool is_quantized() const noexcept { return stored().format != nullptr; }
-  /// Whether it is one ordinary tensor, so that tensor() works. ggml's integer formats are neither.
+  /// Whether it is in one of mxq's formats, so that view() works, unless it has a fault().
+  [[nodiscard]] MXQ_HOST_MEMBER bool is_quantized() const noexcept { return detail::is_viewable(stored()); }
+  /// Whether it is one ordinary tensor, so that tensor() works. Other people's formats, such as ggml's integers, are
+  /// neither.
   [[nodiscard]] MXQ_HOST_MEMBER bool is_plain() const noexcept { return convention() == Convention::none; }
-  /// A name for visit_format ("mxfp4"), a plain tensor's dtype ("BF16"), or one of ggml's other types ("q8_0").
+  /// A name for visit_format ("mxfp4"), a plain tensor's dtype ("BF16"), or that of another format ("q8_0").
   [[nodiscard]] MXQ_HOST_MEMBER std::string_view format() const noexcept { return stored().format_name; }
   [[nodiscard]] MXQ_HOST_MEMBER Convention convention() const noexcept { return stored().convention; }
   /// With Axis::second_last, a view is the transpose of the weight's matrix.
   [[nodiscard]] MXQ_HOST_MEMBER Axis axis() const noexcept { return stored().axis; }
   /// The product of all extents but the last two: 1 for a matrix, E for experts of shape [E, N, K].
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t matrix_count() const noexcept { return detail::product(shape(), 2); }
+
+  /// What mxq does not understand about it, or "". Its values are then unknown: view() and conversions throw Error.
+  [[nodiscard]] MXQ_HOST_MEMBER const std::string& fault() const noexcept { return stored().fault.cause; }
 
   /// The tensors that store it: values or elements first, then any scales.
   [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Tensor>& tensors() const noexcept { return stored().tensors; }
@@ -97,7 +101,7 @@ class Weight {
   }
 
  private:
-  friend class detail::WeightReader;
+  friend struct detail::WeightAccess;
 
   struct Converted {
     detail::RowScratch scratch;
@@ -113,6 +117,7 @@ class Weight {
   [[nodiscard]] MXQ_HOST_MEMBER const detail::StoredWeight& stored() const noexcept { return state_->stored; }
 
   MXQ_HOST_MEMBER void require_format(std::string_view wanted) const {
+    if (!fault().empty()) detail::raise<Error>(fault());
     if (is_quantized() && wanted == format()) return;
     detail::misuse({"weight ", detail::quote(name()), " is ", format(), ", but was viewed as ",
                     wanted == format() ? "a quantized matrix" : wanted});
@@ -129,5 +134,15 @@ class Weight {
 
   std::shared_ptr<State> state_;
 };
+
+namespace detail::inline MXQ_ABI {
+
+struct WeightAccess {
+  static const StoredWeight& stored(const Weight& weight) noexcept { return weight.stored(); }
+};
+
+inline const StoredWeight& stored_of(const Weight& weight) noexcept { return WeightAccess::stored(weight); }
+
+}  // namespace detail::inline MXQ_ABI
 
 }  // namespace mxq::io

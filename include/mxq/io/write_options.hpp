@@ -15,7 +15,7 @@ namespace mxq::io {
 enum class Existing { refuse, replace };
 
 struct WriteOptions {
-  /// How quantized weights are stored: Convention::mxq or Convention::compressed_tensors.
+  /// How quantized weights are stored: Convention::mxq, compressed_tensors or gpt_oss.
   Convention convention = Convention::mxq;
   Existing existing = Existing::refuse;
   Metadata metadata = {};
@@ -24,6 +24,8 @@ struct WriteOptions {
   /// The checkpoint that this one is made from. It is never overwritten, and its metadata, config and tokenizer are
   /// carried over.
   const Checkpoint* source = nullptr;
+  /// Only compressed-tensors can declare dynamic ones, and not for NVFP4.
+  Activations activations = Activations::unquantized;
 };
 
 }  // namespace mxq::io

@@ -1,13 +1,14 @@
 // libFuzzer entry point for the GGUF reader (MXQ_FUZZ_GGUF=1) or the safetensors reader and the conventions (0).
-// Any input must give either an io::Error, or weights whose every byte can be read.
+// Any input must give either an io::Error, or weights whose every byte can be read and decoded.
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <numeric>
 #include <span>
 #include <utility>
+#include <vector>
 
-#include <mxq/io/checkpoint.hpp>
+#include <mxq/io/convert.hpp>
 
 namespace {
 
@@ -23,11 +24,25 @@ void touch(mxq::MatrixView<const T> dense) {
   touch({reinterpret_cast<const std::uint8_t*>(dense.data()), dense.size() * sizeof(T)});
 }
 
+/// As a conversion would, along both axes.
+void decode(const io::Weight& weight) {
+  const mxq::Context context;
+  io::detail::WeightReader reader(weight, context);
+  for (const io::Axis axis : {io::Axis::last, io::Axis::second_last}) {
+    reader.for_each_band(io::detail::whole(weight, axis), 1, 0, [&](const io::detail::Band& band) {
+      const io::detail::BandValues values = reader.values(band, axis);
+      touch({values.data, values.rows * values.row_bytes()});
+    });
+  }
+}
+
 void read_weight(const io::Weight& weight) {
   for (const io::Tensor& tensor : weight.tensors()) {
     touch(tensor.bytes());
     if (tensor.dtype() == io::DType::f32) touch(tensor.matrix<float>());
   }
+  if (!weight.fault().empty()) return;
+  if (io::detail::is_decodable(io::detail::stored_of(weight)) && weight.size() != 0) decode(weight);
   if (!weight.is_quantized() || weight.matrix_count() == 0) return;
   mxq::visit_format(weight.format(), [&]<class F>(F /*format*/) {
     for (const std::size_t index : {std::size_t{0}, weight.matrix_count() - 1}) {
@@ -39,26 +54,39 @@ void read_weight(const io::Weight& weight) {
   });
 }
 
+void read_weights(std::vector<io::detail::StoredWeight> weights, const io::detail::Declaration& declared) {
+  io::detail::Accountant(weights, declared, "input").account();
+  for (io::detail::StoredWeight& weight : weights) read_weight(io::Weight(std::move(weight)));
+}
+
 void read_gguf(Bytes bytes) {
   const io::GgufFile file(bytes, "input");
-  for (const io::GgufTensor& tensor : file.tensors()) read_weight(io::Weight(io::detail::gguf_weight(tensor)));
+  std::vector<io::detail::StoredWeight> weights;
+  for (const io::GgufTensor& tensor : file.tensors()) weights.push_back(io::detail::gguf_weight(tensor));
+  read_weights(std::move(weights), {io::Convention::gguf});
 }
 
 void read_config(Bytes bytes) {
   io::detail::Json config = io::detail::parse_json_file(bytes, "input");
-  io::detail::declared_convention(config, "input");
-  io::detail::check_settings(config, "input");
+  io::detail::declaration_from(io::detail::statements_in(config, "input"), std::nullopt);
+  io::detail::type_with(config, io::detail::Trait::conv1d);
   io::detail::remove_quantization(config);
   io::detail::json_file_text(config);
 }
 
-/// The last byte, which is tensor data, stands in for the convention that a config would declare.
+/// Settings in the header stand in for a config. Without any, the last byte, which is tensor data, names the
+/// convention.
 void read_safetensors(Bytes bytes) {
   const io::SafetensorsFile file(bytes, "input");
-  const io::Convention declared = io::all_conventions[bytes.back() % std::size(io::all_conventions)];
-  for (auto& weight : io::detail::Recognizer(file.tensors(), declared, "input").recognize(file.metadata())) {
-    read_weight(io::Weight(std::move(weight)));
+  io::detail::Declaration declared =
+      io::detail::declaration_from(io::detail::statements_in_header(file.metadata(), "input"), std::nullopt);
+  if (declared.convention == io::Convention::none) {
+    declared.convention = io::all_conventions[bytes.back() % std::size(io::all_conventions)];
+    declared.fault = {};
   }
+  const io::detail::Contents contents{file.tensors(), file.metadata(), declared, "input"};
+  read_weights(io::detail::Recognizer(contents).recognize(), declared);
+  io::detail::without_quantization(file.metadata());
 }
 
 void allow_refusal(void (*read)(Bytes), Bytes bytes) {

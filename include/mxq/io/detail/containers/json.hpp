@@ -65,15 +65,44 @@ class JsonGuard {
   std::size_t values_ = 0;
 };
 
+/// Why `text` is no JSON that mxq takes, or "".
+inline std::string json_fault(std::string_view text) {
+  // The parser would take a zero byte for the end of the text.
+  if (text.find('\0') != std::string_view::npos) return "is not valid JSON: it holds a zero byte";
+  JsonGuard guard;
+  Json::sax_parse(text.data(), text.data() + text.size(), &guard);
+  return guard.fault;
+}
+
+/// Null if `text` is no JSON.
+inline Json parse_or_null(std::string_view text) {
+  return json_fault(text).empty() ? Json::parse(text.data(), text.data() + text.size()) : Json();
+}
+
 /// Parses `text`, which must be an object. A failure calls it `subject` ("the header") of `file`.
 inline Json parse_object(std::string_view text, std::string_view file, std::string_view subject) {
-  // The parser would take a zero byte for the end of the text.
-  if (text.find('\0') != std::string_view::npos) fail(file, {subject, " is not valid JSON: it holds a zero byte"});
-  JsonGuard guard;
-  if (!Json::sax_parse(text.data(), text.data() + text.size(), &guard)) fail(file, {subject, " ", guard.fault});
+  if (const std::string fault = json_fault(text); !fault.empty()) fail(file, {subject, " ", fault});
   Json document = Json::parse(text.data(), text.data() + text.size());
   if (!document.is_object()) fail(file, {subject, " is a JSON ", document.type_name(), ", expected an object"});
   return document;
+}
+
+/// Calls visit(key, value) for the members of all objects in `document`, each before what it holds.
+template <class Visit>
+void for_each_member(const Json& document, const Visit& visit) {
+  if (document.is_object()) {
+    for (const auto& [key, value] : document.get_ref<const Json::object_t&>()) visit(key, value);
+  }
+  if (!document.is_structured()) return;
+  for (const Json& value : document) for_each_member(value, visit);
+}
+
+/// Whether a setting is switched on: anything but null, false, zero and what is empty.
+inline bool is_set(const Json& value) { return !value.empty() && value != false && value != 0 && value != ""; }
+
+/// The start of `value` as JSON text, for a message.
+inline std::string excerpt(const Json& value) {
+  return value.dump(-1, ' ', true, Json::error_handler_t::replace).substr(0, 60);
 }
 
 /// object[key], or null if `object` is no object or lacks the key.

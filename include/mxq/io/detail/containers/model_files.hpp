@@ -15,6 +15,7 @@
 
 #include "../system/mapped_file.hpp"
 #include "../system/paths.hpp"
+#include "../system/text.hpp"
 #include "json_file.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
@@ -22,7 +23,30 @@ namespace mxq::io::detail::inline MXQ_ABI {
 inline constexpr std::string_view safetensors_ending = ".safetensors";
 inline constexpr const char* single_file_name = "model.safetensors";
 inline constexpr const char* config_name = "config.json";
+inline constexpr const char* params_name = "params.json";
+inline constexpr std::string_view index_ending = ".safetensors.index.json";
 inline constexpr const char* index_name = "model.safetensors.index.json";
+
+/// How the files of transformers, diffusers, PEFT and Mistral start. Each loader looks only for its own.
+inline constexpr std::string_view loader_stems[] = {"model", "diffusion_pytorch_model", "adapter_model",
+                                                    "consolidated"};
+
+/// Letter case does not matter.
+inline bool has_ending(const fs::path& file, std::string_view ending) {
+  return lower_case(file.native()).ends_with(ending);
+}
+
+/// The one of loader_stems that the file's name has, before any variant or shard number; or "".
+inline std::string_view loader_stem(const fs::path& file) {
+  const std::string name = lower_case(file.filename().native());
+  for (const std::string_view stem : loader_stems) {
+    if (name.starts_with(join({stem, "."})) || name.starts_with(join({stem, "-0"}))) return stem;
+  }
+  return {};
+}
+
+/// Whether a params.json beside this file of weights would be its config.
+inline bool has_params(const fs::path& file) { return loader_stem(file) == "consolidated"; }
 
 struct ModelFiles {
   /// Where the config and the tokenizer are. Links are not followed: a Hugging Face snapshot is a folder of links.
@@ -41,20 +65,24 @@ inline std::string shard_numbering(std::size_t number, std::size_t count) {
   return join({"-", padded(std::to_string(number)), "-of-", padded(std::to_string(count))});
 }
 
+inline constexpr std::string_view numbering_pattern = "-#####-of-#####";
+
+/// The number of shards that a name with such a numbering speaks of; 0 for any other.
+inline std::size_t shard_count(const std::string& name) {
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string::npos || dot < numbering_pattern.size()) return 0;
+  const auto fits = [](char mark, char letter) {
+    return mark == '#' ? letter >= '0' && letter <= '9' : letter == mark;
+  };
+  const std::string numbering = lower_case(name.substr(dot - numbering_pattern.size(), numbering_pattern.size()));
+  return std::ranges::equal(numbering_pattern, numbering, fits) ? std::stoul(name.substr(dot - 5, 5)) : 0;
+}
+
 /// All the names in the numbered series that `name` belongs to, or `name` alone.
 inline std::vector<std::string> series_of(const std::string& name) {
-  constexpr std::string_view pattern = "-#####-of-#####";
-  const std::size_t dot = name.rfind('.');
-  if (dot == std::string::npos || dot < pattern.size()) return {name};
-  const std::size_t start = dot - pattern.size();
-  for (std::size_t i = 0; i < pattern.size(); ++i) {
-    const char letter = name[start + i];
-    if (pattern[i] == '#' ? letter < '0' || letter > '9' : letter != pattern[i]) return {name};
-  }
-  std::vector<std::string> names;
-  const std::size_t count = std::stoul(name.substr(dot - 5, 5));
-  while (names.size() < count) {
-    names.push_back(std::string(name).replace(start, pattern.size(), shard_numbering(names.size() + 1, count)));
+  std::vector<std::string> names(shard_count(name), name);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    names[i].replace(name.rfind('.') - numbering_pattern.size(), 6, shard_numbering(i + 1, names.size()), 0, 6);
   }
   return std::binary_search(names.begin(), names.end(), name) ? names : std::vector{name};
 }
@@ -113,7 +141,7 @@ inline fs::path current_snapshot(const fs::path& folder) {
 }
 
 inline std::vector<std::string> ending_in(std::vector<std::string> names, std::string_view ending) {
-  std::erase_if(names, [ending](const std::string& name) { return name[0] == '.' || !name.ends_with(ending); });
+  std::erase_if(names, [ending](const std::string& name) { return name[0] == '.' || !has_ending(name, ending); });
   return names;
 }
 
@@ -157,8 +185,8 @@ inline Json read_config(const fs::path& folder) {
 /// A safetensors shard that is named alone is read alone; a part of a split GGUF model brings the others.
 inline ModelFiles find_model_files(const fs::path& path) {
   if (is_folder(path)) return files_of_folder(current_snapshot(path));
-  if (path.extension() == ".json") return files_of_index(path);
-  if (path.extension() == ".gguf") return files_of_series(path);
+  if (has_ending(path, ".json")) return files_of_index(path);
+  if (has_ending(path, ".gguf")) return files_of_series(path);
   return {path.parent_path(), {path}};
 }
 

@@ -1,12 +1,12 @@
 // compressed-tensors, which transformers and vLLM load.
 #pragma once
 
-#include <set>
+#include <algorithm>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "../weights/stored_rows.hpp"
+#include "compressed_tensors_config.hpp"
 #include "rules.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
@@ -14,6 +14,8 @@ namespace mxq::io::detail::inline MXQ_ABI {
 // clang-format off
 inline constexpr Layout compressed_tensors_layouts[] = {
     {Convention::compressed_tensors, "mxfp4", {"weight", "weight_packed", "weight_scale"}, DType::u8, DType::u8},
+    {Convention::compressed_tensors, "mxfp6_e2m3", {"weight", "weight_packed", "weight_scale"}, DType::u8, DType::u8,
+     Evidence::declared},
     {Convention::compressed_tensors, "nvfp4", {"weight", "weight_packed", "weight_scale", "", "weight_global_scale"},
      DType::u8, DType::f8_e4m3},
     {Convention::compressed_tensors, "mxfp8_e4m3", weight_and_scale, DType::f8_e4m3, DType::u8},
@@ -23,21 +25,27 @@ inline constexpr Layout compressed_tensors_layouts[] = {
 };
 // clang-format on
 
-inline constexpr std::string_view module_weight = ".weight";
 inline constexpr const char* only_linear_layers = "compressed-tensors stores only the matrices of Linear layers";
 
-inline void check_compressed_tensors_settings(const Json& settings, std::string_view file) {
+inline std::string compressed_tensors_settings_fault(const Json& settings) {
   for (const Json& group : member(settings, "config_groups")) {
     const Json& weights = member(group, "weights");
-    check_tile_size(member(weights, "block_structure"), file);
     const std::string_view order = text_of(member(weights, "actorder"));
     if (member(weights, "symmetric") == false || order == "group" || order == "dynamic") {
-      fail(file, {"declares weights with zero points or reordered columns, which mxq does not read"});
+      return "declares weights with zero points or reordered columns, which mxq does not read";
     }
   }
-  if (const Json& transforms = member(settings, "transform_config"); !transforms.empty()) {
-    fail(file, {"declares a transform_config, so its weights mean nothing without rotations that mxq does not apply"});
-  }
+  const Json& sparsity = member(member(settings, "sparsity_config"), "format");
+  return sparsity.is_null() || sparsity == "dense" ? "" : "declares sparse storage, which mxq does not read";
+}
+
+/// Packed integers can have the shapes of packed floats.
+inline bool compressed_tensors_allows(const Json& settings, const Layout& layout, const std::string& /*name*/) {
+  const Json& groups = member(settings, "config_groups");
+  return groups.empty() || std::any_of(groups.begin(), groups.end(), [&](const Json& group) {
+           const Json& weights = member(group, "weights");
+           return layout.elements != DType::u8 || member(weights, "type") != "int";
+         });
 }
 
 /// Both come straight from a matrix's amax, as NVFP4 and compressed-tensors define them, unless g had to be limited.
@@ -59,7 +67,7 @@ inline const Layout* compressed_tensors_layout(const FormatInfo& format) noexcep
 inline std::string compressed_tensors_fault(const WeightSpec& weight, const FormatInfo& format) {
   if (compressed_tensors_layout(format) == nullptr) return "compressed-tensors does not store " + weight.format;
   if (weight.axis != Axis::last) return "compressed-tensors stores only blocks along the last axis";
-  if (weight.shape.size() != 2 || !weight.name.ends_with(module_weight)) return only_linear_layers;
+  if (!is_module_matrix(weight.name, weight.shape)) return only_linear_layers;
   if (weight.shape[1] % format.padded_to != 0) {
     return join({"compressed-tensors stores only widths that are a multiple of ", format.padded_to});
   }
@@ -81,57 +89,14 @@ inline WeightStorage compressed_tensors_storage(const WeightSpec& weight, const 
   return storage;
 }
 
-/// Settings for Linear layers in one format, all but the modules in `ignore`.
-inline Json linear_layer_settings(const FormatInfo& format, const std::vector<std::string>& ignore) {
-  Json weights = {{"num_bits", format.storage_bits}, {"type", "float"}, {"symmetric", true}, {"dynamic", false}};
-  std::string storage = "float-quantized";
-  if (!format.has_float_scales()) {
-    const bool is_mx = !format.has_global_scale;
-    storage = format.storage_bits == 8 ? "mxfp8-quantized" : join({format.name, "-pack-quantized"});
-    weights["strategy"] = is_mx ? "group" : "tensor_group";
-    weights["group_size"] = format.block_cols;
-    weights["scale_dtype"] = is_mx ? "torch.uint8" : "torch.float8_e4m3fn";
-  } else if (format.block_cols != whole_axis) {
-    weights["strategy"] = "block";
-    weights["block_structure"] = {format.block_rows, format.block_cols};
-  } else {
-    weights["strategy"] = format.block_rows == 1 ? "channel" : "tensor";
-  }
-  const Json group = {
-      {"format", storage}, {"targets", {"Linear"}}, {"weights", weights}, {"input_activations", nullptr}};
-  return {{"quant_method", "compressed-tensors"},
-          {"quantization_status", "compressed"},
-          {"format", storage},
-          {"config_groups", {{"group_0", group}}},
-          {"ignore", ignore}};
-}
-
-inline Json compressed_tensors_settings(const std::vector<WeightSpec>& weights) {
-  const std::set<std::string> formats = quantized_formats(weights);
-  if (formats.size() > 1) {
-    misuse({"the weights are in both ", *formats.begin(), " and ", *formats.rbegin(),
-            ", expected one format under compressed-tensors"});
-  }
-  std::set<std::string> plain_modules = {"lm_head"};  // A head that is tied to the embedding is in no file.
-  for (const WeightSpec& weight : weights) {
-    if (weight.shape.size() != 2 || !weight.name.ends_with(module_weight)) continue;
-    const std::string owner = weight.name.substr(0, weight.name.size() - module_weight.size());
-    if (formats.contains(weight.format)) {
-      plain_modules.erase(owner);
-    } else {
-      plain_modules.insert(owner);
-    }
-  }
-  return linear_layer_settings(mxq::format_named(*formats.begin()), {plain_modules.begin(), plain_modules.end()});
-}
-
 inline constexpr WritingRules compressed_tensors_writing{compressed_tensors_fault, compressed_tensors_storage,
-                                                         compressed_tensors_settings, true};
+                                                         compressed_tensors_settings, Holds::linear_layers};
 
 inline constexpr ConventionRules compressed_tensors_rules{.convention = Convention::compressed_tensors,
                                                           .layouts = compressed_tensors_layouts,
-                                                          .quant_method = "compressed-tensors",
-                                                          .check_settings = check_compressed_tensors_settings,
+                                                          .quant_methods = {"compressed-tensors"},
+                                                          .settings_fault = compressed_tensors_settings_fault,
+                                                          .allows = compressed_tensors_allows,
                                                           .writing = &compressed_tensors_writing};
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

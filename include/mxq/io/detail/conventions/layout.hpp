@@ -26,12 +26,14 @@ enum class ElementAxes {
 };
 
 enum class Evidence {
-  bytes,     ///< Names, types and shapes leave one reading.
-  declared,  ///< They also fit other block sizes, so the config, the metadata or the caller must name the convention.
+  bytes,      ///< Names, types and shapes leave one reading.
+  declared,   ///< They also fit other readings, so the config, the metadata or the caller must name the convention.
+  exclusive,  ///< Other models use these names for other things, so they mean nothing unless it is named.
 };
 
 struct Layout {
   Convention convention;
+  /// "fp8_tile" stands for any declared tile. With float scales, E5M2 may take the place of E4M3.
   std::string_view format;
   Endings endings;
   DType elements;
@@ -39,6 +41,7 @@ struct Layout {
   DType scales;
   Evidence evidence = Evidence::bytes;
   ElementAxes axes = ElementAxes::rows;
+  Arrangement arrangement = {};
 };
 
 inline constexpr Endings weight_and_scale = {"weight", "weight", "weight_scale"};
@@ -70,9 +73,11 @@ inline std::optional<Shape> weight_shape(const Layout& layout, const FormatInfo&
     stored.pop_back();
     stored.back() *= block_bytes;
   }
-  const std::size_t row_bits = stored.back() * io::dtype_bits(layout.elements);
-  stored.back() = row_bits / format.storage_bits;
-  if (!shape_fault(stored).empty() || format.row_bytes(stored.back()) * 8 != row_bits) return std::nullopt;
+  std::size_t& width = stored[stored.size() - (layout.arrangement.transposed ? 2 : 1)];
+  const std::size_t row_bits =
+      width * (layout.arrangement.byte_per_code ? format.storage_bits : io::dtype_bits(layout.elements));
+  width = row_bits / format.storage_bits;
+  if (!shape_fault(stored).empty() || format.row_bytes(width) * 8 != row_bits) return std::nullopt;
   return stored;
 }
 

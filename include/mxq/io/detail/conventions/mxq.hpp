@@ -63,7 +63,7 @@ inline StoredWeight read_own_weight(std::string name, std::string_view descripti
 
   StoredWeight weight{std::move(name),
                       std::move(shape),
-                      format->name,
+                      std::string(format->name),
                       {},
                       Convention::mxq,
                       format,
@@ -82,15 +82,16 @@ inline StoredWeight read_own_weight(std::string name, std::string_view descripti
 }
 
 /// The weights that `metadata` describes.
-inline std::vector<StoredWeight> read_own_weights(const Metadata& metadata, const std::vector<Tensor>& tensors,
-                                                  std::string_view file) {
+inline std::vector<StoredWeight> read_own_weights(const Contents& contents) {
+  const Metadata& metadata = contents.metadata;
+  const std::string_view file = contents.file;
   check_own_version(metadata, file);
   std::vector<StoredWeight> weights;
   for (const auto& [key, description] : metadata) {
     if (!key.starts_with(own_weight_key)) continue;
     if (!metadata.contains(own_version_key))
       fail(file, {"has mxq weights but no ", own_version_key, " in its metadata"});
-    weights.push_back(read_own_weight(key.substr(own_weight_key.size()), description, tensors, file));
+    weights.push_back(read_own_weight(key.substr(own_weight_key.size()), description, contents.tensors, file));
   }
   return weights;
 }
@@ -103,13 +104,18 @@ inline WeightStorage own_storage(const WeightSpec& weight, const FormatInfo& for
   return {{own_tensors(weight.name, format, weight.shape, weight.axis), metadata}, own_roles(format)};
 }
 
-inline Json own_settings(const std::vector<WeightSpec>& weights) {
+inline Json own_settings(const std::vector<WeightSpec>& weights, Activations /*activations*/) {
   return {{"quant_method", "mxq"}, {"version", own_version}, {"formats", quantized_formats(weights)}};
 }
 
-inline constexpr WritingRules own_writing{own_fault, own_storage, own_settings, false};
+inline constexpr WritingRules own_writing{own_fault, own_storage, own_settings, Holds::anything};
 
-inline constexpr ConventionRules own_rules{
-    .convention = Convention::mxq, .quant_method = "mxq", .read_described = read_own_weights, .writing = &own_writing};
+inline bool is_own_metadata(const Metadata& /*metadata*/, const std::string& key) { return key.starts_with("mxq."); }
+
+inline constexpr ConventionRules own_rules{.convention = Convention::mxq,
+                                           .quant_methods = {"mxq"},
+                                           .owns_metadata = is_own_metadata,
+                                           .read_described = read_own_weights,
+                                           .writing = &own_writing};
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

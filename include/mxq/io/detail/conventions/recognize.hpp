@@ -1,8 +1,6 @@
 // Groups a checkpoint's tensors into weights.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,163 +8,164 @@
 #include <utility>
 #include <vector>
 
-#include "../../safetensors.hpp"
 #include "all.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// A tensor that looks like part of a quantized weight must fit a layout: taking it for values would lose the weight.
+/// A tensor that looks like part of a quantized weight must fit a layout, or it gets a fault: taking it for values
+/// would lose the weight.
 class Recognizer {
  public:
-  /// `tensors` are sorted by name. `declared` is what the caller or the config says, or Convention::none.
-  Recognizer(const std::vector<Tensor>& tensors, Convention declared, std::string_view file)
-      : tensors_(tensors), declared_(declared), file_(file), in_use_{declared} {
+  explicit Recognizer(const Contents& contents)
+      : contents_(contents), declared_(contents.declared.convention), in_use_{declared_} {
     for (const bool is_declared : {true, false}) {
       for (const ConventionRules* rules : convention_rules) {
-        if ((rules->convention == declared) != is_declared) continue;
-        for (const Layout& layout : rules->layouts) layouts_.push_back(&layout);
+        if ((rules->convention == declared_) != is_declared) continue;
+        if (is_declared) declared_rules_ = rules;
+        for (const Layout& layout : rules->layouts) {
+          if (is_declared || layout.evidence != Evidence::exclusive) layouts_.push_back(&layout);
+        }
       }
     }
   }
 
-  std::vector<StoredWeight> recognize(const Metadata& metadata) && {
+  std::vector<StoredWeight> recognize() && {
     for (const ConventionRules* rules : convention_rules) {
       if (rules->read_described == nullptr) continue;
-      for (StoredWeight& weight : rules->read_described(metadata, tensors_, file_)) add(std::move(weight));
+      for (StoredWeight& weight : rules->read_described(contents_)) add(std::move(weight));
     }
-    for (const Tensor& tensor : tensors_) recognize_elements(tensor);
-    for (const Tensor& tensor : tensors_) {
-      if (is_claimed(tensor)) continue;
-      for (const Layout* layout : layouts_) refuse_lone_elements(*layout, tensor);
+    for (const Tensor& tensor : contents_.tensors) {
+      if (!is_claimed(tensor)) recognize_elements(tensor);
     }
-    for (const Tensor& tensor : tensors_) {
-      if (is_claimed(tensor)) continue;
-      for (const Layout* layout : layouts_) refuse_lone_scales(*layout, tensor);
-      weights_.push_back(plain_weight(tensor));
+    for (const Tensor& tensor : contents_.tensors) {
+      if (!is_claimed(tensor) && !io::is_value_type(tensor.dtype())) refuse_misfit(tensor);
+    }
+    for (const Tensor& tensor : contents_.tensors) {
+      if (!is_claimed(tensor)) weights_.push_back(faulty_weight(tensor, lone_part_fault(tensor)));
     }
     return std::move(weights_);
   }
 
  private:
-  static std::string describe(const Tensor& tensor) {
-    return join({quote(tensor.name()), " (", io::dtype_name(tensor.dtype()), " ", tensor.shape(), ")"});
-  }
-
-  static std::string rename(const Tensor& tensor, std::string_view ending, std::string_view new_ending) {
-    return tensor.name().substr(0, tensor.name().size() - ending.size()).append(new_ending);
-  }
-
-  static bool fits_scales(const FormatInfo& format, const Shape& weight, const Tensor& scales) {
-    if (format.is_per_tensor()) return has_one_per_matrix(scales, weight);
-    const Shape expected = scales_shape(format, weight);
-    const bool is_vector_of_rows = format.block_cols == whole_axis && weight.size() == 2 && weight[0] > 1;
-    return scales.shape() == expected || (is_vector_of_rows && scales.shape() == Shape{weight[0]});
-  }
-
-  static bool has_one_per_matrix(const Tensor& scales, const Shape& weight) {
-    return scales.size() == product(weight, 2) || (scales.size() == 1 && product(weight) != 0);
-  }
-
   [[nodiscard]] bool is_claimed(const Tensor& tensor) const { return claimed_.contains(tensor.name()); }
+
+  [[nodiscard]] Fault damage(std::initializer_list<Piece> cause) const {
+    return fault_in(contents_.file, Gravity::damage, cause);
+  }
+
+  /// The tensor whose name is that of `tensor` with another ending, or null.
+  [[nodiscard]] const Tensor* partner(const Tensor& tensor, std::string_view ending, std::string_view other) const {
+    if (!tensor.name().ends_with(ending)) return nullptr;
+    return find_by_name(contents_.tensors, with_ending(tensor.name(), ending, other));
+  }
 
   void add(StoredWeight weight) {
     for (const Tensor& tensor : weight.tensors) {
-      if (!claimed_.insert(tensor.name()).second)
-        fail(file_, {"tensor ", quote(tensor.name()), " belongs to two weights"});
+      if (!claimed_.insert(tensor.name()).second) {
+        fail(contents_.file, {"tensor ", quote(tensor.name()), " belongs to two weights"});
+      }
     }
-    in_use_.insert(weight.convention);
     weights_.push_back(std::move(weight));
   }
 
-  /// Appends the global scale that `layout` names by `ending`, if any, and returns its position.
-  std::size_t add_global_scale(StoredWeight& weight, const Layout& layout, std::string_view ending) const {
-    if (ending.empty()) return Roles::absent;
-    const std::string name = rename(weight.tensors[0], layout.endings.elements, ending);
-    const Tensor* const scale = find_by_name(tensors_, name);
-    if (scale == nullptr) fail(file_, {"weight ", quote(weight.name), " is missing its global scale ", quote(name)});
-    if (!io::is_value_type(scale->dtype()) || !has_one_per_matrix(*scale, weight.shape)) {
-      fail(file_, {"global scale ", describe(*scale), " should be one float for each matrix of ", weight.shape});
-    }
-    weight.tensors.push_back(*scale);
-    return weight.tensors.size() - 1;
-  }
-
-  [[nodiscard]] std::optional<StoredWeight> match(const Layout& layout, const Tensor& elements) const {
-    const Endings& endings = layout.endings;
-    if (elements.dtype() != layout.elements || !elements.name().ends_with(endings.elements)) return std::nullopt;
-    const Tensor* const scales = find_by_name(tensors_, rename(elements, endings.elements, endings.scales));
-    if (scales == nullptr || !accepts_scales(layout, scales->dtype())) return std::nullopt;
-    const FormatInfo& format = mxq::format_named(layout.format);
-    const std::optional<Shape> shape = weight_shape(layout, format, elements.shape());
-    if (!shape || !fits_scales(format, *shape, *scales)) return std::nullopt;
-
-    StoredWeight weight{rename(elements, endings.elements, endings.weight),
-                        *shape,
-                        format.name,
-                        {elements, *scales},
-                        layout.convention,
-                        &format};
-    weight.roles = {1, add_global_scale(weight, layout, endings.global_scale),
-                    add_global_scale(weight, layout, endings.global_reciprocal)};
-    return weight;
+  [[nodiscard]] bool is_allowed(const Layout& layout, const std::string& name) const {
+    if (declared_rules_ == nullptr || declared_rules_->allows == nullptr) return true;
+    return layout.convention != declared_ || declared_rules_->allows(contents_.declared.settings, layout, name);
   }
 
   /// Where two layouts fit, the scales are the same and cover the same values, unless the names differ.
   void recognize_elements(const Tensor& tensor) {
-    if (is_claimed(tensor)) return;
     std::optional<StoredWeight> chosen;
     const Layout* undeclared = nullptr;
     for (const Layout* layout : layouts_) {
-      std::optional<StoredWeight> weight = match(*layout, tensor);
-      if (!weight) continue;
+      std::optional<StoredWeight> weight = match(*layout, tensor, contents_, contents_.declared.tiles);
+      if (!weight || !is_allowed(*layout, weight->name)) continue;
       if (layout->evidence == Evidence::declared && layout->convention != declared_) {
-        undeclared = layout;
+        undeclared = undeclared == nullptr ? layout : undeclared;
       } else if (!chosen) {
         chosen = std::move(weight);
       } else if (chosen->convention != declared_ && chosen->tensors[1].name() != weight->tensors[1].name()) {
-        fail(file_,
-             {describe(tensor), " is ambiguous: it has scales under both ", io::convention_name(chosen->convention),
-              " and ", io::convention_name(weight->convention), "; name the convention"});
+        chosen->fault = damage({describe(tensor), " is ambiguous: it has scales under both ",
+                                io::convention_name(chosen->convention), " and ",
+                                io::convention_name(weight->convention), "; name the convention"});
       }
     }
-    if (chosen) return add(std::move(*chosen));
-    if (undeclared == nullptr) return;
-    fail(file_,
-         {describe(tensor), " is ambiguous: it may be ", undeclared->format, " under the convention ",
-          io::convention_name(undeclared->convention), ", but the bytes alone also fit other block sizes; supply ",
-          "the model's config.json, or name the convention"});
+    if (chosen) {
+      in_use_.insert(chosen->convention);
+      return add(std::move(*chosen));
+    }
+    if (undeclared == nullptr || declared_ != Convention::none) return;
+    add(faulty_weight(tensor, damage({describe(tensor), " is ambiguous: it may be ", undeclared->format,
+                                      " under the convention ", io::convention_name(undeclared->convention),
+                                      ", but the bytes alone also fit other readings; supply ",
+                                      "the model's config.json, or name the convention"})));
   }
 
-  void refuse_lone_elements(const Layout& layout, const Tensor& tensor) const {
+  /// Codes with scales beside them: of types that a layout has, so that a shape is wrong, or of another scheme.
+  void refuse_misfit(const Tensor& tensor) {
+    const Tensor* scales = nullptr;
+    Gravity gravity = Gravity::unknown_scheme;
+    for (const Layout* layout : layouts_) {
+      const Tensor* const found = partner(tensor, layout->endings.elements, layout->endings.scales);
+      if (found == nullptr) continue;
+      scales = found;
+      if (tensor.dtype() == layout->elements && accepts_scales(*layout, found->dtype())) gravity = Gravity::damage;
+    }
+    if (scales == nullptr) return;
+    const Fault fault =
+        fault_in(contents_.file, gravity,
+                 {describe(tensor), " and its scales ", describe(*scales), " fit no format of any convention that ",
+                  "mxq knows; the convention \"none\" lists the raw tensors"});
+    add(faulty_weight(tensor, fault));
+    if (!is_claimed(*scales)) add(faulty_weight(*scales, fault));
+  }
+
+  [[nodiscard]] bool lacks_scales(const Layout& layout, const Tensor& tensor) const {
     const Endings& endings = layout.endings;
-    if (io::is_value_type(tensor.dtype()) || !tensor.name().ends_with(endings.elements)) return;
-    const std::string name = rename(tensor, endings.elements, endings.scales);
-    if (const Tensor* const scales = find_by_name(tensors_, name)) {
-      fail(file_, {describe(tensor), " and its scales ", describe(*scales), " fit no format of any convention that ",
-                   "mxq knows; the convention \"none\" lists the raw tensors"});
+    if (tensor.dtype() != layout.elements || tensor.shape().size() < 2 || !tensor.name().ends_with(endings.elements))
+      return false;
+    if (endings.elements == endings.weight) {
+      // Only an FP8 type speaks for itself where any name will do.
+      return in_use_.contains(layout.convention) && (!endings.elements.empty() || is_fp8(tensor.dtype()));
     }
-    const bool name_says_packed = endings.elements != endings.weight &&
-                                  weight_shape(layout, mxq::format_named(layout.format), tensor.shape()).has_value();
-    if (tensor.dtype() == layout.elements && tensor.shape().size() >= 2 &&
-        (in_use_.contains(layout.convention) || name_says_packed)) {
-      fail(file_, {describe(tensor), " is missing its scales ", quote(name)});
-    }
+    return in_use_.contains(layout.convention) ||
+           weight_shape(layout, mxq::format_named(layout.format), tensor.shape()).has_value();
   }
 
-  void refuse_lone_scales(const Layout& layout, const Tensor& tensor) const {
+  [[nodiscard]] bool lacks_elements(const Layout& layout, const Tensor& tensor) const {
     const Endings& endings = layout.endings;
-    if (!tensor.name().ends_with(endings.scales) || !accepts_scales(layout, tensor.dtype())) return;
-    const bool is_suspect = in_use_.contains(layout.convention) || !io::is_value_type(tensor.dtype());
-    const std::string name = rename(tensor, endings.scales, endings.elements);
-    if (is_suspect && find_by_name(tensors_, name) == nullptr &&
-        find_by_name(tensors_, rename(tensor, endings.scales, endings.weight)) == nullptr) {
-      fail(file_, {"the scales ", describe(tensor), " are missing their elements, such as ", quote(name)});
-    }
+    if (!tensor.name().ends_with(endings.scales) || !accepts_scales(layout, tensor.dtype())) return false;
+    const bool is_common_name = endings.scales == deepseek_v4_endings.scales;
+    const bool is_suspect =
+        (in_use_.contains(layout.convention) && !is_common_name) || !io::is_value_type(tensor.dtype());
+    // Another layout's elements may be there, with a fault of their own.
+    return is_suspect && std::ranges::none_of(layouts_, [&](const Layout* other) {
+             return partner(tensor, other->endings.scales, other->endings.elements) != nullptr ||
+                    partner(tensor, other->endings.scales, other->endings.weight) != nullptr;
+           });
   }
 
-  const std::vector<Tensor>& tensors_;
+  [[nodiscard]] Fault lone_part_fault(const Tensor& tensor) const {
+    for (const Layout* layout : layouts_) {
+      const Endings& endings = layout->endings;
+      if (lacks_elements(*layout, tensor)) {
+        return damage({"the scales ", describe(tensor), " are missing their elements, such as ",
+                       quote(with_ending(tensor.name(), endings.scales, endings.elements))});
+      }
+    }
+    for (const Layout* layout : layouts_) {
+      const Endings& endings = layout->endings;
+      if (lacks_scales(*layout, tensor)) {
+        return damage({describe(tensor), " is missing its scales ",
+                       quote(with_ending(tensor.name(), endings.elements, endings.scales))});
+      }
+    }
+    return {};
+  }
+
+  const Contents& contents_;
   Convention declared_;
-  std::string_view file_;
+  const ConventionRules* declared_rules_ = nullptr;
   std::set<Convention> in_use_;
   std::vector<const Layout*> layouts_;
   std::set<std::string> claimed_;

@@ -11,6 +11,7 @@
 #include "../containers/json.hpp"
 #include "../containers/tensor_group.hpp"
 #include "layout.hpp"
+#include "match.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
@@ -20,14 +21,16 @@ struct WeightStorage {
   Roles roles;
 };
 
+/// What a convention's loaders take in quantized form. All but `anything` need a config.
+enum class Holds { anything, linear_layers, experts };
+
 struct WritingRules {
   /// Why a weight of two or more dimensions cannot be stored, or "" if it can.
   std::string (*storage_fault)(const WeightSpec& weight, const FormatInfo& format);
   WeightStorage (*storage)(const WeightSpec& weight, const FormatInfo& format);
   /// The `quantization_config` for these weights, of which at least one is quantized.
-  Json (*settings)(const std::vector<WeightSpec>& weights);
-  /// Whether its loaders want a config that gives one format, for Linear layers only.
-  bool is_for_linear_layers;
+  Json (*settings)(const std::vector<WeightSpec>& weights, Activations activations);
+  Holds holds;
 };
 
 /// What a convention does not need stays empty.
@@ -35,17 +38,20 @@ struct ConventionRules {
   Convention convention;
   std::span<const Layout> layouts = {};
   /// Its `quantization_config.quant_method` in config.json.
-  std::string_view quant_method = {};
+  std::string_view quant_methods[2] = {};
   /// A key of its own at the top of config.json, if the config has it. That goes before any quant_method.
   const char* (*config_key)(const Json& config) = nullptr;
   /// A file of its own beside config.json, or the `format` in a header's metadata. These count if the config is silent.
   std::string_view settings_file = {};
   std::string_view metadata_format = {};
-  /// Fails if a `quantization_config`, of any convention, says what mxq cannot honour.
-  void (*check_settings)(const Json& settings, std::string_view file) = nullptr;
-  /// The weights that the metadata describes, which need no layout.
-  std::vector<StoredWeight> (*read_described)(const Metadata& metadata, const std::vector<Tensor>& tensors,
-                                              std::string_view file) = nullptr;
+  /// Whether an entry of a header's metadata is a mark of this convention.
+  bool (*owns_metadata)(const Metadata& metadata, const std::string& key) = nullptr;
+  /// What in these settings, of any convention, mxq cannot honour, or "".
+  std::string (*settings_fault)(const Json& settings) = nullptr;
+  /// Whether the settings allow the weight `name` to have one of its layouts.
+  bool (*allows)(const Json& settings, const Layout& layout, const std::string& name) = nullptr;
+  /// The weights that marks or settings describe one by one. They go before those that layouts find.
+  std::vector<StoredWeight> (*read_described)(const Contents& contents) = nullptr;
   const WritingRules* writing = nullptr;
 };
 
@@ -55,13 +61,6 @@ inline std::set<std::string> quantized_formats(const std::vector<WeightSpec>& we
     if (mxq::find_format(weight.format) != nullptr) formats.insert(weight.format);
   }
   return formats;
-}
-
-/// Scales of other tile sizes can have the same shape as ours, so they must be refused here.
-inline void check_tile_size(const Json& tile, std::string_view file) {
-  if (!tile.is_null() && tile != Json{128, 128}) {
-    fail(file, {"declares FP8 tiles of ", tile.dump().substr(0, 40), ", but mxq reads only [128,128]"});
-  }
 }
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <new>
 #include <string>
 
 #include "../../selection.hpp"
@@ -18,8 +19,8 @@ inline Choice ask(const Chooser& choose, const Weight& weight) {
   if (choice.scale_rule != ScaleRule::floor && !format.takes_scale_rule) {
     misuse({"weight ", quote(weight.name()), ": scale_rule is set, but ", format.name, " cannot use it"});
   }
-  if (choice.axis != Axis::last && choice.axis != Axis::second_last) {
-    misuse({"weight ", quote(weight.name()), ": axis is ", static_cast<int>(choice.axis), ", expected -1 or -2"});
+  if (choice.axis && choice.axis != Axis::last && choice.axis != Axis::second_last) {
+    misuse({"weight ", quote(weight.name()), ": axis is ", static_cast<int>(*choice.axis), ", expected -1 or -2"});
   }
   const std::string fault = quantize_fault(weight);
   return fault.empty() ? choice : Choice{.reason = fault};
@@ -29,6 +30,21 @@ inline Choice ask(const Chooser& choose, const Weight& weight) {
   std::string reasons;
   for (const auto& [reason, names] : omissions) reasons += join({"; ", reason, " (", names.size(), ")"});
   fail(model, {"no tensor is selected", reasons});
+}
+
+/// Returns `work()`, and says which weight it was if memory runs out. A band is at least one row, however long.
+template <class Work>
+auto working_on(const Weight& weight, [[maybe_unused]] const std::string& model, const Work& work) {
+#if MXQ_EXCEPTIONS
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    fail(model, {"there is not enough memory for the rows of weight ", quote(weight.name()), " ", weight.shape()});
+  }
+#else
+  static_cast<void>(weight);
+  return work();
+#endif
 }
 
 /// Counts the values that are done, for a callback that may be empty.

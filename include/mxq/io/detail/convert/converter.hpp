@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,46 +12,92 @@
 #include "../writing/weight_writer.hpp"
 #include "band_quantizer.hpp"
 #include "callbacks.hpp"
-#include "plan.hpp"
+#include "step.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
 class Converter {
  public:
-  Converter(WeightWriter& writer, Progress& progress, const Context& context)
-      : writer_(writer), progress_(progress), context_(context) {}
+  /// Values that stand for a checkpoint under `convention` are those that reading it would give.
+  Converter(const std::vector<Step>& steps, Convention convention, WeightWriter& writer, Progress& progress,
+            const Context& context)
+      : steps_(steps), convention_(convention), writer_(writer), progress_(progress), context_(context) {}
 
   /// Returns whether all that it computed is finite.
   bool write(const Step& step) {
-    if (step.weight->is_plain() && step.format == nullptr) {
-      copy(step.weight->tensor());
+    const Weight& weight = *step.weight;
+    const bool is_as_stored =
+        step.spec.format == weight.format() && step.spec.name == weight.name() && step.spec.axis == step.from.axis;
+    if (weight.is_plain() && step.format == nullptr && is_as_stored) {
+      copy(weight.tensor());
       return true;
     }
-    const Axis axis = step.spec.axis;
-    const std::optional<DType> dtype = find_dtype(step.spec.format);
-    WeightReader reader(*step.weight, context_);
     std::optional<BandQuantizer> quantizer;
     if (step.format != nullptr) quantizer.emplace(*step.format, step.scale_rule, context_);
-    const std::size_t tile = quantizer ? tile_rows(*step.format, stack_of(step.spec.shape, axis).rows) : 1;
+    const std::optional<DType> dtype = find_dtype(step.spec.format);
+    const std::size_t made_bits =
+        (step.format != nullptr ? step.format->storage_bits + 1 : 0) + (dtype ? io::dtype_bits(*dtype) : 0);
+    const std::size_t tile = quantizer ? tile_rows(*step.format, step.from.rows) : 1;
+    const std::optional<float> shared = shared_amax(step);
+    WeightReader reader(weight, context_);
     bool is_finite = true;
-    reader.for_each_band(axis, tile, [&](const Band& band) {
-      if (quantizer && band.first == 0 && quantizer->needs_amax()) quantizer->start_matrix(reader.amax(band.matrix));
-      const StoredRows rows =
-          quantizer ? quantizer->quantize(reader.values(band, axis), axis, scratch_) : reader.quantized(band);
-      if (dtype) {
-        const BandValues values = dequantize_rows(rows.view, axis, *dtype, decoded_, context_);
-        is_finite = is_finite && mxq::detail::is_finite(values.amax(context_));
-        write_values(step.spec, band, values);
-      } else {
-        is_finite = is_finite && !(quantizer && quantizer->has_nan_block(rows.view));
-        writer_.write_rows(step.spec.name, rows, band.matrix, band.first);
+    const auto write_one = [&](const Band& band) {
+      if (quantizer && quantizer->needs_amax() && band.first == step.from.first_row) {
+        quantizer->start_matrix(shared ? *shared : reader.amax(step.from, band.matrix));
       }
-      progress_.advance(rows.view.rows() * rows.view.cols());
-    });
+      is_finite = write_band(step, band, reader, quantizer) && is_finite;
+      progress_.advance(band.count * stack_of(weight.shape(), step.from.axis).cols);
+    };
+    reader.for_each_band(step.from, tile, made_bits, write_one, step.spec.axis);
+    if (scratch_.elements.size() + decoded_.size() >
+        most_band_values * sizeof(float)) {  // The next step may need others.
+      scratch_ = {};
+      decoded_ = {};
+    }
     return is_finite;
   }
 
  private:
+  bool write_band(const Step& step, const Band& band, WeightReader& reader,
+                  const std::optional<BandQuantizer>& quantizer) {
+    const Axis axis = step.from.axis;
+    const Band place = {band.matrix - step.from.first_matrix + step.to_matrix,
+                        band.first - step.from.first_row + step.to_row, band.count};
+    const std::optional<DType> dtype = find_dtype(step.spec.format);
+    if (!quantizer && (!step.weight->is_quantized() || axis != step.weight->axis())) {
+      const bool is_finite =
+          write_values(step.spec, place, recast(reader.values(band, axis), *dtype, axis != step.spec.axis, decoded_));
+      return is_finite || !is_decodable(stored_of(*step.weight));
+    }
+    StoredRows rows =
+        quantizer ? quantizer->quantize(reader.values(band, axis), axis, scratch_) : reader.quantized(band);
+    if (!dtype) {
+      writer_.write_rows(step.spec.name, rows, place.matrix, place.first);
+      return !(quantizer && quantizer->has_nan_block(rows.view));
+    }
+    if (quantizer && convention_ == Convention::compressed_tensors && step.format->has_global_scale) {
+      rows.view = dense_view<const std::uint8_t>(*step.format, band.count, rows.view.cols(), scratch_.elements.data(),
+                                                 scratch_.scales.data(), reciprocal_of(rows.global_reciprocal));
+    }
+    return write_values(step.spec, place, dequantize_rows(rows.view, step.spec.axis, *dtype, decoded_, context_));
+  }
+
+  /// The largest amax of the steps that share its scale. A NaN or an infinity spoils only its own layer.
+  std::optional<float> shared_amax(const Step& step) {
+    if (step.shares_scale_with.empty()) return std::nullopt;
+    float largest = 0;
+    for (const std::size_t index : step.shares_scale_with) {
+      const Step& member = steps_[index];
+      if (!amax_.contains(index))
+        amax_[index] = WeightReader(*member.weight, context_).amax(member.from, member.from.first_matrix);
+      const float amax = amax_[index];
+      if (!mxq::detail::is_finite(amax) && &member == &step) return amax;
+      if (mxq::detail::is_finite(amax) && mxq::detail::magnitude_bits(amax) > mxq::detail::magnitude_bits(largest))
+        largest = amax;
+    }
+    return largest;
+  }
+
   void copy(const Tensor& tensor) {
     constexpr std::size_t piece = std::size_t{6} << 20;  // Whole items of every type.
     for (std::size_t first = 0; first < tensor.bytes().size(); first += piece) {
@@ -61,8 +108,8 @@ class Converter {
     }
   }
 
-  /// A band is rows of the file's matrix, or else some columns of all its rows.
-  void write_values(const WeightSpec& spec, const Band& band, const BandValues& values) {
+  /// A band is rows of the file's matrix, or else some columns of all its rows. Returns whether they are finite.
+  bool write_values(const WeightSpec& spec, const Band& band, const BandValues& values) {
     const Stack stack = stack_of(spec.shape, Axis::last);
     const std::size_t item = io::dtype_bits(values.dtype) / 8;
     const std::size_t first =
@@ -72,47 +119,36 @@ class Converter {
       writer_.write_bytes(spec.name, {values.data + row * values.row_bytes(), run * values.row_bytes()},
                           (first + row * stack.cols) * item);
     }
+    return mxq::detail::is_finite(values.amax(context_));
   }
 
+  const std::vector<Step>& steps_;
+  Convention convention_;
   WeightWriter& writer_;
   Progress& progress_;
   const Context& context_;
   RowScratch scratch_;
   mxq::detail::Buffer decoded_;
+  std::map<std::size_t, float> amax_;  ///< By step.
 };
-
-/// Fails unless every weight means the same in a new checkpoint.
-inline void check_convertible(const Checkpoint& model) {
-  for (const Weight& weight : model.weights()) {
-    if (weight.is_plain() || weight.is_quantized()) continue;
-    fail(model.name(), {"weight ", quote(weight.name()), " is in ggml's format ", weight.format(),
-                        "; mxq decodes only its mxfp4 and nvfp4"});
-  }
-  if (model.is_raw() &&
-      (model.metadata().contains(own_version_key) || !quantization_settings(model.config()).is_null())) {
-    fail(model.name(), {"says that it is quantized, so its raw tensors would lose their meaning in a new checkpoint"});
-  }
-}
 
 inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
                                  WriteOptions options, const ProgressCallback& callback, const Context& context) {
   mxq::detail::check_context("converting a checkpoint", context);
   if (options.source != nullptr && options.source != &model)
     misuse({"write.source is another checkpoint, expected the model or null"});
-  check_convertible(model);
   options.source = &model;
-  std::vector<WeightSpec> specs;
   std::size_t values = 0;
-  for (const Step& step : plan.steps) {
-    specs.push_back(step.spec);
-    values += step.weight->size();
-  }
+  for (const Step& step : plan.steps) values += step.values();
+  if (!names_single_file(output)) plan.result.files_left = files_left_behind(model);
 
-  WeightWriter writer(output, specs, options);
+  WeightWriter writer(output, specs_of(plan.steps), options);
   Progress progress(callback, values);
-  Converter converter(writer, progress, context);
+  Converter converter(plan.steps, options.convention, writer, progress, context);
+  std::vector<std::string>& non_finite = plan.result.non_finite;
   for (const Step& step : plan.steps) {
-    if (!converter.write(step)) plan.result.non_finite.push_back(step.spec.name);
+    const bool is_finite = working_on(*step.weight, model.name(), [&] { return converter.write(step); });
+    if (!is_finite && (non_finite.empty() || non_finite.back() != step.spec.name)) non_finite.push_back(step.spec.name);
   }
   progress.advance(0);  // The caller's last chance to stop.
   writer.commit();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "../../conversion.hpp"
+#include "architecture.hpp"
 #include "band_quantizer.hpp"
 #include "callbacks.hpp"
 #include "probe.hpp"
@@ -36,9 +37,9 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
 
   WeightReader reader(weight, context);
   const Probe probe(stack.cols);
-  reader.for_each_band(axis, tile, [&](const Band& band) {
+  reader.for_each_band(whole(weight, axis), tile, 8, [&](const Band& band) {
     if (band.first == 0 && needs_amax) {
-      const float amax = reader.amax(band.matrix);
+      const float amax = reader.amax(whole(weight, axis), band.matrix);
       for (Trial& trial : trials) trial.quantizer.start_matrix(amax);
     }
     const BandValues values = reader.values(band, axis);
@@ -64,13 +65,20 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
   mxq::detail::check_context("measure_checkpoint", context);
   if (choosers.empty()) misuse({"there is no chooser, expected at least one"});
   constexpr Axis axes[] = {Axis::last, Axis::second_last};
+  require_understood(model);
+  const Architecture architecture(model);
   Report report;
   std::vector<std::vector<Choice>> choices;  // By measured weight, then by chooser.
   std::size_t values = 0;
   for (const Weight& weight : model.weights()) {
     std::vector<Choice> answers;
     answers.reserve(choosers.size());
-    for (const Chooser& choose : choosers) answers.push_back(ask(choose, weight));
+    for (const Chooser& choose : choosers) {
+      Choice& answer = answers.emplace_back(ask(choose, weight));
+      if (!answer.format.empty() && is_convolution(weight.name(), weight.shape()))
+        answer = {.reason = convolution_kind};
+      if (!answer.axis) answer.axis = architecture.summed_axis(weight);
+    }
     const auto passes = std::ranges::count_if(axes, [&](Axis axis) {
       return std::ranges::any_of(answers, [axis](const Choice& choice) { return chooses_axis(choice, axis); });
     });
@@ -79,7 +87,8 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
       continue;
     }
     values += static_cast<std::size_t>(passes) * weight.size();
-    report.weights.push_back({weight, std::vector<Measurement>(choosers.size())});
+    const Choice& first = *std::ranges::find_if(answers, [](const Choice& choice) { return !choice.format.empty(); });
+    report.weights.push_back({weight, std::vector<Measurement>(choosers.size()), *first.axis});
     choices.push_back(std::move(answers));
   }
   if (report.weights.empty()) fail_for_lack_of_weights(model.name(), report.left);
@@ -96,7 +105,9 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
         if (!chooses_axis(choice, axis)) continue;
         trials.push_back({{mxq::format_named(choice.format), choice.scale_rule, context}, measured.results[chooser]});
       }
-      if (!trials.empty()) measure_along(measured.weight, axis, trials, scratch, progress, context);
+      if (trials.empty()) continue;
+      working_on(measured.weight, model.name(),
+                 [&] { measure_along(measured.weight, axis, trials, scratch, progress, context); });
     }
     for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser)
       report.totals[chooser] += measured.results[chooser];

@@ -15,16 +15,23 @@ namespace mxq::io::detail::inline MXQ_ABI {
 class Probe {
  public:
   static constexpr std::size_t batch = 8;
+  /// The activations repeat after this many columns, so that a long row costs no memory.
+  static constexpr std::size_t period = std::size_t{1} << 16;
 
-  explicit Probe(std::size_t cols) : activations_(cols * batch) {
+  explicit Probe(std::size_t cols) : activations_(std::min(cols, period) * batch) {
     std::mt19937 random(1);
     for (float& value : activations_) value = std::ldexp(static_cast<float>(random() >> 8), -23) - 1;
   }
 
   [[nodiscard]] std::vector<float> multiply(const ConstDynamicView& weights, const Context& context) const {
     std::vector<float> result(weights.rows() * batch);
-    mxq::gemm_nt(mxq::view(activations_, weights.cols(), batch).transposed(), weights,
-                 mxq::view(result, weights.rows(), batch).transposed(), {}, context);
+    for (std::size_t first = 0; first < weights.cols(); first += period) {
+      const std::size_t cols = std::min(period, weights.cols() - first);
+      std::vector<float> part(result.size());
+      mxq::gemm_nt(mxq::view(activations_.data(), cols, batch).transposed(), weights.slice_cols(first, cols),
+                   mxq::view(part, weights.rows(), batch).transposed(), {}, context);
+      for (std::size_t i = 0; i < part.size(); ++i) result[i] += part[i];
+    }
     return result;
   }
 
@@ -39,7 +46,7 @@ class Probe {
       for (std::size_t col = 0; col < weights.cols(); ++col) {
         for (std::size_t row = 0; row < count; ++row) {
           const auto weight = static_cast<float>(weights(first + row, col));
-          for (std::size_t i = 0; i < batch; ++i) sums[row][i] += weight * activations_[col * batch + i];
+          for (std::size_t i = 0; i < batch; ++i) sums[row][i] += weight * activations_[col % period * batch + i];
         }
       }
       for (std::size_t row = 0; row < count; ++row) std::copy_n(sums[row], batch, &result[(first + row) * batch]);

@@ -1,70 +1,86 @@
-// What mxq knows of models: their tensors by name, their layers by the config, and the files that go with them.
+// What mxq knows of each type of model, as a config's model_type names it. A type that is not here needs nothing
+// special.
 #pragma once
 
-#include <algorithm>
-#include <cctype>
-#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "../containers/json.hpp"
+#include "../system/text.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// Text that marks a kind of tensor in ".lower.case.name.", with "^" before and after that.
-struct TensorKind {
-  std::string_view name;
-  std::string_view marks[8];
+enum class Trait {
+  /// Its matrices are in Conv1D layers, as [in, out].
+  conv1d,
+  /// Its loaders want a stack of experts as [experts, in, out].
+  experts_in_out,
+  /// Under compressed-tensors, its loaders want each expert as three Linear layers.
+  splits_experts,
+  /// Without quantization, they want only the stack.
+  stacks_plain_experts,
+  /// Its experts load from gpt-oss's blocks.
+  gpt_oss,
+  /// transformers initializes some Linear layers through `.weight`, which a packed one lacks.
+  initializes_weights,
+  /// transformers renames, cuts, joins or reads layers in ways that compressed-tensors does not follow.
+  reshapes_layers,
 };
 
-inline constexpr std::string_view embedding_kind = "embedding";
-
-/// These have two or more dimensions at times, but multiply nothing.
-inline constexpr TensorKind no_matrix_kinds[] = {
-    {"bias or mask", {"bias.^", "mask.^"}},
-    {"scale or state", {"_scale.^", ".scale.^", "norm.weight.", ".a_log."}},
+struct TypesWith {
+  Trait trait;
+  std::string_view types;  ///< Each between spaces. TYPE also stands for TYPE_text.
 };
 
-/// These suffer most from quantization.
-inline constexpr TensorKind sensitive_kinds[] = {
-    {"output head", {"lm_head.", "^.output.", "^.head.", "^.score.", "^.classifier.", ".embed_out.", ".unembed"}},
-    {embedding_kind, {"embed", "_embd.", "_emb.", ".emb.", ".wte.", ".wpe.", ".shared.weight.", "attention_bias."}},
-    {"router", {"router.", ".gate.", ".shared_expert_gate.", ".ffn_gate_inp"}},
+/// As of transformers 5.27 and vLLM 0.35.
+inline constexpr TypesWith model_types[] = {
+    {Trait::conv1d, " clvp clvp_decoder decision_transformer gpt2 imagegpt openai-gpt "},
+    {Trait::experts_in_out, " aria gpt_oss llama4 openai_privacy_filter "},
+    {Trait::splits_experts, " gemma4 llama4 qwen2_moe qwen3_5_moe qwen3_moe qwen3_next qwen3_vl_moe "},
+    {Trait::stacks_plain_experts, " gemma4 llama4 qwen3_vl_moe "},
+    {Trait::gpt_oss, " gpt_oss "},
+    {Trait::initializes_weights,
+     " afmoe align altclip blt bridgetower chinese_clip chinese_clip_vision_model clip clip_text_model "
+     "clip_vision_model"
+     " clipseg d_fine data2vec-audio deimv2 falcon_mamba gpt_bigcode grounding-dino groupvit kosmos-2 longcat_flash "
+     "longt5"
+     " lw_detr mamba mamba2 mask2former metaclip_2 mlcd mlcd_vision_model mm-grounding-dino modernbert "
+     "modernbert-decoder"
+     " modernvbert mt5 nanochat neomme neucodec oneformer owlv2 owlvit pe_audio phi4_multimodal pi05 pix2struct "
+     "pop2piano"
+     " pp_doclayout_v3 pp_doclayout_v4 recurrent_gemma rf_detr rt_detr rt_detr_v2 sam3 sam3_lite "
+     "sam3_lite_text_text_model"
+     " sam3_video siglip siglip2 siglip2_vision_model siglip_vision_model speecht5 switch_transformers t5 udop "
+     "ultravbert"
+     " umt5 unispeech unispeech-sat video_llava wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip xcodec2 "},
+    {Trait::reshapes_layers, " "},
 };
-
-/// A tensor of three or more dimensions whose last is no longer than this is taken for a convolution's kernel.
-inline constexpr std::size_t widest_convolution = 7;
-
-/// The first of `kinds` that marks the name, or "".
-inline std::string_view kind_of(std::string name, std::span<const TensorKind> kinds) {
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  name.insert(0, "^.").append(".^");
-  for (const TensorKind& kind : kinds) {
-    for (const std::string_view mark : kind.marks) {
-      if (!mark.empty() && name.find(mark) != std::string::npos) return kind.name;
-    }
-  }
-  return {};
-}
-
-inline bool is_embedding(const std::string& name) { return kind_of(name, sensitive_kinds) == embedding_kind; }
 
 inline std::string_view model_type(const Json& config) { return text_of(member(config, "model_type")); }
 
-/// Such a model keeps its matrices in Conv1D layers, as [in, out].
-inline bool has_no_linear_layers(const Json& config) {
-  return model_type(config) == "gpt2" || model_type(config) == "openai-gpt";
+inline bool type_has(std::string_view type, Trait trait) {
+  const std::string word = join({" ", type.ends_with("_text") ? with_ending(type, "_text", "") : type, " "});
+  return std::ranges::any_of(model_types, [&](const TypesWith& row) {
+    return row.trait == trait && row.types.find(word) != std::string_view::npos;
+  });
 }
 
-/// Tokenizer, generation and processor settings, the licence, and the code that the config refers to.
-inline bool is_companion(const std::string& name, const Json& config) {
-  constexpr std::string_view starts[] = {"tokenizer",     "vocab",  "merges",  "special_tokens", "added_tokens",
-                                         "chat_template", "tekken", "LICENSE", "NOTICE"};
-  constexpr std::string_view endings[] = {"_config.json", ".model", ".tiktoken", ".spm", ".jinja"};
-  if (name.ends_with(".py")) return config.contains("auto_map");
-  return std::ranges::any_of(starts, [&](std::string_view start) { return name.starts_with(start); }) ||
-         std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
+/// Whether this key of a multimodal model's config describes its encoder of images or sound.
+inline bool describes_tower(std::string_view key) {
+  return key.ends_with("_config") && contains_any(key, {"vision", "visual", "audio"});
+}
+
+enum class Towers { count, skip };
+
+/// The type with `trait`, of the model or of one inside it; "" if there is none.
+inline std::string_view type_with(const Json& config, Trait trait, Towers towers = Towers::count) {
+  if (!config.is_object()) return {};
+  if (type_has(model_type(config), trait)) return model_type(config);
+  for (const auto& [key, inner] : config.get_ref<const Json::object_t&>()) {
+    if (towers == Towers::skip && describes_tower(key)) continue;
+    if (const std::string_view type = type_with(inner, trait, towers); !type.empty()) return type;
+  }
+  return {};
 }
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

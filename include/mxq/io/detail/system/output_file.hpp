@@ -2,10 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
+#include <ctime>
 #include <string>
 #include <utility>
 
@@ -14,11 +18,38 @@
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
+/// mxq knows its own files by the microseconds of their modification time. So a folder needs no list of them, and a
+/// file that anyone has changed since no longer counts.
+inline constexpr long stamp_period = 1'000'000;
+inline constexpr long stamp_nanoseconds = 731'900;
+
+inline bool is_stamped(const fs::path& file) {
+  std::error_code error;
+  const auto time = fs::last_write_time(file, error).time_since_epoch();
+  const auto rest =
+      std::chrono::duration_cast<std::chrono::nanoseconds>(time - std::chrono::floor<std::chrono::seconds>(time));
+  return !error && type_of(file) == fs::file_type::regular && rest.count() % stamp_period == stamp_nanoseconds;
+}
+
+/// Best effort: some file systems keep only coarser times.
+inline void stamp(int descriptor) {
+  timespec now = {};
+  std::timespec_get(&now, TIME_UTC);
+  now.tv_nsec += stamp_nanoseconds - now.tv_nsec % stamp_period;
+  const timespec times[] = {now, now};
+  ::futimens(descriptor, times);
+}
+
+enum class Stamp { no, yes };
+
 /// A new file that is written at any offsets. Errors call it by its final name.
 class OutputFile {
  public:
-  OutputFile(const fs::path& path, std::string name, std::size_t size)
-      : file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)), name_(std::move(name)) {
+  OutputFile(const fs::path& path, std::string name, std::size_t size, Stamp stamped)
+      : file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)),
+        path_(path),
+        name_(std::move(name)),
+        stamped_(stamped) {
     if (file_.get() < 0) fail_system(name_, "create", errno);
 #ifdef __linux__
     // A disk that is too small shows now, and not at the end. Other failures only mean that it cannot be asked.
@@ -35,7 +66,8 @@ class OutputFile {
     // The pages around a short write tend to be written again, so flushing them early would be wasted.
     if (bytes.size() >= std::size_t{256} << 10) unflushed_ += bytes.size();
     while (!bytes.empty()) {
-      const ssize_t written = ::pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      const std::size_t piece = std::min(bytes.size(), std::size_t{1} << 30);  // macOS refuses 2 GiB.
+      const ssize_t written = ::pwrite(descriptor(), bytes.data(), piece, static_cast<off_t>(offset));
       if (written < 0 && errno == EINTR) continue;
       if (written <= 0) fail_system(name_, "write", written < 0 ? errno : ENOSPC);
       offset += static_cast<std::size_t>(written);
@@ -50,13 +82,27 @@ class OutputFile {
 #endif
   }
 
-  void sync() const {
-    if (::fsync(file_.get()) != 0) fail_system(name_, "write", errno);
+  /// Gives up the descriptor until it is needed again.
+  void rest() { file_ = Descriptor(); }
+
+  /// Waits for the disk. Nothing may be written after that.
+  void finish() {
+    if (stamped_ == Stamp::yes) stamp(descriptor());
+    if (::fsync(descriptor()) != 0) fail_system(name_, "write", errno);
+    rest();
   }
 
  private:
+  int descriptor() {
+    if (file_.get() < 0) file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    if (file_.get() < 0) fail_system(name_, "open", errno);
+    return file_.get();
+  }
+
   Descriptor file_;
+  fs::path path_;
   std::string name_;
+  Stamp stamped_;
   std::size_t unflushed_ = 0;
 };
 

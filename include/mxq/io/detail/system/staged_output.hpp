@@ -13,7 +13,9 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
+#include "earlier_output.hpp"
 #include "mapped_file.hpp"
 #include "output_file.hpp"
 #include "paths.hpp"
@@ -23,8 +25,7 @@ namespace mxq::io::detail::inline MXQ_ABI {
 struct OutputRules {
   bool is_single_file;  ///< Otherwise a folder.
   bool may_replace;
-  /// Whether a file of an earlier output goes when that is replaced. The others are kept.
-  bool (*is_superseded)(const std::string& name);
+  RoleOf role_of;
 };
 
 /// A link to a folder is followed. A link to a file is not, since its target may be a cache's shared blob.
@@ -49,8 +50,8 @@ inline void sync_folder(const fs::path& folder) {
 /// Whatever a killed process left there is cleared by the next.
 class StagedOutput {
  public:
-  StagedOutput(const fs::path& path, const OutputRules& rules)
-      : name_(path), target_(resolve_output(path, rules.is_single_file)), rules_(rules) {
+  StagedOutput(const fs::path& path, OutputRules rules)
+      : name_(path), target_(resolve_output(path, rules.is_single_file)), rules_(std::move(rules)) {
     std::error_code error;
     check_target();
     fs::create_directories(target_.parent_path(), error);
@@ -59,6 +60,7 @@ class StagedOutput {
     fs::remove_all(staged(), error);
     if (!error && !rules_.is_single_file) fs::create_directory(staged(), error);
     check(error, "prepare a temporary folder");
+    if (!rules_.is_single_file) take_over_permissions(S_IRWXU);  // Its files may have to inherit its group.
   }
   StagedOutput(const StagedOutput&) = delete;
   StagedOutput& operator=(const StagedOutput&) = delete;
@@ -66,16 +68,27 @@ class StagedOutput {
 
   [[nodiscard]] bool is_single_file() const noexcept { return rules_.is_single_file; }
 
-  /// A file of the folder; or the single file, whatever `name` is.
+  /// A file of the folder, or of a folder in it; or the single file, whatever `name` is.
   [[nodiscard]] OutputFile create(const std::string& name, std::size_t size) const {
-    if (rules_.is_single_file) return {staged(), name_.string(), size};
-    return {staged() / name, (name_ / name).string(), size};
+    // A single file is not stamped, or it would pass for part of an output that it is put into.
+    if (rules_.is_single_file) return {staged(), name_.string(), size, Stamp::no};
+    std::error_code error;
+    fs::create_directories((staged() / name).parent_path(), error);
+    check(error, "create a folder in it");
+    return {staged() / name, (name_ / name).string(), size, Stamp::yes};
   }
 
-  /// The files must have been synced.
+  /// The files of the folder that is replaced which will stay. Fails if one would be lost to a file written so far.
+  std::vector<std::string> kept_files() const {  // NOLINT(modernize-use-nodiscard): also called only to check.
+    if (rules_.is_single_file || !is_folder(target_)) return {};
+    return files_to_keep(target_, staged(), rules_.role_of, name_.native());
+  }
+
+  /// The files must have been finished.
   void commit() {
     check_target();
-    if (!rules_.is_single_file && is_folder(target_)) keep_other_files();
+    for (const std::string& name : kept_files()) keep(name);
+    take_over_permissions(0);
     if (!rules_.is_single_file) sync_folder(staged());
     if (std::rename(staged().c_str(), target_.c_str()) != 0) {
       if ((errno != ENOTEMPTY && errno != EEXIST) || !rules_.may_replace) fail_here("rename", errno);
@@ -114,15 +127,21 @@ class StagedOutput {
         fail(name,
              {"is the current folder or a mount point, which cannot be swapped in whole; name a folder inside it"});
       }
+      require_writable(target_, name);
       if (list_folder(target_).empty()) return;
     }
     if (!rules_.may_replace) fail(name, {"already exists; overwriting needs --force (Existing::replace)"});
-    if (rules_.is_single_file) return;
-    for (const std::string& entry : list_folder(target_)) {
-      if (type_of(target_ / entry) == fs::file_type::directory) {
-        fail(name, {"holds the folder ", quote(entry), ", so it is not an earlier output and will not be replaced"});
-      }
-    }
+  }
+
+  /// Gives the new output the mode, the group and, where that is allowed, the owner of the one that it replaces.
+  void take_over_permissions(mode_t added) const {
+    struct stat old = {};
+    if (::lstat(target_.c_str(), &old) != 0 || S_ISLNK(old.st_mode)) return;
+    const bool has_group = ::chown(staged().c_str(), old.st_uid, old.st_gid) == 0 ||
+                           ::chown(staged().c_str(), static_cast<uid_t>(-1), old.st_gid) == 0;
+    // Another group must not get the old one's rights. Some file systems have no modes to set.
+    ::chmod(staged().c_str(),
+            ((old.st_mode & 07777) | added) & ~static_cast<mode_t>(has_group ? 0 : S_IRWXG | S_ISGID));
   }
 
   void lock_stage() {
@@ -145,15 +164,13 @@ class StagedOutput {
     lock_ = Descriptor();
   }
 
-  /// Links into the new folder what the old one holds besides an earlier output.
-  void keep_other_files() const {
-    for (const std::string& name : list_folder(target_)) {
-      if (rules_.is_superseded(name) || is_present(staged() / name)) continue;
-      if (::linkat(AT_FDCWD, (target_ / name).c_str(), AT_FDCWD, (staged() / name).c_str(), 0) == 0) continue;
-      std::error_code error;
-      fs::copy(target_ / name, staged() / name, fs::copy_options::copy_symlinks, error);
-      check(error, "keep the other files in it");
-    }
+  /// Links a file of the old folder into the new one, in place of any copy of it.
+  void keep(const std::string& name) const {
+    std::error_code error;
+    fs::remove(staged() / name, error);
+    if (::linkat(AT_FDCWD, (target_ / name).c_str(), AT_FDCWD, (staged() / name).c_str(), 0) == 0) return;
+    fs::copy(target_ / name, staged() / name, fs::copy_options::copy_symlinks, error);
+    check(error, "keep the other files in it");
   }
 
   /// Leaves the old folder in the stage, to be cleared.
@@ -162,7 +179,8 @@ class StagedOutput {
     if (::renameat2(AT_FDCWD, staged().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
 #endif
     // A kill between the first two steps leaves the old folder whole, as .NAME.previous.
-    const fs::path previous = beside(".previous");
+    fs::path previous = beside(".previous");
+    while (is_present(previous)) previous += "~";
     if (std::rename(target_.c_str(), previous.c_str()) != 0) fail_system(previous.native(), "rename to", errno);
     if (std::rename(staged().c_str(), target_.c_str()) != 0) {
       const int cause = errno;
@@ -181,7 +199,7 @@ class StagedOutput {
 inline void write_whole_file(const StagedOutput& output, const std::string& name, Bytes bytes) {
   OutputFile file = output.create(name, bytes.size());
   file.write(0, bytes);
-  file.sync();
+  file.finish();
 }
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

@@ -9,6 +9,7 @@
 #include "../../../detail/base/exact.hpp"
 #include "../../../dynamic_view.hpp"
 #include "../../ggml.hpp"
+#include "rearrange.hpp"
 #include "stored_weight.hpp"
 
 namespace mxq::io::detail {
@@ -38,7 +39,10 @@ inline float exact_quotient(float dividend, float divisor) noexcept {
   return environment.pin(mxq::detail::exact_divide(environment.pin(dividend), environment.pin(divisor)));
 }
 
-inline float reciprocal_of(float scale) noexcept { return exact_quotient(1.0F, scale); }
+/// A global scale of zero, in either form, marks a matrix of zeros, such as an expert that was never used.
+inline float reciprocal_of(float scale) noexcept {
+  return mxq::detail::magnitude_bits(scale) == 0 ? 0 : exact_quotient(1.0F, scale);
+}
 
 /// Rows whose elements and scales are both dense. `global_scale` counts only if the format has one.
 template <class Byte>
@@ -67,16 +71,19 @@ inline float scale_at(const Tensor& scales, std::size_t index) {
       scales.dtype(), [&]<class T>(T) { return static_cast<float>(load_unaligned<T>(bytes + index * sizeof(T))); });
 }
 
-inline GlobalScale global_scale_of(const StoredWeight& weight, std::size_t matrix) {
+/// Of the part of matrix `matrix` that holds row `row`.
+inline GlobalScale global_scale_of(const StoredWeight& weight, std::size_t matrix, std::size_t row = 0) {
+  const std::size_t part = weight.parts == 1 ? 0 : row / (stack_of(weight.shape, weight.axis).rows / weight.parts);
   const auto read = [&](std::size_t role) {
-    return scale_at(weight.tensors[role], weight.tensors[role].size() == 1 ? 0 : matrix);
+    return scale_at(weight.tensors[role], weight.tensors[role].size() == 1 ? 0 : matrix * weight.parts + part);
   };
-  const bool has_value = weight.roles.global_scale != Roles::absent;
-  const bool has_reciprocal = weight.roles.global_reciprocal != Roles::absent;
+  const Roles& roles = weight.roles;
   GlobalScale scale;
-  if (has_value) scale.value = read(weight.roles.global_scale);
-  scale.reciprocal = has_reciprocal ? read(weight.roles.global_reciprocal) : reciprocal_of(scale.value);
-  if (!has_value) scale.value = reciprocal_of(scale.reciprocal);
+  if (roles.global_amax != Roles::absent) scale.value = exact_quotient(read(roles.global_amax), E4M3::max * E2M1::max);
+  if (roles.global_scale != Roles::absent) scale.value = read(roles.global_scale);
+  if (roles.global_reciprocal == Roles::absent) return {scale.value, reciprocal_of(scale.value)};
+  scale.reciprocal = read(roles.global_reciprocal);
+  if (roles.global_scale == Roles::absent) scale.value = reciprocal_of(scale.reciprocal);
   return scale;
 }
 
@@ -87,9 +94,8 @@ inline DynamicView reserve_rows(RowScratch& scratch, const FormatInfo& format, s
                     reserve(scratch.scales, scales_size(format, rows, cols)), global_scale);
 }
 
-/// Rows [first, first + count) of the whole stack, from ggml blocks.
-inline StoredRows read_ggml_rows(const StoredWeight& weight, std::size_t first, std::size_t count,
-                                 RowScratch& scratch) {
+/// Rows [first, first + count) of the whole stack, from ggml blocks, without any global scale.
+inline void read_ggml_rows(const StoredWeight& weight, std::size_t first, std::size_t count, RowScratch& scratch) {
   const Tensor& stored = weight.tensors[0];
   const Bytes blocks = stored.bytes().subspan(first * stored.shape().back(), count * stored.shape().back());
   const DynamicView rows = reserve_rows(scratch, *weight.format, count, weight.shape.back(), 1.0F);
@@ -99,7 +105,6 @@ inline StoredRows read_ggml_rows(const StoredWeight& weight, std::size_t first, 
     io::from_ggml(blocks, rows.as<NVFP4>());
   }
   stored.release(first * stored.shape().back(), blocks.size());
-  return {rows};
 }
 
 /// The `size` bytes of scales from `offset` on, both as in mxq's layout. Only single bytes are borrowed: a file's wider
@@ -124,17 +129,29 @@ inline StoredRows read_rows(const StoredWeight& weight, std::size_t matrix, std:
   const FormatInfo& format = *weight.format;
   const Stack stack = stack_of(weight.shape, weight.axis);
   const std::size_t row = matrix * stack.rows + first;
-  if (weight.roles.scales == Roles::absent) return read_ggml_rows(weight, row, count, scratch);
+  const GlobalScale global_scale = global_scale_of(weight, matrix, first);
+  const auto rows_in = [&](const std::uint8_t* elements, const std::uint8_t* scales) -> StoredRows {
+    return {dense_view(format, count, stack.cols, elements, scales, global_scale.value), global_scale.reciprocal};
+  };
+  if (weight.roles.scales == Roles::absent) {
+    read_ggml_rows(weight, row, count, scratch);
+    return rows_in(scratch.elements.data(), scratch.scales.data());
+  }
 
+  const std::size_t row_bytes = format.row_bytes(stack.cols);
+  const std::uint8_t* const elements =
+      has_own_element_order(weight.arrangement)
+          ? gather_elements(weight, row, count, reserve(scratch.elements, count * row_bytes))
+          : weight.tensors[0].bytes().data() + row * row_bytes;
+  const std::size_t size = scales_size(format, count, stack.cols);
+  if (format.scale_bytes == 1 && has_own_scale_order(weight.arrangement)) {
+    return rows_in(elements, gather_scales(weight, row, count, reserve(scratch.scales, size)));
+  }
   const Tensor& stored = weight.tensors[weight.roles.scales];
   const bool shares_one_scale = format.is_per_tensor() && stored.size() == 1;
   const std::size_t offset = (shares_one_scale ? 0 : matrix * scales_size(format, stack.rows, stack.cols)) +
                              scales_offset(format, first, stack.cols);
-  const std::uint8_t* const elements = weight.tensors[0].bytes().data() + row * format.row_bytes(stack.cols);
-  const std::uint8_t* const scales =
-      read_scales(format, stored, offset, scales_size(format, count, stack.cols), scratch.scales);
-  const GlobalScale global_scale = global_scale_of(weight, matrix);
-  return {dense_view(format, count, stack.cols, elements, scales, global_scale.value), global_scale.reciprocal};
+  return rows_in(elements, read_scales(format, stored, offset, size, scratch.scales));
 }
 
 }  // namespace MXQ_ABI

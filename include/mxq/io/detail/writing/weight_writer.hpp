@@ -19,7 +19,7 @@
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-inline bool names_single_file(const fs::path& output) { return output.native().ends_with(safetensors_ending); }
+inline bool names_single_file(const fs::path& output) { return has_ending(output, safetensors_ending); }
 
 /// Why the convention cannot store this quantized weight, or "" if it can.
 inline std::string storage_fault(const WritingRules& rules, const WeightSpec& weight) {
@@ -35,16 +35,24 @@ class WeightWriter {
     std::vector<TensorGroup> groups;
     groups.reserve(weights.size());
     for (const WeightSpec& weight : weights) groups.push_back(declare(weight, rules));
-    const Json settings = quantized_formats(weights).empty() ? Json() : rules.settings(weights);
+    if (options.activations != Activations::unquantized && rules.holds != Holds::linear_layers) {
+      misuse({"the activations are dynamic, but ", io::convention_name(options.convention),
+              " cannot say so; expected compressed-tensors"});
+    }
+    const Json settings = quantized_formats(weights).empty() ? Json() : rules.settings(weights, options.activations);
     Metadata metadata = options.metadata;
+    std::string_view stem = loader_stems[0];
     if (options.source != nullptr) {
       refuse_source_as_output(*options.source, path, names_single_file(path));
+      if (!names_single_file(path)) refuse_lone_shard(*options.source);
       metadata.merge(carried_metadata(*options.source));
+      stem = carried_stem(*options.source);
     }
-    output_.emplace(path,
-                    OutputRules{names_single_file(path), options.existing == Existing::replace, describes_weights});
-    shards_.emplace(*output_, groups, metadata, options.max_shard_bytes);
-    if (!output_->is_single_file()) write_config(settings, weights, options);
+    const auto role_of = [stem](const std::string& name) { return role_in_output(name, stem); };
+    output_.emplace(path, OutputRules{names_single_file(path), options.existing == Existing::replace, role_of});
+    if (!output_->is_single_file()) write_configs(settings, weights, options);
+    output_->kept_files();
+    shards_.emplace(*output_, stem, groups, metadata, options.max_shard_bytes);
   }
 
   void write_bytes(const std::string& name, Bytes bytes, std::size_t offset) {
@@ -172,19 +180,22 @@ class WeightWriter {
     return found->second;
   }
 
-  void write_config(const Json& settings, const std::vector<WeightSpec>& weights, const WriteOptions& options) const {
-    Json config;
-    bool keeps_settings = false;
+  void write_configs(const Json& settings, const std::vector<WeightSpec>& weights, const WriteOptions& options) const {
+    std::map<std::string, Json> configs;
     if (options.source != nullptr) {
-      config = options.source->config();
-      copy_companions(*options.source, config, *output_);
-      keeps_settings = !quantization_settings(config).is_null() && !settings.is_null() &&
-                       keeps_storage(*options.source, weights, options.convention);
+      configs = configs_of(*options.source);
+      for (const std::string& name : companions_of(*options.source)) {
+        write_whole_file(*output_, name, MappedFile(options.source->folder() / name).bytes());
+      }
     }
-    if (!keeps_settings && config.is_object()) remove_quantization(config);
-    if (!keeps_settings && !settings.is_null()) config[quantization_key] = settings;
-    if (config.is_null()) return;
-    write_whole_file(*output_, config_name, as_bytes(json_file_text(config)));
+    if (configs.empty() && !settings.is_null()) configs[config_name] = Json::object();
+    const bool keeps =
+        options.source != nullptr && keeps_settings(*options.source, weights, options.convention, options.activations);
+    for (auto& [name, config] : configs) {
+      if (!keeps) remove_quantization(config);
+      if (!keeps && !settings.is_null()) config[quantization_key] = settings;
+      write_json_file(*output_, name, config);
+    }
   }
 
   std::map<std::string, Plan> plans_;

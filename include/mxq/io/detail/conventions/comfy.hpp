@@ -1,0 +1,96 @@
+// ComfyUI. Its MXFP8 and NVFP4 have other people's names and shapes but not their bytes, so only a layer's mark tells.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rules.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+/// A layer's mark is JSON, in a tensor of this name or in the header under this key.
+inline constexpr std::string_view comfy_mark_name = "comfy_quant";
+inline constexpr const char* comfy_metadata_key = "_quantization_metadata";
+
+// clang-format off
+inline constexpr Layout comfy_unmarked_layouts[] = {
+    {Convention::comfy, "fp8_tensor", {"weight", "weight", "scale_weight"}, DType::f8_e4m3, DType::f32},
+};
+inline constexpr Layout comfy_fp8[] = {
+    {Convention::comfy, "fp8_tensor", weight_and_scale, DType::f8_e4m3, DType::f32},
+    comfy_unmarked_layouts[0],
+};
+inline constexpr Layout comfy_mxfp8[] = {
+    {Convention::comfy, "mxfp8_e4m3", weight_and_scale, DType::f8_e4m3, DType::u8, Evidence::bytes, ElementAxes::rows,
+     {.swizzled_scales = true}},
+};
+inline constexpr Layout comfy_nvfp4[] = {
+    {Convention::comfy, "nvfp4", {"weight", "weight", "weight_scale", "weight_scale_2"}, DType::u8, DType::f8_e4m3,
+     Evidence::bytes, ElementAxes::rows, {.high_nibble_first = true, .swizzled_scales = true}},
+};
+// clang-format on
+
+inline StoredWeight read_comfy_weight(const Tensor& elements, const Json& mark, const Contents& contents) {
+  for (const auto& [key, value] : mark.items()) {
+    if (is_any_of(key, {"format", "full_precision_matrix_mult"}) || !is_set(value)) continue;
+    return match_marked({}, excerpt(mark), elements, contents);
+  }
+  const std::string_view format = text_of(member(mark, "format"));
+  std::span<const Layout> layouts;
+  if (format == "float8_e4m3fn" || format == "float8_e5m2") layouts = comfy_fp8;
+  if (format == "mxfp8") layouts = comfy_mxfp8;
+  if (format == "nvfp4") layouts = comfy_nvfp4;
+  return match_marked(layouts, format, elements, contents);
+}
+
+/// The mark that the header gives the layer. Its name there may lack the start that it has in the tensors' names.
+inline const Json* comfy_header_mark(const Json& layers, std::string_view layer) {
+  for (std::size_t start = 0; layers.is_object(); ++start) {
+    if (const auto found = layers.find(std::string(layer.substr(start))); found != layers.end()) return &*found;
+    start = layer.find('.', start);
+    if (start == std::string_view::npos) break;
+  }
+  return nullptr;
+}
+
+/// In a file with marks, a layer that would need one and has none cannot be trusted to be anyone else's.
+inline std::vector<StoredWeight> read_comfy_weights(const Contents& contents) {
+  const auto entry = contents.metadata.find(comfy_metadata_key);
+  const auto is_mark = [](const Tensor& tensor) { return leaf_of(tensor.name()) == comfy_mark_name; };
+  std::vector<StoredWeight> weights;
+  const bool is_named = contents.declared.convention == Convention::comfy;
+  if (!is_named && entry == contents.metadata.end() && std::ranges::none_of(contents.tensors, is_mark)) return weights;
+
+  const Json header = entry == contents.metadata.end() ? Json() : parse_or_null(entry->second);
+  for (const Tensor& tensor : contents.tensors) {
+    if (leaf_of(tensor.name()) != "weight" || io::is_value_type(tensor.dtype())) continue;
+    const std::string_view path = path_of(tensor.name());
+    const Tensor* const scales = find_by_name(contents.tensors, join({path, weight_and_scale.scales}));
+    if (const Tensor* const mark = find_by_name(contents.tensors, join({path, comfy_mark_name}))) {
+      weights.push_back(read_comfy_weight(tensor, parse_or_null(as_text(mark->bytes())), contents));
+    } else if (const Json* const in_header = comfy_header_mark(member(header, "layers"), parent_of(tensor.name()))) {
+      weights.push_back(read_comfy_weight(tensor, *in_header, contents));
+    } else if (scales != nullptr && !io::is_value_type(scales->dtype())) {
+      weights.push_back(
+          is_named ? match_marked(tensor.dtype() == DType::u8 ? comfy_nvfp4 : comfy_mxfp8, "comfy", tensor, contents)
+                   : faulty_weight(
+                         tensor, fault_in(contents.file, Gravity::unknown_part,
+                                          {describe(tensor), " has no readable mark in a file with ComfyUI's marks"})));
+    }
+  }
+  return weights;
+}
+
+inline bool is_comfy_metadata(const Metadata& /*metadata*/, const std::string& key) {
+  return key == comfy_metadata_key;
+}
+
+inline constexpr ConventionRules comfy_rules{.convention = Convention::comfy,
+                                             .layouts = comfy_unmarked_layouts,
+                                             .owns_metadata = is_comfy_metadata,
+                                             .read_described = read_comfy_weights};
+
+}  // namespace mxq::io::detail::inline MXQ_ABI

@@ -1,0 +1,97 @@
+// Brings experts into the form that a loader wants: a stack in either order, or three layers for each.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "architecture.hpp"
+#include "step.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+/// Makes a step write its matrices transposed.
+inline void turn(Step& step) {
+  Shape& shape = step.spec.shape;
+  std::swap(shape[shape.size() - 2], shape.back());
+  step.spec.axis = other_axis(step.spec.axis);
+}
+
+inline std::string expert_layer_name(std::string_view experts, std::size_t expert, std::string_view layer) {
+  return join({experts, ".", expert, ".", layer});
+}
+
+/// One step for each Linear layer in the stack that `step` takes along its summed axis. Each still writes to its place
+/// in the stack. The gate's rows come before those of the up projection.
+inline std::vector<Step> split_experts(const Step& step) {
+  const bool is_down = leaf_of(step.spec.name) == down_stack;
+  const std::size_t rows = step.from.rows / (is_down ? 1 : 2);
+  std::vector<Step> steps;
+  for (std::size_t expert = 0; expert < step.from.matrices; ++expert) {
+    for (std::size_t part = 0; part < (is_down ? 1 : 2); ++part) {
+      Step& one = steps.emplace_back(step);
+      one.from = {step.from.axis, expert, 1, part * rows, rows};
+      one.to_matrix = expert;
+      one.to_row = part * rows;
+      one.layer = expert_layer_name(parent_of(step.spec.name), expert, is_down ? down_stack : expert_layers[part]);
+    }
+  }
+  return steps;
+}
+
+/// Makes one of those write a weight of its own.
+inline void detach(Step& step) {
+  const std::size_t cols = stack_of(step.weight->shape(), step.from.axis).cols;
+  step.spec = {join({step.layer, module_weight}), {step.from.rows, cols}, step.spec.format};
+  step.to_matrix = step.to_row = 0;
+}
+
+/// Makes the layers of one module's experts write two stacks, if they are complete and alike.
+inline void stack_experts(std::string_view experts, const std::map<std::string, Step*>& layers, Axis summed) {
+  const std::size_t count = layers.size() / std::size(expert_layers);
+  std::vector<Step*> ordered;
+  for (std::size_t expert = 0; expert < count; ++expert) {
+    for (const std::string_view layer : expert_layers) {
+      const auto found = layers.find(join({expert_layer_name(experts, expert, layer), module_weight}));
+      if (found == layers.end() || found->second->spec.shape.size() != 2) return;
+      ordered.push_back(found->second);
+    }
+  }
+  if (ordered.size() != layers.size()) return;
+  const WeightSpec gate = ordered[0]->spec;
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    const Shape expected = index % 3 == 2 ? Shape{gate.shape[1], gate.shape[0]} : gate.shape;
+    if (ordered[index]->spec.shape != expected || ordered[index]->from.axis != Axis::last || expected[0] == 0) return;
+  }
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    Step& step = *ordered[index];
+    const bool is_down = index % 3 == 2;
+    const Shape shape = {count, step.spec.shape[0] * (is_down ? 1 : 2), step.spec.shape[1]};
+    step.to_matrix = index / 3;
+    step.to_row = index % 3 == 1 ? step.spec.shape[0] : 0;
+    step.spec = {join({experts, ".", is_down ? down_stack : gate_up_stack}), shape, gate.format};
+    if (summed != Axis::last) turn(step);
+  }
+}
+
+/// For steps that write an unquantized model.
+inline void arrange_plain_experts(std::vector<Step>& steps, const Architecture& architecture) {
+  const Axis wanted = architecture.has(Trait::experts_in_out) ? Axis::second_last : Axis::last;
+  const bool wants_stacks = architecture.has(Trait::stacks_plain_experts);
+  std::map<std::string, std::map<std::string, Step*>> layers_by_experts;
+  for (Step& step : steps) {
+    const Weight& weight = *step.weight;
+    if (!find_dtype(step.spec.format) || !io::is_value_type(*find_dtype(step.spec.format))) continue;
+    if (wanted != Axis::last && is_usual_stack(weight.name(), weight.shape()) &&
+        architecture.summed_axis(weight) != wanted)
+      turn(step);
+    const std::string_view experts = experts_around(parent_of(weight.name()));
+    if (wants_stacks && !experts.empty()) layers_by_experts[std::string(experts)][weight.name()] = &step;
+  }
+  for (const auto& [experts, layers] : layers_by_experts) stack_experts(experts, layers, wanted);
+}
+
+}  // namespace mxq::io::detail::inline MXQ_ABI
