@@ -126,10 +126,11 @@ class LoaderModules {
   }
 
  private:
-  /// vLLM asks about the first expert's layers under these names, whatever the file has.
+  /// vLLM asks about the first expert's layers under one of these names, whatever the file has.
   void add_experts(std::string_view experts, const std::string& format) {
     formats_.emplace(experts, format);
     for (const std::string_view layer : expert_layers) formats_.emplace(join({experts, ".0.", layer}), format);
+    for (const char* const layer : {".0.w1", ".0.w2", ".0.w3"}) formats_.emplace(join({experts, layer}), format);
   }
 
   std::map<std::string, std::string> formats_;

@@ -58,8 +58,8 @@ inline void warn_for_vllm(const LayerFormats& layers, Activations activations, s
     warnings.push_back(join({"vLLM cannot load this: it fuses several layers into ", quote(mixed),
                              ", and they are not stored alike; give all of them one format, or --exclude all"}));
   }
-  const auto is_8_bit = [](const std::string& format) { return !format.empty() && !is_packed(format); };
-  if (activations != Activations::dynamic && std::ranges::any_of(layers.of_experts, is_8_bit)) {
+  const auto is_fp8_format = [](const std::string& format) { return !format.empty() && mxq::format_named(format).has_float_scales(); };
+  if (activations != Activations::dynamic && std::ranges::any_of(layers.of_experts, is_fp8_format)) {
     warnings.emplace_back(
         "vLLM has no kernel for FP8 experts with unquantized activations; pass --activations dynamic");
   }

@@ -1,0 +1,99 @@
+"""What vLLM 0.35 would make of a compressed-tensors checkpoint, by the rules in its source. vLLM itself is not run.
+
+The rules are in vllm/model_executor/layers/quantization/compressed_tensors, and in each model's packed_modules_mapping.
+"""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+FUSED = [
+    ("q_proj", "k_proj", "v_proj"),
+    ("query", "key", "value"),
+    ("gate_proj", "up_proj"),
+    ("w1", "w3"),
+    ("q_a_proj", "kv_a_proj_with_mqa"),
+    ("in_proj_qkv", "in_proj_z"),
+    ("in_proj_b", "in_proj_a"),
+]
+Scheme = dict[str, Any] | None
+
+
+def matches(name: str, target: str) -> bool:
+    return re.match(target[3:], name) is not None if target.startswith("re:") else name == target
+
+
+def scheme_of(name: str, settings: dict[str, Any]) -> Scheme:
+    """For a Linear layer or an expert's: ignoring goes first, then a target by name, then one by class."""
+    if any(matches(name, pattern) for pattern in settings["ignore"]):
+        return None
+    for wanted in (name, "Linear"):
+        for group in settings["config_groups"].values():
+            if any(matches(wanted, target) for target in group["targets"]):
+                return group
+    return None
+
+
+def stored_bits(module: str, tensors: dict[str, torch.Tensor]) -> int | None:
+    """The bits of the layer's codes, or None if it is not quantized."""
+    if f"{module}.weight_scale" not in tensors:
+        return None
+    if f"{module}.weight" in tensors:
+        return 8
+    per_block = tensors[f"{module}.weight_packed"].shape[1] // tensors[f"{module}.weight_scale"].shape[1]
+    return 6 if per_block == 24 else 4
+
+
+def expert_fault(scheme: Scheme) -> str | None:
+    if scheme is None:
+        return None
+    if scheme["weights"]["num_bits"] == 6:
+        return "no method for MXFP6 experts"
+    if scheme["format"] == "float-quantized" and scheme["input_activations"] is None:
+        return "no method for FP8 experts without activations"
+    return None
+
+
+def faults(folder: Path) -> list[str]:
+    settings = json.loads((folder / "config.json").read_text())["quantization_config"]
+    tensors = {name: tensor for file in folder.glob("*.safetensors") for name, tensor in load_file(file).items()}
+    modules = {
+        name.rpartition(".")[0]
+        for name, tensor in tensors.items()
+        if tensor.ndim == 2 and name.endswith((".weight", ".weight_packed"))
+    }
+    found = []
+    experts = defaultdict(list)
+    for module in sorted(modules):
+        # vLLM renames prefixes, and does not apply that to regular expressions.
+        for name in (module, f"language_model.{module}"):
+            scheme = scheme_of(name, settings)
+            if (scheme and scheme["weights"]["num_bits"]) != stored_bits(module, tensors):
+                found.append(f"the config is wrong about {name}")
+        if expert := re.fullmatch(r"(.*\.experts)\.\d+\.\w+", module):
+            experts[expert[1]].append(scheme_of(module, settings))
+        parent, _, leaf = module.rpartition(".")
+        for layers in (layers for layers in FUSED if leaf == layers[0]):
+            group = [f"{parent}.{layer}" for layer in layers if f"{parent}.{layer}" in modules]
+            if any(scheme_of(other, settings) != scheme_of(module, settings) for other in group):
+                found.append(f"{module} is fused with a layer of another scheme")
+            scales = [tensors[key] for other in group if (key := f"{other}.weight_global_scale") in tensors]
+            if len({float(scale) for scale in scales}) > 1:
+                found.append(f"{module} is fused with a layer of another global scale")
+    for name, schemes in experts.items():
+        if any(scheme != schemes[0] for scheme in schemes):
+            found.append(f"{name} has several schemes")
+        elif fault := expert_fault(schemes[0]):
+            found.append(fault)
+    for name, tensor in tensors.items():
+        stack = re.fullmatch(r"(.*)\.(experts\.(gate_up|down)_proj|(in|out)put_linear\.weight)", name)
+        if stack and tensor.ndim == 3:
+            asked = [f"{stack[1]}.experts.0.{layer}" for layer in ("gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")]
+            if any(scheme_of(layer, settings) for layer in asked):
+                found.append(f"{name} is not quantized, but the config says so")
+    return found
