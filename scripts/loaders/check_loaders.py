@@ -22,14 +22,28 @@ import vllm_rules
 
 PACKED = ["--layout", "compressed-tensors", "--format"]
 VARIANTS = {
-    **{name: [*PACKED, name] for name in ("nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp8_e4m3", "fp8_row", "fp8_tensor", "fp8_tile")},
+    **{
+        name: [*PACKED, name]
+        for name in ("nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp8_e4m3", "fp8_row", "fp8_tensor", "fp8_tile")
+    },
     "activations": [*PACKED, "fp8_row", "--activations", "dynamic"],
     "mixed": [*PACKED, "mxfp4", "--format-for", r"(o_proj|out_proj|\.o|\.dense)\.weight=fp8_row"],
     "first layer left": [*PACKED, "mxfp8_e4m3", "--exclude", r"(layers?|h|block)\.0\."],
     "all included": [*PACKED, "fp8_row", "--include", "."],
     "gpt-oss": ["--layout", "gpt-oss", "--format", "mxfp4"],
 }
-QUICK_TYPES = ["llama", "gpt2", "qwen3_moe", "llama4_text", "gpt_oss", "gemma3", "qwen2_vl", "whisper", "bert", "mamba2"]
+QUICK_TYPES = [
+    "llama",
+    "gpt2",
+    "qwen3_moe",
+    "llama4_text",
+    "gpt_oss",
+    "gemma3",
+    "qwen2_vl",
+    "whisper",
+    "bert",
+    "mamba2",
+]
 QUICK_VARIANTS = ["nvfp4", "mxfp6_e2m3", "fp8_row", "mixed", "gpt-oss"]
 
 # transformers rounds FP8's float scales to bfloat16. Quantizing itself moves a weight by 2% to 12%.
@@ -139,7 +153,9 @@ def main() -> int:
                     result = f"FAILED ({mismatch})"
                 results.setdefault(result, []).append(variant)
                 totals[result.split()[0]] += 1
-        summary = "; ".join(f"{result}: {', '.join(names) if len(results) > 1 else 'all'}" for result, names in results.items())
+        summary = "; ".join(
+            f"{result}: {', '.join(names) if len(results) > 1 else 'all'}" for result, names in results.items()
+        )
         print(f"{model_type:14} {summary}", flush=True)
     print(", ".join(f"{count} {result}" for result, count in totals.items()))
     return 1 if totals["FAILED"] or not totals["loads"] + totals["warned"] else 0

@@ -30,11 +30,13 @@ SIZES = {
     1: "n_group topk_group n_groups mamba_n_groups first_k_dense_replace attn_layer_offset",
     2: "num_hidden_layers num_layers n_layer n_layers depth encoder_layers decoder_layers num_decoder_layers "
     "num_attention_heads num_key_value_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads "
-    "num_experts_per_tok linear_num_key_heads linear_num_value_heads attn_layer_period",
-    4: "num_experts num_local_experts n_routed_experts mamba_n_heads",
+    "linear_num_key_heads linear_num_value_heads attn_layer_period",
+    # Every token goes to every expert, or a rounding could change a router's choice.
+    4: "num_experts_per_tok num_experts num_local_experts n_routed_experts mamba_n_heads",
     32: "qk_rope_head_dim qk_nope_head_dim state_size mamba_d_state chunk_size mamba_chunk_size",
     64: "head_dim d_kv v_head_dim kv_lora_rank q_lora_rank linear_key_head_dim linear_value_head_dim mamba_d_head",
-    128: "hidden_size d_model n_embd dim embed_dim word_embed_proj_dim out_hidden_size pooler_hidden_size embedding_size",
+    128: "hidden_size d_model n_embd dim embed_dim word_embed_proj_dim out_hidden_size pooler_hidden_size "
+    "embedding_size",
     256: "intermediate_size intermediate_size_mlp moe_intermediate_size shared_expert_intermediate_size d_ff ffn_dim "
     "encoder_ffn_dim decoder_ffn_dim hidden_dim ffn_hidden_size mamba_d_ssm",
     320: "vocab_size decoder_vocab_size",

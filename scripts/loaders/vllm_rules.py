@@ -93,7 +93,9 @@ def faults(folder: Path) -> list[str]:
     for name, tensor in tensors.items():
         stack = re.fullmatch(r"(.*)\.(experts\.(gate_up|down)_proj|(in|out)put_linear\.weight)", name)
         if stack and tensor.ndim == 3:
-            asked = [f"{stack[1]}.experts.0.{layer}" for layer in ("gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")]
+            asked = [
+                f"{stack[1]}.experts.0.{layer}" for layer in ("gate_proj", "up_proj", "down_proj", "w1", "w2", "w3")
+            ]
             if any(scheme_of(layer, settings) for layer in asked):
                 found.append(f"{name} is not quantized, but the config says so")
     return found

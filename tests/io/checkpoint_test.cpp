@@ -183,6 +183,25 @@ TEST(Conventions, OrdinaryTensorsWithSimilarNamesStayPlain) {
   EXPECT_EQ(std::ranges::count_if(model.weights(), [](const io::Weight& weight) { return weight.is_plain(); }), 5);
 }
 
+TEST(Weight, OneThatIsNotUnderstoodHasAFaultAndTheOthersStayUsable) {
+  const TempFolder folder;
+  std::vector<RawTensor> tensors = {{"p.smooth", "F32", {32}}};
+  for (const std::string layer : {"p", "q"}) {
+    tensors.push_back({layer + ".weight_packed", "U8", {1, 16}, fp4_codes});
+    tensors.push_back({layer + ".weight_scale", "U8", {1, 1}, e8m0_four});
+  }
+  const io::Checkpoint model(put_model(folder, tensors));
+  const io::Weight& unknown = model.at("p.weight");
+  EXPECT_THAT(unknown.fault(), HasSubstr("p.smooth"));
+  EXPECT_THAT(model.faults(), ElementsAre(unknown.fault()));
+  EXPECT_EQ(failure_of([&] { return unknown.view(); }), unknown.fault());
+  EXPECT_EQ(values_of(model.at("q.weight"))[1], 4);
+
+  tensors.pop_back();
+  EXPECT_THAT(failure_to_open(put_model(folder, tensors)), HasSubstr("missing its scales"));
+  EXPECT_EQ(io::Checkpoint(folder.path(), {.damage = io::Damage::list}).faults().size(), 2U);
+}
+
 TEST(Weight, StacksAreViewedByIndexAndMisuseIsNamed) {
   const TempFolder folder;
   const io::Checkpoint model(
@@ -197,6 +216,20 @@ TEST(Weight, StacksAreViewedByIndexAndMisuseIsNamed) {
   EXPECT_THAT(failure_of<std::invalid_argument>([&] { return weight.view<MXFP4>(); }),
               HasSubstr("is fp8_tile, but was viewed as mxfp4"));
   EXPECT_THAT(failure_of<std::invalid_argument>([&] { return weight.tensor(); }), HasSubstr("expected a plain tensor"));
+}
+
+TEST(Weight, RearrangedCodesAreViewedInOurOrder) {
+  for (const std::string name : {"comfy", "torchao", "mlx", "quark_mxfp6_e3m2"}) {
+    const io::Checkpoint model(MXQ_TEST_DATA_DIR "/writers/" + name);
+    const io::SafetensorsFile expected(model.name() + ".expected.safetensors");
+    std::size_t viewed = 0;
+    for (const io::Weight& weight : model.weights()) {
+      if (!weight.is_quantized()) continue;
+      ++viewed;
+      EXPECT_TRUE(std::ranges::equal(values_of(weight), expected.at(weight.name()).values<float>())) << weight.name();
+    }
+    EXPECT_NE(viewed, 0U) << name;
+  }
 }
 
 TEST(ModelFiles, SplitGgufMixesOurFormatsWithOthers) {

@@ -191,6 +191,15 @@ TEST(Writer, ReplacingAFolderDropsOldShardsAndKeepsTheUsersFiles) {
               HasSubstr("holds the folder \"photos\""));
 }
 
+TEST(Writer, AShardEndsBeforeItsHeaderIsTooLargeToRead) {
+  // Each has 22 values of JSON: its object, its type, and two arrays of 16 and 2 numbers.
+  const io::detail::TensorGroup thousand{{1000, {"w", io::DType::u8, io::Shape(16, 1)}}};
+  const auto shards = io::detail::cut_into_shards({200, thousand}, {}, io::WriteOptions().max_shard_bytes);
+  ASSERT_EQ(shards.size(), 2U);
+  EXPECT_LT(shards[0].tensors.size() * 22, io::detail::max_json_values);
+  EXPECT_EQ(shards[0].tensors.size() + shards[1].tensors.size(), 200'000U);
+}
+
 TEST(Writer, TheSourceIsNeverTheOutput) {
   const TempFolder folder;
   io::write_safetensors(folder / "blobs/1.safetensors", {small});

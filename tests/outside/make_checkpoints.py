@@ -33,7 +33,9 @@ Tensors = dict[str, torch.Tensor]
 
 def random_matrix(*shape: int) -> torch.Tensor:
     """Its magnitude varies from block to block, so that a misplaced scale shows."""
-    return torch.randn(shape) * torch.exp2(torch.randint(-3, 3, (*shape[:-1], shape[-1] // 16))).repeat_interleave(16, -1)
+    return torch.randn(shape) * torch.exp2(torch.randint(-3, 3, (*shape[:-1], shape[-1] // 16))).repeat_interleave(
+        16, -1
+    )
 
 
 def start(name: str, expected: Tensors, config: dict[str, Any] | None = None) -> Path:
@@ -104,7 +106,9 @@ def write_torchao() -> None:
         "mxfp8_e5m2.weight": MXTensor.to_mx(small, torch.float8_e5m2),
         "swizzled.weight": MXTensor.to_mx(ragged, torch.float8_e4m3fn, is_swizzled_scales=True),
         "nvfp4.weight": NVFP4Tensor.to_nvfp4(small),
-        "two_level.weight": NVFP4Tensor.to_nvfp4(ragged, per_tensor_scale=ragged.abs().max() / 2688, is_swizzled_scales=True),
+        "two_level.weight": NVFP4Tensor.to_nvfp4(
+            ragged, per_tensor_scale=ragged.abs().max() / 2688, is_swizzled_scales=True
+        ),
         "row.weight": Float8Tensor.from_hp(small, granularity=PerRow()),
         "tensor.weight": Float8Tensor.from_hp(small, granularity=PerTensor()),
         "tiles.weight": Float8Tensor.from_hp(small, granularity=PerBlock([4, 16])),
@@ -112,14 +116,20 @@ def write_torchao() -> None:
     }
     expected = {name: weight.dequantize(torch.float32) for name, weight in weights.items()}
     tensors, metadata = flatten_tensor_state_dict(weights | {"norm.weight": torch.ones(8)})
-    save_file({name: part.contiguous() for name, part in tensors.items()}, start("torchao", expected) / "model.safetensors", metadata)
+    save_file(
+        {name: part.contiguous() for name, part in tensors.items()},
+        start("torchao", expected) / "model.safetensors",
+        metadata,
+    )
 
 
 def write_mlx() -> None:
     import mlx.core as mx
 
     weight = mx.array(random_matrix(8, 128).numpy())
-    modes: dict[str, dict[str, Any]] = {f"affine{bits}": {"bits": bits, "group_size": 64} for bits in (2, 3, 4, 5, 6, 8)}
+    modes: dict[str, dict[str, Any]] = {
+        f"affine{bits}": {"bits": bits, "group_size": 64} for bits in (2, 3, 4, 5, 6, 8)
+    }
     modes["mxfp4"] = {"bits": 4, "group_size": 32, "mode": "mxfp4"}
     modes["nvfp4"] = {"bits": 4, "group_size": 16, "mode": "nvfp4"}
     tensors, expected = {}, {}
@@ -138,7 +148,10 @@ def write_gguf() -> None:
 
     weights = {"blk.0.attn_q.weight": ("Q8_0", (8, 64)), "blk.0.ffn_up_exps.weight": ("MXFP4", (2, 8, 64))}
     blocks = {
-        name: (gguf.quantize(random_matrix(*shape).numpy(), gguf.GGMLQuantizationType[kind]), gguf.GGMLQuantizationType[kind])
+        name: (
+            gguf.quantize(random_matrix(*shape).numpy(), gguf.GGMLQuantizationType[kind]),
+            gguf.GGMLQuantizationType[kind],
+        )
         for name, (kind, shape) in weights.items()
     }
     folder = start("gguf", {name: torch.tensor(gguf.dequantize(*stored)) for name, stored in blocks.items()})
@@ -158,7 +171,10 @@ def write_compressed_tensors() -> None:
 
     tiles = preset_name_to_scheme("FP8_BLOCK", [LAYER])
     tiles.weights.block_structure, tiles.input_activations = [16, 32], None
-    for name, scheme, tile in (("mxfp6", preset_name_to_scheme("MXFP6A16", [LAYER]), (1, 32)), ("tiles", tiles, (16, 32))):
+    for name, scheme, tile in (
+        ("mxfp6", preset_name_to_scheme("MXFP6A16", [LAYER]), (1, 32)),
+        ("tiles", tiles, (16, 32)),
+    ):
         model = tiny_model()
         apply_quantization_config(model, QuantizationConfig(config_groups={"group_0": scheme}))
         layer = model.get_submodule(LAYER)
@@ -182,7 +198,9 @@ def write_modelopt() -> None:
     def decode(name: str, tensors: Tensors, key: str, scale_key: str) -> torch.Tensor:
         codes, scale = tensors[key], tensors[scale_key]
         if name == "fp8_row_experts":
-            return qtensor.FP8QTensor(codes.shape, torch.float32, codes).dequantize(scale=scale.reshape(len(codes), 1, -1))
+            return qtensor.FP8QTensor(codes.shape, torch.float32, codes).dequantize(
+                scale=scale.reshape(len(codes), 1, -1)
+            )
         if name == "nvfp4_experts":
             codes, scale = codes.mT.contiguous(), scale.mT.contiguous()
         shape = torch.Size((*codes.shape[:-1], codes.shape[-1] * (2 if codes.dtype == torch.uint8 else 1)))
@@ -193,7 +211,9 @@ def write_modelopt() -> None:
             values = values * tensors.get(f"{LAYER}.pre_quant_scale", 1)
             return values.mT if name == "nvfp4_experts" else values
         if name == "mxfp4":
-            return qtensor.MXFP4QTensor(shape, torch.float32, codes).dequantize(scale=scale.reshape(-1, 1), block_sizes={-1: 32})
+            return qtensor.MXFP4QTensor(shape, torch.float32, codes).dequantize(
+                scale=scale.reshape(-1, 1), block_sizes={-1: 32}
+            )
         if name == "mxfp8":
             return qtensor.MXFP8QTensor(shape, torch.float32, codes).dequantize(scale=scale)
         stored = qtensor.FP8QTensor(shape, torch.float32, codes)

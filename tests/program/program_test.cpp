@@ -1,47 +1,18 @@
 // What the commands compute and write.
 #include <cmath>
-#include <random>
 
-#include <mxq/dynamic.hpp>
 #include <mxq/io/checkpoint.hpp>
 
-#include "program/shell.hpp"
+#include "program/models.hpp"
 
 namespace mxq::test {
 namespace {
 
-using Json = nlohmann::json;
-using io::detail::join;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::vector<float> random_values(std::size_t count) {
-  std::mt19937 random(2);
-  std::vector<float> values(count);
-  // The magnitude grows, so that a band's amax is not its matrix's.
-  for (std::size_t i = 0; i < count; ++i)
-    values[i] = (static_cast<float>(random() % 2001) - 1000) * (1 + static_cast<float>(i) / 1e5F);
-  return values;
-}
-
-/// What the library gives for each whole matrix of a stack.
-std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const FormatInfo& format, int axis,
-                           const QuantizeOptions& options = {}) {
-  const std::size_t rows = shape[shape.size() - 2];
-  for (std::size_t first = 0; first < values.size(); first += rows * shape.back()) {
-    const auto stored = view(&values[first], rows, shape.back());
-    const auto matrix = axis == -1 ? stored : stored.transposed();
-    fake_quantize(matrix, matrix, format, options);
-  }
-  return values;
-}
-
-std::string tensor_bytes(const fs::path& file, const std::string& name) {
-  return std::string(io::detail::as_text(io::SafetensorsFile(file).at(name).bytes()));
-}
-
-class Commands : public Program {
+class Commands : public Models {
  protected:
   std::vector<float> put_weight(const io::Shape& shape) const {
     std::vector<float> values = random_values(io::detail::product(shape));
@@ -64,13 +35,6 @@ class Commands : public Program {
     expect_values("out", expected);
     succeed(command + " -o fake.safetensors --fake");
     EXPECT_TRUE(tensor_bytes(folder / "fake.safetensors", "w.weight") == f32(expected));
-  }
-
-  [[nodiscard]] Json formats_in(const std::string& model) const {
-    const Json listing = Json::parse(succeed("inspect --json " + model));
-    Json formats;
-    for (const Json& tensor : listing["tensors"]) formats[tensor["name"].get<std::string>()] = tensor["format"];
-    return formats;
   }
 };
 
@@ -143,10 +107,36 @@ TEST_F(Commands, ReportSumsErrorsOverTheSelectedTensors) {
               AllOf(HasSubstr("a [96, 64]"), HasSubstr("mxint8")));
 }
 
+TEST_F(Commands, ReportSkipsConvolutionKernels) {
+  put_model({random_tensor("a.weight", {4, 32}), random_tensor("b.weight", {16, 16, 3, 3})});
+  const Json report = Json::parse(succeed("report in --json"));
+  EXPECT_EQ(report["tensors"].size(), 1U);
+  EXPECT_THAT(report["skipped"].dump(), AllOf(HasSubstr("convolution"), HasSubstr("b.weight")));
+}
+
+TEST_F(Commands, FakeRoundsASecondTimeOnlyToTheAskedType) {
+  put_model({{"w.weight", "BF16", {1, 16}, bytes_of<BFloat16>({BFloat16(1.0F), BFloat16(0.3125F)})}});
+  quantize_model("--format nvfp4 --fake --dtype f32");
+  EXPECT_EQ(values_in("out", "w.weight")[1], rounded({1, 0.3125}, {1, 2}, format_named("nvfp4"), -1)[1]);
+}
+
+TEST_F(Commands, PatternsAreMatchedInLinearTimeAndIdleOnesWarnedOf) {
+  put_model({random_tensor("model.layers.0.self_attention.query_key_value_projection.weight", {4, 32})});
+  EXPECT_THAT(quantize_model(R"(--format mxfp4 --exclude '(\w+\.?)+bias')"),
+              AllOf(HasSubstr("warning"), HasSubstr("matches no tensor")));
+  EXPECT_EQ(quantize_model("--format mxfp4 --include '^(?!visual)'"), "");
+  expect_failure(2, "report in --include '*.mlp.*'", "not a glob");
+}
+
 TEST_F(Commands, QuantizeLeavesSensitiveTensorsAndCarriesOverTheRest) {
-  const std::vector<std::string> left = {
-      "model.embed_tokens.weight", "wte.weight", "lm_head.weight", "l.0.mlp.gate.weight", "l.0.mlp.router.weight",
-      "l.0.experts.down_proj_bias"};
+  const std::vector<std::string> left = {"l.0.relative_position_bias_table",
+                                         "l.0.hc_attn_fn",
+                                         "model.embed_tokens.weight",
+                                         "wte.weight",
+                                         "lm_head.weight",
+                                         "l.0.mlp.gate.weight",
+                                         "l.0.mlp.router.weight",
+                                         "l.0.experts.down_proj_bias"};
   std::vector<RawTensor> tensors = {{"l.0.mlp.gate_proj.weight", "BF16", {4, 32}, "ab"},
                                     {"l.0.odd.weight", "BF16", {4, 33}, "ab"},
                                     {"norm.weight", "BF16", {32}, "cd"}};
@@ -185,7 +175,7 @@ TEST_F(Commands, QuantizeLeavesSensitiveTensorsAndCarriesOverTheRest) {
 
 TEST_F(Commands, RepackingLosesNothingAndRequantizingNeedsItsFlag) {
   put_weight({130, 160});
-  for (const std::string format : {"mxfp4", "mxfp8_e4m3", "nvfp4", "fp8_row", "fp8_tensor", "fp8_tile"}) {
+  for (const std::string format : {"mxfp4", "mxfp6_e2m3", "mxfp8_e4m3", "nvfp4", "fp8_row", "fp8_tensor", "fp8_tile"}) {
     const std::string flags = " --force --format " + format;
     succeed("quantize in.safetensors -o direct --layout compressed-tensors" + flags);
     succeed("quantize direct -o own" + flags);

@@ -140,6 +140,16 @@ TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
   expect_little_memory("big.safetensors");
 }
 
+TEST_F(Safety, ReportTakesOneLongRowInLimitedMemory) {
+  if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
+  put_sparse("row.safetensors", 1, 1 << 25);
+  const Outcome outcome = shell("ulimit -v 1000000; \"$MXQ\" report row.safetensors --format mxfp4");
+  EXPECT_EQ(outcome.code, 0) << outcome.err;
+  put_sparse("row.safetensors", 1, 1 << 27);  // 512 MiB.
+  EXPECT_THAT(shell("ulimit -v 570000; \"$MXQ\" report row.safetensors").err,
+              HasSubstr("not enough memory for the rows of weight \"w\""));
+}
+
 TEST_F(Safety, MemoryDoesNotGrowWithTensorsStoredOutOfOrder) {
   constexpr std::size_t count = 1000;
   constexpr std::size_t size = std::size_t{200} * 512 * sizeof(float);

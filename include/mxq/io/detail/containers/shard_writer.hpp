@@ -185,8 +185,9 @@ class ShardWriter {
         mxq::detail::round_up(sizeof(std::uint64_t) + text.size(), mxq::detail::cache_line) - sizeof(std::uint64_t),
         ' ');
     const std::uint64_t length = text.size();
-    if (length > max_json_bytes) misuse({"the header has ", length, " bytes, expected at most ", max_json_bytes});
-    if (const std::string fault = length > max_json_values ? json_fault(text) : ""; !fault.empty()) {
+    std::string fault = length > max_json_bytes ? join({"has ", length, " bytes, more than ", max_json_bytes}) : "";
+    if (fault.empty() && length > max_json_values) fault = json_fault(text);
+    if (!fault.empty()) {
       misuse(
           {"the header ", fault, ", so that it could not be read; expected a folder as the output, which is sharded"});
     }

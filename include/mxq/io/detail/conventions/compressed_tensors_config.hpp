@@ -62,6 +62,7 @@ class LoaderModules {
       formats_[module] = mxq::find_format(weight.format) != nullptr ? weight.format : "";
       layers.insert(module);
     }
+    for (const std::string& module : layers) add_other_names(module);
     for (const std::string& module : layers) {
       const std::string_view experts = experts_around(module);
       if (!experts.empty() && leaf_of(parent_of(module)) == "0") add_experts(experts, formats_[module]);
@@ -126,6 +127,15 @@ class LoaderModules {
   }
 
  private:
+  /// transformers has these names for the module, in GPT-NeoX and in PhiMoE.
+  void add_other_names(const std::string& module) {
+    const std::string format = formats_[module];
+    if (module == "embed_out") formats_.emplace("lm_head", format);
+    if (module.ends_with(".block_sparse_moe.gate")) {
+      formats_.emplace(with_ending(module, "block_sparse_moe.gate", "mlp.router"), format);
+    }
+  }
+
   /// vLLM asks about the first expert's layers under one of these names, whatever the file has.
   void add_experts(std::string_view experts, const std::string& format) {
     formats_.emplace(experts, format);

@@ -54,8 +54,8 @@ inline void remove_quantization(Json& config) {
 inline bool hides_a_change(std::string_view key) {
   const std::string name = lower_case(key);
   if (contains_any(name, {".", "*"})) return false;  // A layer's name.
-  return contains_any(name, {"rotat", "hadamard", "swizzl", "shuffl", "interleav", "permut", "nibble"}) || name.ends_with("zero_point") ||
-         (contains_any(name, {"transform"}) && !contains_any(name, {"transformer"}));
+  return contains_any(name, {"rotat", "hadamard", "swizzl", "shuffl", "interleav", "permut", "nibble"}) ||
+         name.ends_with("zero_point") || (contains_any(name, {"transform"}) && !contains_any(name, {"transformer"}));
 }
 
 inline std::string settings_fault(const Json& settings) {

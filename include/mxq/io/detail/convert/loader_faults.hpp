@@ -58,7 +58,9 @@ inline void warn_for_vllm(const LayerFormats& layers, Activations activations, s
     warnings.push_back(join({"vLLM cannot load this: it fuses several layers into ", quote(mixed),
                              ", and they are not stored alike; give all of them one format, or --exclude all"}));
   }
-  const auto is_fp8_format = [](const std::string& format) { return !format.empty() && mxq::format_named(format).has_float_scales(); };
+  const auto is_fp8_format = [](const std::string& format) {
+    return !format.empty() && mxq::format_named(format).has_float_scales();
+  };
   if (activations != Activations::dynamic && std::ranges::any_of(layers.of_experts, is_fp8_format)) {
     warnings.emplace_back(
         "vLLM has no kernel for FP8 experts with unquantized activations; pass --activations dynamic");
@@ -69,29 +71,41 @@ inline void warn_for_vllm(const LayerFormats& layers, Activations activations, s
   }
 }
 
+/// What goes wrong with experts that are stored as layers, or "".
+inline std::string transformers_expert_fault(const LayerFormats& layers, const Architecture& architecture) {
+  const std::set<std::string>& formats = layers.of_experts;
+  const bool keeps_layers = architecture.has(Trait::keeps_expert_layers);
+  if (keeps_layers) return layers.plain_stack.empty() ? "" : "wants all experts of this model quantized";
+  if (formats.empty()) return {};
+  if (architecture.has(Trait::stacks_plain_experts)) return "does not load quantized experts of this model";
+  if (formats.contains("nvfp4")) return "loads NVFP4 experts without their global scales, and gives no error";
+  if (formats.size() > 1 || formats.contains("") || !layers.plain_stack.empty()) {
+    return "may load experts wrongly unless all are quantized alike";
+  }
+  const std::string& format = *formats.begin();
+  return is_any_of(format, {"mxfp8_e4m3", "fp8_tile"}) ? join({"fails on experts in ", format}) : "";
+}
+
 inline void warn_for_transformers(const LayerFormats& layers, const Architecture& architecture,
                                   std::vector<std::string>& warnings) {
   const Json& config = architecture.config();
   std::set<std::string> formats;
-  std::string_view initializer;
-  const std::string_view initializers[] = {type_with(config, Trait::initializes_weights, Towers::skip),
-                                           type_with(config, Trait::initializes_weights)};
+  std::string_view reader;
+  const std::string_view readers[] = {type_with(config, Trait::reads_weights, Towers::skip),
+                                      type_with(config, Trait::reads_weights)};
   for (const auto& [module, format] : layers.by_module) {
     if (!format.empty()) formats.insert(format);
-    if (is_packed(format) && initializer.empty()) initializer = initializers[architecture.is_in_tower(module) ? 1 : 0];
+    if (is_packed(format) && reader.empty()) reader = readers[architecture.is_in_tower(module) ? 1 : 0];
   }
-  if (!initializer.empty()) {
+  if (!reader.empty()) {
     warnings.push_back(
-        join({"transformers fails on the packed layers of a ", initializer, " model with an AttributeError; ",
+        join({"transformers fails on the packed layers of a ", reader, " model with an AttributeError; ",
               formats.size() == 1 ? "load it with quantization_config=CompressedTensorsConfig(dequantize=True)"
                                   : dequantize_advice,
               ", or choose an 8-bit format"}));
   }
-  if (!layers.of_experts.empty()) {
-    warnings.push_back(
-        join({"transformers may load the experts of a compressed-tensors model wrongly, and without an error; serve it "
-              "with vLLM, or ",
-              dequantize_advice}));
+  if (const std::string fault = transformers_expert_fault(layers, architecture); !fault.empty()) {
+    warnings.push_back(join({"transformers ", fault, "; serve the model with vLLM, or ", dequantize_advice}));
   }
   if (const std::string_view type = type_with(config, Trait::reshapes_layers); !type.empty()) {
     warnings.push_back(join({"transformers does not use the layers of a ", type,
@@ -111,8 +125,7 @@ inline std::vector<std::string> loader_warnings(const std::vector<WeightSpec>& w
     return warnings;
   }
   if (!layers.plain_stack.empty()) {
-    warnings.push_back(join({"experts such as ", quote(layers.plain_stack),
-                             " stay unquantized, and transformers may not load them so; --layout ",
+    warnings.push_back(join({"experts such as ", quote(layers.plain_stack), " stay unquantized; --layout ",
                              architecture.has(Trait::gpt_oss) ? "gpt-oss" : "mxq", " quantizes them"}));
   }
   warn_for_vllm(layers, options.activations, warnings);

@@ -19,10 +19,12 @@ enum class Trait {
   splits_experts,
   /// Without quantization, they want only the stack.
   stacks_plain_experts,
+  /// Under compressed-tensors, transformers keeps those layers apart. For other types it stacks them while loading.
+  keeps_expert_layers,
   /// Its experts load from gpt-oss's blocks.
   gpt_oss,
-  /// transformers initializes some Linear layers through `.weight`, which a packed one lacks.
-  initializes_weights,
+  /// transformers reads or initializes `.weight` of some Linear layers, which a packed one lacks.
+  reads_weights,
   /// transformers renames, cuts, joins or reads layers in ways that compressed-tensors does not follow.
   reshapes_layers,
 };
@@ -38,22 +40,24 @@ inline constexpr TypesWith model_types[] = {
     {Trait::experts_in_out, " aria gpt_oss llama4 openai_privacy_filter "},
     {Trait::splits_experts, " gemma4 llama4 qwen2_moe qwen3_5_moe qwen3_moe qwen3_next qwen3_vl_moe "},
     {Trait::stacks_plain_experts, " gemma4 llama4 qwen3_vl_moe "},
+    {Trait::keeps_expert_layers, " llama4 "},
     {Trait::gpt_oss, " gpt_oss "},
-    {Trait::initializes_weights,
-     " afmoe align altclip blt bridgetower chinese_clip chinese_clip_vision_model clip clip_text_model "
-     "clip_vision_model"
-     " clipseg d_fine data2vec-audio deimv2 falcon_mamba gpt_bigcode grounding-dino groupvit kosmos-2 longcat_flash "
-     "longt5"
-     " lw_detr mamba mamba2 mask2former metaclip_2 mlcd mlcd_vision_model mm-grounding-dino modernbert "
-     "modernbert-decoder"
-     " modernvbert mt5 nanochat neomme neucodec oneformer owlv2 owlvit pe_audio phi4_multimodal pi05 pix2struct "
-     "pop2piano"
-     " pp_doclayout_v3 pp_doclayout_v4 recurrent_gemma rf_detr rt_detr rt_detr_v2 sam3 sam3_lite "
-     "sam3_lite_text_text_model"
-     " sam3_video siglip siglip2 siglip2_vision_model siglip_vision_model speecht5 switch_transformers t5 udop "
-     "ultravbert"
-     " umt5 unispeech unispeech-sat video_llava wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip xcodec2 "},
-    {Trait::reshapes_layers, " "},
+    {Trait::reads_weights,
+     " afmoe align altclip blt bridgetower chinese_clip chinese_clip_vision_model clip clip_text_model"
+     " clip_vision_model clipseg d_fine data2vec-audio deimv2 falcon falcon_mamba gpt_bigcode grounding-dino"
+     " groupvit kosmos-2 longcat_flash longt5 lw_detr mamba mamba2 mask2former metaclip_2 mlcd mlcd_vision_model"
+     " mm-grounding-dino modernbert modernbert-decoder modernvbert mt5 nanochat neomme neucodec oneformer owlv2"
+     " owlvit pe_audio phi4_multimodal pi05 pix2struct pop2piano pp_doclayout_v3 pp_doclayout_v4 recurrent_gemma"
+     " rf_detr rt_detr rt_detr_v2 sam3 sam3_lite sam3_lite_text_text_model sam3_video siglip siglip2"
+     " siglip2_vision_model siglip_vision_model speecht5 switch_transformers t5 udop ultravbert umt5 unispeech"
+     " unispeech-sat video_llava wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip xcodec2 "},
+    {Trait::reshapes_layers,
+     " axk2 bailing_hybrid cohere_asr cohere_asr_v2 cosmos3_edge ctrl deepseek_v4 dots3_note ergo ernie4_5_vl_moe"
+     " gradium_phonon_tts gte hrm hy_v4_vl inkling2 inkling2_loop inkling_mm_model jina_embeddings_v3 kimi_k25"
+     " lara_mini lfm3_vl_vision liquid_codec llava_onevision1_5_vision minimax_m3_vl mistral_large4 molmo2 molmo3"
+     " nemo_speechlm nemotron_h_omni nomic_bert ovis2_5 param2moe pp_doclayout_v3 qianfan_ocr radio rf_detr"
+     " sapiens2 sarvam_moe step3p7 tipsv2 tipsv2_text_model tipsv2_vision_model ultrabert unlimited_ocr"
+     " vision-text-dual-encoder wavtokenizer zamba zamba2 "},
 };
 
 inline std::string_view model_type(const Json& config) { return text_of(member(config, "model_type")); }

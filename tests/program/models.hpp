@@ -1,0 +1,102 @@
+// Makes small models for the program, and reads back what it wrote.
+#pragma once
+
+#include <random>
+#include <string>
+#include <vector>
+
+#include <mxq/dynamic.hpp>
+#include <mxq/io/safetensors.hpp>
+
+#include "program/shell.hpp"
+
+namespace mxq::test {
+
+using Json = nlohmann::json;
+using io::detail::join;
+
+inline std::vector<float> random_values(std::size_t count, unsigned seed = 2) {
+  std::mt19937 random(seed);
+  std::vector<float> values(count);
+  // The magnitude grows, so that a band's amax is not its matrix's.
+  for (std::size_t i = 0; i < count; ++i)
+    values[i] = (static_cast<float>(random() % 2001) - 1000) * (1 + static_cast<float>(i) / 1e5F);
+  return values;
+}
+
+/// Values times `factor`, that differ from those of a tensor with any other name.
+inline RawTensor random_tensor(const std::string& name, const io::Shape& shape, float factor = 1) {
+  std::vector<float> values =
+      random_values(io::detail::product(shape), static_cast<unsigned>(std::hash<std::string>()(name)));
+  for (float& value : values) value *= factor;
+  return {name, "F32", shape, f32(values)};
+}
+
+inline std::vector<float> floats_in(std::string_view bytes) {
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
+}
+
+/// What the library gives for each whole matrix of a stack.
+inline std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const FormatInfo& format, int axis,
+                                  const QuantizeOptions& options = {}) {
+  const std::size_t rows = shape[shape.size() - 2];
+  for (std::size_t first = 0; first < values.size(); first += rows * shape.back()) {
+    const auto stored = view(&values[first], rows, shape.back());
+    const auto matrix = axis == -1 ? stored : stored.transposed();
+    fake_quantize(matrix, matrix, format, options);
+  }
+  return values;
+}
+
+inline std::vector<float> rounded(const RawTensor& tensor, std::string_view format, int axis = -1) {
+  return rounded(floats_in(tensor.pattern), tensor.shape, format_named(format), axis);
+}
+
+inline std::string tensor_bytes(const fs::path& file, const std::string& name) {
+  return std::string(io::detail::as_text(io::SafetensorsFile(file).at(name).bytes()));
+}
+
+class Models : public Program {
+ protected:
+  /// Into the folder "in".
+  void put_model(const std::vector<RawTensor>& tensors, const std::string& config = "{}",
+                 const std::string& metadata = "{}") const {
+    folder.put("in/model.safetensors", safetensors_bytes(tensors, metadata));
+    folder.put("in/config.json", config);
+  }
+
+  /// Of a model in one file with the usual name.
+  [[nodiscard]] fs::path file_of(const std::string& model) const { return folder / model / "model.safetensors"; }
+
+  [[nodiscard]] std::vector<float> values_in(const std::string& model, const std::string& name) const {
+    return floats_in(tensor_bytes(file_of(model), name));
+  }
+
+  [[nodiscard]] std::vector<std::string> tensors_in(const std::string& model) const {
+    std::vector<std::string> names;
+    for (const io::Tensor& tensor : io::SafetensorsFile(file_of(model)).tensors()) names.push_back(tensor.name());
+    return names;
+  }
+
+  [[nodiscard]] Json config_in(const std::string& model) const {
+    return Json::parse(read_file(folder / model / "config.json"));
+  }
+
+  [[nodiscard]] Json formats_in(const std::string& model) const {
+    const Json listing = Json::parse(succeed("inspect --json " + model));
+    Json formats;
+    for (const Json& tensor : listing["tensors"]) formats[tensor["name"].get<std::string>()] = tensor["format"];
+    return formats;
+  }
+
+  /// Quantizes "in" to "out", and returns what the program warns of.
+  std::string quantize_model(const std::string& flags) const {  // NOLINT(modernize-use-nodiscard)
+    const Outcome outcome = mxq("quantize in -o out --force " + flags);
+    EXPECT_EQ(outcome.code, 0) << flags << ": " << outcome.err;
+    return outcome.err;
+  }
+};
+
+}  // namespace mxq::test
