@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig
 
-FORMATS = ["mxfp4", "mxfp8_e4m3", "nvfp4", "fp8_row", "fp8_tensor", "fp8_tile"]
+FORMATS = ["mxfp4", "mxfp6_e2m3", "mxfp8_e4m3", "nvfp4", "fp8_row", "fp8_tensor", "fp8_tile"]
 PROMPT = "A block of thirty-two numbers shares one scale, and each number keeps only a few bits of its own."
 
 
@@ -43,7 +43,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             packed, fake, own = (Path(scratch) / folder for folder in ("packed", "fake", "own"))
             command = [arguments.mxq, "quantize", arguments.model, "--format", name, "-o"]
-            for flags in ([packed, "--layout", "compressed-tensors"], [fake, "--fake"], [own]):
+            layout = ["--layout", "compressed-tensors"]
+            for flags in ([packed, *layout], [fake, *layout, "--fake"], [own]):
                 subprocess.run(command + flags, check=True, stdout=subprocess.DEVNULL)
             load_file(own / "model.safetensors")  # mxq's own convention is plain safetensors.
             found, weights = evaluate(packed, tokens, quantization_config=CompressedTensorsConfig(dequantize=True))

@@ -13,8 +13,8 @@ import matplotlib.pyplot as plt
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-# GPT-2 stores its matrices as [in, out]; its embeddings, to which the head is tied, stay as they are.
-SELECTION = ["--axis", "-2", "--exclude", "wte|wpe"]
+# GPT-2's embeddings, to which the head is tied, stay as they are.
+SELECTION = ["--exclude", "wte|wpe"]
 WINDOW = 1024
 
 
