@@ -159,6 +159,9 @@ TEST_F(LoaderConfig, WarnsOfALoadersOwnFaultsWithTheWayAround) {
   EXPECT_THAT(quantize_model(packed + "mxfp4"),
               AllOf(HasSubstr("warning: transformers"), HasSubstr("dequantize=True")));
   EXPECT_EQ(quantize_model(packed + "fp8_row"), "");
+  put_layers(dense, R"({"model_type":"vit"})");
+  EXPECT_EQ(quantize_model(packed + "fp8_row"), "");
+  EXPECT_THAT(quantize_model(packed + "fp8_row --exclude k_proj"), HasSubstr("transformers renames"));
   put_layers(dense, R"({"model_type":"nomic_bert"})");
   EXPECT_THAT(quantize_model(packed + "fp8_row"), HasSubstr("mxq dequantize"));
 

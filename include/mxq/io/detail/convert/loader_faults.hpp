@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../../write_options.hpp"
+#include "../conventions/module_patterns.hpp"
 #include "../models/fused_layers.hpp"
 #include "architecture.hpp"
 
@@ -90,11 +91,13 @@ inline void warn_for_transformers(const LayerFormats& layers, const Architecture
                                   std::vector<std::string>& warnings) {
   const Json& config = architecture.config();
   std::set<std::string> formats;
+  std::set<std::string> formats_of_numbered;
   std::string_view reader;
   const std::string_view readers[] = {type_with(config, Trait::reads_weights, Towers::skip),
                                       type_with(config, Trait::reads_weights)};
   for (const auto& [module, format] : layers.by_module) {
     if (!format.empty()) formats.insert(format);
+    if (is_in_numbered_layer(module) && !architecture.is_in_tower(module)) formats_of_numbered.insert(format);
     if (is_packed(format) && reader.empty()) reader = readers[architecture.is_in_tower(module) ? 1 : 0];
   }
   if (!reader.empty()) {
@@ -106,6 +109,13 @@ inline void warn_for_transformers(const LayerFormats& layers, const Architecture
   }
   if (const std::string fault = transformers_expert_fault(layers, architecture); !fault.empty()) {
     warnings.push_back(join({"transformers ", fault, "; serve the model with vLLM, or ", dequantize_advice}));
+  }
+  const std::string_view renamed = type_with(config, Trait::renames_layers, Towers::skip);
+  if (!renamed.empty() && formats_of_numbered.size() > 1) {
+    warnings.push_back(join({"transformers renames the layers of a ", renamed,
+                             " model, and may load them wrongly unless all "
+                             "are quantized alike; select all, or ",
+                             dequantize_advice}));
   }
   if (const std::string_view type = type_with(config, Trait::reshapes_layers); !type.empty()) {
     warnings.push_back(join({"transformers does not use the layers of a ", type,

@@ -25,7 +25,9 @@ enum class Trait {
   gpt_oss,
   /// transformers reads or initializes `.weight` of some Linear layers, which a packed one lacks.
   reads_weights,
-  /// transformers renames, cuts, joins or reads layers in ways that compressed-tensors does not follow.
+  /// transformers has other names for its layers, so a config cannot tell one from another.
+  renames_layers,
+  /// transformers cuts, joins, ties or reads layers in ways that compressed-tensors does not follow.
   reshapes_layers,
 };
 
@@ -43,19 +45,24 @@ inline constexpr TypesWith model_types[] = {
     {Trait::keeps_expert_layers, " llama4 "},
     {Trait::gpt_oss, " gpt_oss "},
     {Trait::reads_weights,
-     " afmoe align altclip blt bridgetower chinese_clip chinese_clip_vision_model clip clip_text_model"
-     " clip_vision_model clipseg d_fine data2vec-audio deimv2 falcon falcon_mamba gpt_bigcode grounding-dino"
-     " groupvit kosmos-2 longcat_flash longt5 lw_detr mamba mamba2 mask2former metaclip_2 mlcd mlcd_vision_model"
-     " mm-grounding-dino modernbert modernbert-decoder modernvbert mt5 nanochat neomme neucodec oneformer owlv2"
-     " owlvit pe_audio phi4_multimodal pi05 pix2struct pop2piano pp_doclayout_v3 pp_doclayout_v4 recurrent_gemma"
-     " rf_detr rt_detr rt_detr_v2 sam3 sam3_lite sam3_lite_text_text_model sam3_video siglip siglip2"
-     " siglip2_vision_model siglip_vision_model speecht5 switch_transformers t5 udop ultravbert umt5 unispeech"
-     " unispeech-sat video_llava wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip xcodec2 "},
+     " afmoe align altclip blt bridgetower chinese_clip chinese_clip_vision_model clap clip clip_text_model"
+     " clip_vision_model clipseg cvt data2vec-audio falcon falcon_mamba fastspeech2_conformer"
+     " fastspeech2_conformer_with_hifigan gpt_bigcode grounding-dino groupvit ijepa kosmos-2 longcat_flash longt5"
+     " lw_detr mamba mamba2 mask2former metaclip_2 mgp-str mlcd mlcd_vision_model mm-grounding-dino modernbert"
+     " modernbert-decoder modernvbert mt5 nanochat neomme neucodec oneformer owlv2 owlvit pe_audio phi4_multimodal"
+     " pi05 pix2struct pop2piano pvt pvt_v2 recurrent_gemma rwkv sam3 sam3_lite sam3_lite_text_text_model"
+     " sam3_video seggpt siglip siglip2 siglip2_vision_model siglip_vision_model speecht5 swiftformer"
+     " switch_transformers t5 timesformer udop ultravbert umt5 unispeech unispeech-sat video_llava videoprism"
+     " videoprism_vision_model vjepa2 wav2vec2 wav2vec2-bert wav2vec2-conformer wavlm xclip xcodec xcodec2 xlstm "},
+    {Trait::renames_layers,
+     " audio-spectrogram-transformer cosmos3_omni deepseek_ocr2 deit exaone ijepa"
+     " lw_detr pixio segformer swin timesfm2_5 vit vit_mae vit_msn vivit "},
     {Trait::reshapes_layers,
-     " axk2 bailing_hybrid cohere_asr cohere_asr_v2 cosmos3_edge ctrl deepseek_v4 dots3_note ergo ernie4_5_vl_moe"
-     " gradium_phonon_tts gte hrm hy_v4_vl inkling2 inkling2_loop inkling_mm_model jina_embeddings_v3 kimi_k25"
-     " lara_mini lfm3_vl_vision liquid_codec llava_onevision1_5_vision minimax_m3_vl mistral_large4 molmo2 molmo3"
-     " nemo_speechlm nemotron_h_omni nomic_bert ovis2_5 param2moe pp_doclayout_v3 qianfan_ocr radio rf_detr"
+     " axk2 bailing_hybrid cohere_asr cohere_asr_v2 cosmos3_edge ctrl d_fine deepseek_v4 deimv2 dots3_note ergo"
+     " ernie4_5_vl_moe gradium_phonon_tts granite_speech5_ctc gte hrm hy_v4 hy_v4_vl inkling2 inkling2_loop"
+     " inkling_mm_model jina_embeddings_v3 kimi_k25 kimi_linear lara_mini lfm3_vl_vision liquid_codec"
+     " llava_onevision1_5_vision minimax_m3_vl mistral_large4 molmo2 molmo3 nemo_speechlm nemotron_h_omni"
+     " nomic_bert ovis2_5 param2moe pp_doclayout_v3 pp_doclayout_v4 qianfan_ocr radio rf_detr rt_detr rt_detr_v2"
      " sapiens2 sarvam_moe step3p7 tipsv2 tipsv2_text_model tipsv2_vision_model ultrabert unlimited_ocr"
      " vision-text-dual-encoder wavtokenizer zamba zamba2 "},
 };
