@@ -24,22 +24,25 @@ class Safety : public Program {
     fs::resize_file(folder.put(name, header), header.size() + rows * cols * 4);
   }
 
-  /// Quantizes the file, and checks the program's peak resident memory.
+  /// The program's peak resident memory, in MiB.
+  [[nodiscard]] long peak_memory(const std::string& arguments) const {
+    const std::string line = "cd '" + folder.path().native() + "' && exec '" MXQ_PROGRAM "' >/dev/null " + arguments;
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ::execl("/bin/sh", "sh", "-c", line.c_str(), nullptr);
+      ::_exit(127);
+    }
+    int status = -1;
+    rusage usage = {};
+    EXPECT_EQ(::wait4(child, &status, 0, &usage), child);
+    EXPECT_EQ(status, 0) << arguments;
+    return usage.ru_maxrss / 1024;
+  }
+
   void expect_little_memory(const std::string& name) const {
     if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
-    for (const char* const format : {"mxfp4", "nvfp4", "fp8_tile"}) {
-      const pid_t child = ::fork();
-      if (child == 0) {
-        ::execl(MXQ_PROGRAM, "mxq", "quantize", (folder / name).c_str(), "-o", (folder / format).c_str(), "--format",
-                format, nullptr);
-        ::_exit(127);
-      }
-      int status = -1;
-      rusage usage = {};
-      ASSERT_EQ(::wait4(child, &status, 0, &usage), child);
-      EXPECT_EQ(status, 0);
-      EXPECT_LT(usage.ru_maxrss, 24 * 1024) << format;  // In KiB.
-    }
+    for (const char* const format : {"mxfp4", "nvfp4", "fp8_tile"})
+      EXPECT_LT(peak_memory(io::detail::join({"quantize ", name, " -o ", format, " --format ", format})), 24) << format;
   }
 };
 
@@ -138,6 +141,13 @@ TEST_F(Safety, AKillKeepsTheEarlierOutput) {
 TEST_F(Safety, MemoryDoesNotGrowWithATensor) {
   put_sparse("big.safetensors", 1 << 14, 10'000);  // 625 MiB.
   expect_little_memory("big.safetensors");
+}
+
+TEST_F(Safety, BandsAcrossTheRowsStayUnder64MiB) {
+  if (MXQ_SANITIZED == 1) GTEST_SKIP() << "a sanitizer takes memory of its own";
+  ASSERT_EQ(shell("\"$GENERATE\" big.safetensors 768M").code, 0);
+  EXPECT_LT(peak_memory("quantize big.safetensors -o turned --format mxfp4 --axis -2"), 64);
+  EXPECT_LT(peak_memory("quantize turned -o back --format nvfp4 --requantize"), 64);
 }
 
 TEST_F(Safety, ReportTakesOneLongRowInLimitedMemory) {

@@ -45,11 +45,11 @@ struct BandValues {
 };
 
 /// Decodes rows whose blocks run along `axis` into `buffer`.
-inline BandValues dequantize_rows(const ConstDynamicView& rows, Axis axis, DType dtype, mxq::detail::Buffer& buffer,
+inline BandValues dequantize_rows(const ConstDynamicView& rows, Axis axis, DType dtype, ScratchMemory& buffer,
                                   const Context& context) {
   BandValues band{dtype, nullptr, rows.rows(), rows.cols()};
   if (axis != Axis::last) std::swap(band.rows, band.cols);
-  band.data = reserve(buffer, band.rows * band.row_bytes());
+  band.data = buffer.reserve(band.rows * band.row_bytes());
   io::visit_value_type(dtype, [&]<class T>(T /*type*/) {
     const MatrixView<T> values = mxq::view(buffer.data<T>(), band.rows, band.cols);
     mxq::dequantize(rows, axis == Axis::last ? values : values.transposed(), {}, context);
@@ -58,10 +58,10 @@ inline BandValues dequantize_rows(const ConstDynamicView& rows, Axis axis, DType
 }
 
 /// Decodes a band of a weight that no view gives, to floats in `buffer`. Its blocks run along the last axis.
-inline BandValues decode_band(const StoredWeight& weight, const Band& band, RowScratch& scratch,
-                              mxq::detail::Buffer& buffer, const Context& context) {
+inline BandValues decode_band(const StoredWeight& weight, const Band& band, RowScratch& scratch, ScratchMemory& buffer,
+                              const Context& context) {
   const Stack stack = stack_of(weight.shape, Axis::last);
-  reserve(buffer, band.count * stack.cols * sizeof(float));
+  buffer.reserve(band.count * stack.cols * sizeof(float));
   const MatrixView<float> values = mxq::view(buffer.data<float>(), band.count, stack.cols);
   for (std::size_t done = 0; weight.format != nullptr && done < band.count;) {
     const std::size_t part_rows = stack.rows / weight.parts;
@@ -80,10 +80,10 @@ inline BandValues decode_band(const StoredWeight& weight, const Band& band, RowS
 }
 
 /// `values` as `dtype`, and transposed if asked: themselves if that changes nothing, or else a copy in `buffer`.
-inline BandValues recast(const BandValues& values, DType dtype, bool transposes, mxq::detail::Buffer& buffer) {
+inline BandValues recast(const BandValues& values, DType dtype, bool transposes, ScratchMemory& buffer) {
   if (dtype == values.dtype && !transposes) return values;
   BandValues result{dtype, nullptr, transposes ? values.cols : values.rows, transposes ? values.rows : values.cols};
-  result.data = reserve(buffer, result.rows * result.row_bytes());
+  result.data = buffer.reserve(result.rows * result.row_bytes());
   const mxq::detail::ExactEnvironment environment;
   values.along(transposes ? Axis::second_last : Axis::last, [&]<class From>(MatrixView<const From> from) {
     io::visit_value_type(dtype, [&]<class To>(To /*type*/) {

@@ -63,7 +63,7 @@ class WeightReader {
   template <class Visit>
   void for_each_band(const Region& region, std::size_t tile, std::size_t made_bits, const Visit& visit,
                      Axis written = Axis::last) const {
-    const bool is_in_file_order = region.axis == Axis::last && weight_.axis() == Axis::last && written == Axis::last;
+    const bool is_in_file_order = region.axis == weight_.axis() && written == Axis::last;
     const std::size_t values =
         is_in_file_order ? values_per_band() : crosswise_band_bytes * 8 / (io::dtype_bits(value_type()) + made_bits);
     const std::size_t cols = stack_of(weight_.shape(), region.axis).cols;
@@ -143,8 +143,8 @@ class WeightReader {
   BandValues gather(const Band& rows, std::size_t first, std::size_t count) {
     const bool is_upright = weight_.axis() == Axis::last;
     const std::size_t item = io::dtype_bits(value_type()) / 8;
-    const BandValues result{value_type(), reserve(gathered_, rows.count * count * item),
-                            is_upright ? rows.count : count, is_upright ? count : rows.count};
+    const BandValues result{value_type(), gathered_.reserve(rows.count * count * item), is_upright ? rows.count : count,
+                            is_upright ? count : rows.count};
     const std::size_t lead = rows.first % own_tile_rows();
     cut_band({rows.matrix, rows.first - lead, rows.count + lead}, own_stack().cols, own_tile_rows(),
              band_values_per_thread, [&](const Band& own) {
@@ -166,8 +166,8 @@ class WeightReader {
   const StoredWeight& stored_;
   const Context& context_;
   RowScratch scratch_;
-  mxq::detail::Buffer along_;
-  mxq::detail::Buffer gathered_;
+  ScratchMemory along_;
+  ScratchMemory gathered_;
   std::size_t held_first_ = 0;
   std::size_t held_count_ = 0;
 };

@@ -128,7 +128,7 @@ class Converter {
   Progress& progress_;
   const Context& context_;
   RowScratch scratch_;
-  mxq::detail::Buffer decoded_;
+  ScratchMemory decoded_;
   std::map<std::size_t, float> amax_;  ///< By step.
 };
 

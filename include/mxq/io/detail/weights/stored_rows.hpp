@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <cstring>
 
-#include "../../../detail/base/buffer.hpp"
 #include "../../../detail/base/exact.hpp"
 #include "../../../dynamic_view.hpp"
 #include "../../ggml.hpp"
+#include "../system/scratch_memory.hpp"
 #include "rearrange.hpp"
 #include "stored_weight.hpp"
 
@@ -28,8 +28,8 @@ struct StoredRows {
 
 /// Memory for the parts of a weight that cannot be borrowed.
 struct RowScratch {
-  mxq::detail::Buffer elements;
-  mxq::detail::Buffer scales;
+  ScratchMemory elements;
+  ScratchMemory scales;
 };
 
 inline namespace MXQ_ABI {
@@ -55,12 +55,6 @@ BasicDynamicView<Byte> dense_view(const FormatInfo& format, std::size_t rows, st
     if (format.has_global_scale) return {format, codes, typed, cols, global_scale};
     return {format, codes, typed, cols};
   });
-}
-
-/// At least `size` bytes of `buffer`, whose contents are lost if it has to grow.
-inline std::uint8_t* reserve(mxq::detail::Buffer& buffer, std::size_t size) {
-  if (buffer.size() < size) buffer = mxq::detail::Buffer(size);
-  return buffer.data();
 }
 
 /// Item `index` of a tensor of floats or of E8M0 codes.
@@ -90,8 +84,8 @@ inline GlobalScale global_scale_of(const StoredWeight& weight, std::size_t matri
 /// Room for [rows, cols] in `scratch`.
 inline DynamicView reserve_rows(RowScratch& scratch, const FormatInfo& format, std::size_t rows, std::size_t cols,
                                 float global_scale) {
-  return dense_view(format, rows, cols, reserve(scratch.elements, rows * format.row_bytes(cols)),
-                    reserve(scratch.scales, scales_size(format, rows, cols)), global_scale);
+  return dense_view(format, rows, cols, scratch.elements.reserve(rows * format.row_bytes(cols)),
+                    scratch.scales.reserve(scales_size(format, rows, cols)), global_scale);
 }
 
 /// Rows [first, first + count) of the whole stack, from ggml blocks, without any global scale.
@@ -110,10 +104,10 @@ inline void read_ggml_rows(const StoredWeight& weight, std::size_t first, std::s
 /// The `size` bytes of scales from `offset` on, both as in mxq's layout. Only single bytes are borrowed: a file's wider
 /// scales may be unaligned, and its floats may be of another type.
 inline const std::uint8_t* read_scales(const FormatInfo& format, const Tensor& stored, std::size_t offset,
-                                       std::size_t size, mxq::detail::Buffer& buffer) {
+                                       std::size_t size, ScratchMemory& buffer) {
   if (size == 0) return nullptr;
   if (format.scale_bytes == 1) return stored.bytes().data() + offset;
-  std::uint8_t* const copy = reserve(buffer, size);
+  std::uint8_t* const copy = buffer.reserve(size);
   if (!format.has_float_scales()) return static_cast<std::uint8_t*>(std::memcpy(copy, &stored.bytes()[offset], size));
   const mxq::detail::ExactEnvironment environment;
   for (std::size_t index = 0; index < size / sizeof(float); ++index) {
@@ -141,11 +135,11 @@ inline StoredRows read_rows(const StoredWeight& weight, std::size_t matrix, std:
   const std::size_t row_bytes = format.row_bytes(stack.cols);
   const std::uint8_t* const elements =
       has_own_element_order(weight.arrangement)
-          ? gather_elements(weight, row, count, reserve(scratch.elements, count * row_bytes))
+          ? gather_elements(weight, row, count, scratch.elements.reserve(count * row_bytes))
           : weight.tensors[0].bytes().data() + row * row_bytes;
   const std::size_t size = scales_size(format, count, stack.cols);
   if (format.scale_bytes == 1 && has_own_scale_order(weight.arrangement)) {
-    return rows_in(elements, gather_scales(weight, row, count, reserve(scratch.scales, size)));
+    return rows_in(elements, gather_scales(weight, row, count, scratch.scales.reserve(size)));
   }
   const Tensor& stored = weight.tensors[weight.roles.scales];
   const bool shares_one_scale = format.is_per_tensor() && stored.size() == 1;
