@@ -132,7 +132,8 @@ def write_mlx() -> None:
     }
     modes["mxfp4"] = {"bits": 4, "group_size": 32, "mode": "mxfp4"}
     modes["nvfp4"] = {"bits": 4, "group_size": 16, "mode": "nvfp4"}
-    tensors, expected = {}, {}
+    tensors: dict[str, Any] = {}
+    expected = {}
     for layer, mode in modes.items():
         extra = {"global_scale": mx.abs(weight).max()} if layer == "nvfp4" else {}
         parts = mx.quantize(weight, **mode, **extra)

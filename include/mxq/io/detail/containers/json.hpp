@@ -97,9 +97,6 @@ void for_each_member(const Json& document, const Visit& visit) {
   for (const Json& value : document) for_each_member(value, visit);
 }
 
-/// Whether a setting is switched on: anything but null, false, zero and what is empty.
-inline bool is_set(const Json& value) { return !value.empty() && value != false && value != 0 && value != ""; }
-
 /// The start of `value` as JSON text, for a message.
 inline std::string excerpt(const Json& value) {
   return value.dump(-1, ' ', true, Json::error_handler_t::replace).substr(0, 60);
@@ -115,6 +112,11 @@ inline const Json& member(const Json& object, const char* key) {
 /// The string in `value`, or "" if it is something else.
 inline std::string_view text_of(const Json& value) {
   return value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : std::string_view();
+}
+
+/// Whether a setting is switched on: anything but null, false, zero and what is empty.
+inline bool is_set(const Json& value) {
+  return value.is_string() ? !text_of(value).empty() : !value.empty() && value != false && value != 0;
 }
 
 /// Appends an array of whole numbers that are not negative to `sizes`; false if `array` is anything else.
