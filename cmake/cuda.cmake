@@ -53,12 +53,10 @@ target_compile_options(
   mxq_cuda_development INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wconversion,-Wshadow -lineinfo
                                  $<$<BOOL:${MXQ_WERROR}>:--Werror=all-warnings>>)
 
-if(MXQ_BUILD_TESTS OR MXQ_BUILD_GPU_SUITE)
+if(MXQ_BUILD_GPU_SUITE AND NOT MXQ_BUILD_TESTS) # Otherwise examples/ and tests/ add them.
   enable_testing()
   add_subdirectory(examples/cuda)
-endif()
-if(MXQ_BUILD_GPU_SUITE AND NOT MXQ_BUILD_TESTS)
-  add_subdirectory(tests/cuda) # Otherwise tests/ adds it.
+  add_subdirectory(tests/cuda)
 endif()
 if(MXQ_BUILD_BENCHMARKS OR MXQ_BUILD_GPU_SUITE)
   add_subdirectory(bench/cuda)

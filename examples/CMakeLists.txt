@@ -7,3 +7,6 @@ foreach(name custom_format golden_model grouped_gemm_operands kv_cache own_threa
 endforeach()
 
 add_subdirectory(io)
+if(TARGET mxq_cuda_development)
+  add_subdirectory(cuda)
+endif()

@@ -14,7 +14,7 @@ function(add_compile_test name label test compiler)
   set_tests_properties(${name} PROPERTIES LABELS ${label})
 endfunction()
 
-add_compile_test(headers compiles headers ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp ${MXQ_WARNINGS})
+add_compile_test(headers toolchains headers ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp ${MXQ_WARNINGS})
 # Without OpenMP: Debian can hold that of only one clang, and the sanitizer build uses version 14.
 add_compile_test(headers_clang22_cxx23 toolchains headers clang++-22 -std=c++23 ${MXQ_WARNINGS})
 add_compile_test(misuse compiles misuse ${CMAKE_CXX_COMPILER} -std=c++20)
