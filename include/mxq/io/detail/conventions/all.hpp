@@ -20,13 +20,15 @@
 namespace mxq::io::detail::inline MXQ_ABI {
 
 /// Where the bytes fit two, the earlier one names them.
-inline constexpr const ConventionRules* convention_rules[] = {&own_rules,       &compressed_tensors_rules,
-                                                              &gpt_oss_rules,   &modelopt_rules,
-                                                              &deepseek_rules,  &mlx_rules,
-                                                              &native_rules,    &comfy_rules,
-                                                              &quark_rules,     &torchao_rules,
-                                                              &mistral_rules,   &fbgemm_rules,
-                                                              &auto_round_rules};
+inline constexpr const ConventionRules* convention_rules[] = {
+    &own_rules,        &compressed_tensors_rules,
+    &gpt_oss_rules,    &modelopt_rules,
+    &deepseek_rules,   &mlx_rules,
+    &native_rules,     &comfy_rules,
+    &quark_rules,      &torchao_rules,
+    &mistral_rules,    &fbgemm_rules,
+    &auto_round_rules,
+};
 
 /// Throws std::invalid_argument if mxq does not write the convention.
 inline const WritingRules& writing_rules(Convention convention) {
