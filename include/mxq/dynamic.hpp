@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "context.hpp"
+#include "detail/arguments/routing.hpp"
 #include "detail/dynamic/entry_points.hpp"
 #include "dynamic_matrix.hpp"
 #include "dynamic_view.hpp"
@@ -32,29 +33,33 @@ DynamicView writable_dynamic_view(Q& matrix) {
   }
 }
 
-template <class Q>
-ConstDynamicView dynamic_operand(const Q& matrix) {
-  constexpr bool is_convertible = requires { ConstDynamicView(matrix.view()); };
-  static_assert(is_convertible,
-                "mxq: beside a dynamic matrix, an operand must be in host memory, and the right one "
-                "quantized; scales must not be swizzled");
-  if constexpr (is_convertible) {
-    return matrix.view();
+/// The view of a quantized operand is put into `room`.
+template <class M>
+AnyOperand any_operand(const M& matrix, ConstDynamicView& room) {
+  if constexpr (Dynamic<M> || Quantized<M>) {
+    constexpr bool is_convertible = requires { ConstDynamicView(matrix.view()); };
+    static_assert(is_convertible,
+                  "mxq: beside a dynamic matrix, an operand must be in host memory; scales must not be swizzled");
+    if constexpr (is_convertible) room = matrix.view();
+    return {{}, &room};
   } else {
-    return {};
+    return {detail::any_input(detail::operand_view(matrix)), nullptr};
   }
 }
 
 template <class Multiply, class A, class B, class T>
 void multiply_any(Multiply multiply, const A& a, const B& b, MatrixView<T> y, const GemmOptions& options,
                   const Context& context) {
-  if constexpr (Dynamic<A> || Quantized<A>) {
-    const ConstDynamicView left = detail::dynamic_operand(a);
-    multiply({{}, &left}, detail::dynamic_operand(b), detail::any_output(y), options, context);
-  } else {
-    multiply({detail::any_input(detail::operand_view(a)), nullptr}, detail::dynamic_operand(b), detail::any_output(y),
-             options, context);
-  }
+  ConstDynamicView left;
+  ConstDynamicView right;
+  multiply(detail::any_operand(a, left), detail::any_operand(b, right), detail::any_output(y), options, context);
+}
+
+template <class Experts>
+AnyExperts any_experts(const Experts& experts) {
+  return {std::size(experts), &experts, [](const void* range, std::size_t index, ConstDynamicView& room) {
+            return detail::any_operand(detail::expert_at(*static_cast<const Experts*>(range), index), room);
+          }};
 }
 
 }  // namespace detail::inline MXQ_ABI
@@ -109,7 +114,7 @@ template <class T, Dynamic Q>
   return detail::EntryPoints<>::error_stats(detail::any_input(original), quantized.view(), context);
 }
 
-/// Either operand is dynamic. `a` may also be a MatrixView, and either may be quantized with a type.
+/// Either operand is dynamic. The other may also be a MatrixView, or quantized with a type.
 template <class A, class B, class T>
 requires Dynamic<A> || Dynamic<B>
 void gemm_nt(const A& a, const B& b, MatrixView<T> y, const GemmOptions& options = {}, const Context& context = {}) {
@@ -120,6 +125,18 @@ template <class A, class B, class T>
 requires Dynamic<A> || Dynamic<B>
 void gemm_nn(const A& a, const B& b, MatrixView<T> y, const GemmOptions& options = {}, const Context& context = {}) {
   detail::multiply_any(&detail::EntryPoints<>::gemm_nn, a, b, y, options, context);
+}
+
+/// `a` or the experts are dynamic. The experts have one format.
+template <class A, class Experts, class Index, class T>
+requires Dynamic<A> || Dynamic<detail::ExpertOf<Experts>>
+void grouped_gemm_nt(const A& a, const Experts& experts, MatrixView<Index> indices, MatrixView<T> y,
+                     const GroupedOptions& options = {}, const Context& context = {}) {
+  const detail::Grid grid = detail::index_grid(indices);
+  ConstDynamicView left;
+  detail::EntryPoints<>::grouped_gemm_nt(detail::any_operand(a, left), detail::any_experts(experts),
+                                         {grid.data, grid.rows, grid.cols, grid.row_stride, grid.col_stride, grid.item},
+                                         detail::any_output(y), options, context);
 }
 
 }  // namespace MXQ_ABI

@@ -80,6 +80,8 @@ template <Vectors V = Vectors::as_rows, class M, class Use>
 auto with_view(const M& operand, const Use& use) {
   if constexpr (Quantized<M>) {
     return use(operand.view());
+  } else if constexpr (!Dense<M>) {
+    return use(detail::operand_view(operand));
   } else if constexpr (has_direct_access<M>) {
     return use(eigen::view_of<V>(operand));
   } else {
@@ -88,14 +90,9 @@ auto with_view(const M& operand, const Use& use) {
   }
 }
 
-template <class B>
-auto weights_of(const B& b) {
-  static_assert(detail::holds<Quantized<B>>, "mxq: the right operand of a product must be quantized");
-  if constexpr (Quantized<B>) {
-    return b.view();
-  } else {
-    return QuantizedView<const MXFP4>();
-  }
+template <class A, class B, class Use>
+void with_views(const A& a, const B& b, const Use& use) {
+  eigen::with_view(a, [&](auto left) { eigen::with_view(b, [&](auto right) { use(left, right); }); });
 }
 
 /// Whether the memory of an expression belongs to a matrix or an array, which may be a temporary, and not to a map.
@@ -244,34 +241,36 @@ template <Format F, detail::eigen::Dense M>
   return result;
 }
 
-/// y = a * transpose(b), where `a` is Eigen's or quantized and `b` is quantized. A vector `a` makes it y = b * a.
+/// y = a * transpose(b), where each operand is Eigen's or quantized. A vector `a` makes it y = b * a.
 template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
 void gemm_nt(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::eigen::with_view(
-      a, [&](auto in) { mxq::gemm_nt(in, detail::eigen::weights_of(b), detail::eigen::view_of(y), options, context); });
+  detail::eigen::with_views(a, b, [&](auto left, auto right) { mxq::gemm_nt(left, right, detail::eigen::view_of(y), options, context); });
 }
 
 /// y = a * b.
 template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
 void gemm_nn(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::eigen::with_view(
-      a, [&](auto in) { mxq::gemm_nn(in, detail::eigen::weights_of(b), detail::eigen::view_of(y), options, context); });
+  detail::eigen::with_views(a, b, [&](auto left, auto right) { mxq::gemm_nn(left, right, detail::eigen::view_of(y), options, context); });
 }
 
 /// Returns a row-major matrix, or a vector that stands as a vector `a` does. Unless `Scalar` is given, it has the
 /// scalar type of `a`, or float if that is quantized.
 template <class Scalar = void, detail::eigen::Operand A, class B>
 [[nodiscard]] auto gemm_nt(const A& a, const B& b, const GemmOptions& options = {}, const Context& context = {}) {
-  auto y = detail::eigen::new_product<Scalar>("gemm_nt", a, detail::eigen::weights_of(b).rows(), options);
-  mxq::gemm_nt(a, b, y, options, context);
-  return y;
+  return detail::eigen::with_view(b, [&](auto right) {
+    auto y = detail::eigen::new_product<Scalar>("gemm_nt", a, right.rows(), options);
+    mxq::gemm_nt(a, right, y, options, context);
+    return y;
+  });
 }
 
 template <class Scalar = void, detail::eigen::Operand A, class B>
 [[nodiscard]] auto gemm_nn(const A& a, const B& b, const GemmOptions& options = {}, const Context& context = {}) {
-  auto y = detail::eigen::new_product<Scalar>("gemm_nn", a, detail::eigen::weights_of(b).cols(), options);
-  mxq::gemm_nn(a, b, y, options, context);
-  return y;
+  return detail::eigen::with_view(b, [&](auto right) {
+    auto y = detail::eigen::new_product<Scalar>("gemm_nn", a, right.cols(), options);
+    mxq::gemm_nn(a, right, y, options, context);
+    return y;
+  });
 }
 
 /// The product as Eigen's operator has it: q[N, K] times x[K, M], or times a column vector. It is evaluated at once.

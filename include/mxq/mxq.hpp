@@ -8,6 +8,7 @@
 #include "format.hpp"
 #include "format_info.hpp"
 #include "gemm.hpp"
+#include "grouped_gemm.hpp"
 #include "half.hpp"
 #include "layout.hpp"
 #include "options.hpp"

@@ -81,4 +81,14 @@ struct GemmOptions {
   GemmScratch* scratch = nullptr;
 };
 
+struct GroupedOptions {
+  /// [E, N]: a row for each expert, added to its products; or empty.
+  MatrixView<const float> bias = {};
+  /// In the shape of the indices: what each route's product, with its bias, is multiplied by; or empty.
+  MatrixView<const float> route_weights = {};
+  Output output = Output::overwrite;
+  /// As in GemmOptions. It grows to what the call needs.
+  GemmScratch* scratch = nullptr;
+};
+
 }  // namespace mxq

@@ -2,5 +2,6 @@
 #pragma once
 
 #include "reference/gemm.hpp"
+#include "reference/grouped_gemm.hpp"
 #include "reference/layout.hpp"
 #include "reference/quantize.hpp"

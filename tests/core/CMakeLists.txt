@@ -2,7 +2,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 mxq_add_test(core_test
   SOURCES dynamic_test.cpp element_test.cpp exact_product_test.cpp gemm_test.cpp given_scales_test.cpp
-          known_values_test.cpp matrix_test.cpp sweep_test.cpp swizzle_test.cpp
+          grouped_gemm_test.cpp known_values_test.cpp matrix_test.cpp sweep_test.cpp swizzle_test.cpp
   LIBRARIES mxq_test_support mxq::dynamic OpenMP::OpenMP_CXX
   ARGUMENTS --gtest_filter=-*_on_*)
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 
+#include <mxq/dynamic.hpp>
 #include <mxq/mxq.hpp>
 
 #include "support/allocations.hpp"
@@ -219,6 +220,41 @@ TEST(Product, TakesAndGivesHalfTypes) {
   check_value_types<BFloat16, float, MXFP4>(random);
 }
 
+template <class W>
+void check_plain_weights(Random& random) {
+  for (std::size_t trial = 0; trial < 48 && !testing::Test::HasFailure(); ++trial) {
+    const Sizes sizes = trial < 36 ? random_sizes(random) : long_sizes[trial / 2 % std::size(long_sizes)];
+    const auto data = static_cast<Data>(trial < 36 ? trial % 3 : 0);
+    const bool transposes = trial % 2 == 0;
+    const Factor a(entry_named(trial % 4 < 2 ? "fp8_row" : "mxint8"), sizes.m, sizes.k, data, random);
+    const TestMatrix<W> b(transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n, random_order(random));
+    fill(b.view(), data, random);
+    const MatrixView<W> rows = transposes ? b.view() : b.view().transposed();
+    const TestMatrix<double> exact(sizes.n, sizes.k);
+    for (std::size_t i = 0; i < rows.size(); ++i) exact.view().data()[i] = rows(i / sizes.k, i % sizes.k);
+    check_product<float>(
+        a.exact.view(), exact.view(),
+        [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
+          if (transposes) return gemm_nt(a.quantized.view(), b.view(), y, options, context);
+          gemm_nn(a.quantized.view(), b.view(), y, options, context);
+        },
+        random);
+  }
+}
+
+TEST(Product, TakesPlainWeights) {
+  Random random(3);
+  check_plain_weights<BFloat16>(random);
+  check_plain_weights<Float16>(random);
+  check_plain_weights<float>(random);
+
+  const std::vector<float> x = {1, 2, 0x1p-140F};
+  const std::vector<BFloat16> w = {BFloat16(3), BFloat16(-0.5F), BFloat16(0x1p127F)};
+  float y = 0;
+  gemm_nt(view(x, 1, 3), view(w, 1, 3), view(&y, 1, 1));
+  EXPECT_EQ(y, 2 + 0x1p-13F);
+}
+
 TEST(Product, SwizzledScalesAndDoublesGiveTheSameResults) {
   Random random(2);
   const TestMatrix<float> values(150, 200);
@@ -272,6 +308,63 @@ TEST(Product, ExtremeScalesMeetTheirActivationsInTheRightOrder) {
   w.scales()(0, 1) = 255;
   expect_everywhere(x, w, std::numeric_limits<float>::quiet_NaN());
 }
+
+TEST(Product, LargeTermsSurviveTheLift) {
+  QuantizedMatrix<MXFP4> w(1, 32);
+  w.elements()(0, 0) = encode<E2M1>(1.0F);
+  w.scales()(0, 0) = 127;
+  std::vector<float> x(32);
+  x[0] = 0x1p120F;
+  expect_everywhere(x, w, 0x1p120F);
+
+  x[0] = 1;
+  const float bias[] = {0x1p120F};
+  float y = 0x1p121F;
+  gemm_nt(view(x, 1, 32), w, view(&y, 1, 1), {.output = Output::accumulate});
+  EXPECT_EQ(y, 0x1p121F);
+  gemm_nt(view(x, 1, 32), w, view(&y, 1, 1), {.bias = bias});
+  EXPECT_EQ(y, 0x1p120F);
+}
+
+#if MXQ_X86
+/// Whether an instruction of a * b or a * transpose(b) has a subnormal operand, which only Intel's CPUs punish but all
+/// flag. A verb would restore the flags, so this calls what it calls.
+template <detail::Product P, class A, class B>
+bool meets_subnormals(const A& a, const B& b, Isa isa) {
+  const detail::Operands operands{P, detail::operand_of(a, isa), detail::operand_of(b, isa), isa};
+  std::vector<float> y(a.rows() * operands.output_cols());
+  const auto output = detail::product_output(view(y, a.rows(), operands.output_cols()), Output::overwrite, {}, isa);
+  GemmScratch scratch;
+  const detail::ExactEnvironment clear_flags;
+  detail::planner_for<P, A, B>(operands, detail::PartsBy([&](const auto& method, std::size_t first, std::size_t rows) {
+    detail::ProductJob{method, operands, output}.run_alone({first, 0, rows, operands.output_cols()}, scratch.reserve(1));
+  }));
+  std::uint32_t status = 0;
+  __asm__ volatile("stmxcsr %0" : "=m"(status) : : "memory");
+  return (status & 2U) != 0;
+}
+
+TEST(Product, ZeroBlocksAndTinyActivationsAreNoSubnormalOperands) {
+  using detail::Product;
+  constexpr std::size_t side = 192;
+  std::vector<float> values = gaussian(side * side);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= i / 32 % 5 == 0 || i / side % 7 == 0 ? 0.0F : 1.0F;
+  const MatrixView<float> x = view(values, side, side);
+  const auto fp4 = quantize<MXFP4>(x);
+  const auto int8 = quantize<MXINT8>(x);
+  values[side + 1] = 0x1p-130F;
+  for (const Context& context : all_contexts()) {
+    for (const std::size_t rows : {2U, 7U, 64U}) {
+      SCOPED_TRACE(testing::Message() << rows << " rows, " << isa_name(context.isa));
+      EXPECT_FALSE(meets_subnormals<Product::nt>(x.slice_rows(0, rows), fp4.view(), context.isa));
+      EXPECT_FALSE(meets_subnormals<Product::nn>(x.slice_rows(0, rows), fp4.view(), context.isa));
+      EXPECT_FALSE(meets_subnormals<Product::nt>(int8.slice_rows(0, rows), fp4.view(), context.isa));
+      EXPECT_FALSE(meets_subnormals<Product::nt>(int8.slice_rows(0, rows), int8.view(), context.isa));
+      EXPECT_TRUE(meets_subnormals<Product::nt>(x.slice_rows(0, rows), x, context.isa)) << "plain weights have no lift";
+    }
+  }
+}
+#endif
 
 TEST(Product, PartialSumsAreWiderThanFloat16) {
   const std::vector<float> values(32, 6 * 448 * 0x1p-10F);

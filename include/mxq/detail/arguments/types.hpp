@@ -28,6 +28,10 @@ void assert_writable() noexcept {
   static_assert(View::is_writable, "mxq: the destination is read-only");
 }
 
+/// Of an operand_view.
+template <class View>
+inline constexpr bool is_double = std::is_same_v<View, MatrixView<const double>>;
+
 /// The view of a host owner or view.
 template <class Q>
 auto host_view(Q& matrix) {

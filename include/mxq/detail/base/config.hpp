@@ -199,11 +199,15 @@ inline double log10(double value) noexcept {
 #endif
 }
 
-/// Asks for the line at `address`, which need not be valid, in the second-level cache. Lines that are fetched far ahead
-/// would crowd the first.
-MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address) noexcept {
+/// A level of the cache. Lines that are fetched far ahead would crowd the first.
+enum class Cache { first, second };
+
+/// Asks for the line at `address`, which need not be valid.
+MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] Cache cache = Cache::second) noexcept {
 #if MXQ_GNU
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  const void* const line = reinterpret_cast<const void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  if (cache == Cache::first) return __builtin_prefetch(line, 0, 3);
+  __builtin_prefetch(line, 0, 2);
 #endif
 }
 

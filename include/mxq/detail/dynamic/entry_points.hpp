@@ -30,10 +30,25 @@ struct AnyValues {
   std::ptrdiff_t row_stride, col_stride;
 };
 
-/// The left operand of a product: `quantized`, or if that is null, `values`.
+/// An operand of a product: `quantized`, or if that is null, `values`.
 struct AnyOperand {
   AnyValues values;
   const ConstDynamicView* quantized;
+};
+
+/// The experts of a grouped product, all quantized or all plain. at() may put a view into `room`.
+struct AnyExperts {
+  std::size_t count;
+  const void* range;
+  AnyOperand (*at)(const void* range, std::size_t index, ConstDynamicView& room);
+};
+
+/// A MatrixView of indices of `item` bytes.
+struct AnyIndices {
+  const void* data;
+  std::size_t rows, cols;
+  std::ptrdiff_t row_stride, col_stride;  ///< In bytes.
+  std::size_t item;
 };
 
 inline namespace MXQ_ABI {
@@ -76,10 +91,12 @@ struct EntryPoints {
   static void fake_quantize(const AnyValues& source, const AnyValues& destination, const FormatInfo& format,
                             const QuantizeOptions& options, const Context& context);
   static ErrorStats error_stats(const AnyValues& original, const ConstDynamicView& quantized, const Context& context);
-  static void gemm_nt(const AnyOperand& a, const ConstDynamicView& b, const AnyValues& y, const GemmOptions& options,
+  static void gemm_nt(const AnyOperand& a, const AnyOperand& b, const AnyValues& y, const GemmOptions& options,
                       const Context& context);
-  static void gemm_nn(const AnyOperand& a, const ConstDynamicView& b, const AnyValues& y, const GemmOptions& options,
+  static void gemm_nn(const AnyOperand& a, const AnyOperand& b, const AnyValues& y, const GemmOptions& options,
                       const Context& context);
+  static void grouped_gemm_nt(const AnyOperand& a, const AnyExperts& experts, const AnyIndices& indices, const AnyValues& y,
+                              const GroupedOptions& options, const Context& context);
 };
 
 }  // namespace MXQ_DYNAMIC_ABI

@@ -15,17 +15,22 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// Decodes a tile's codes under the scales in `buffers`, into `values`. It leaves their factors in `buffers`.
+/// Decodes a tile's codes under the factors in `buffers`, into `values`.
 MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, const std::uint8_t* codes,
-                                     TileBuffers& buffers, float* values, NextTile ahead) noexcept {
+                                     float element_gain, TileBuffers& buffers, float* values,
+                                     NextTile& ahead) noexcept {
   const Geometry& geometry = decoder.geometry;
-  decoder.kernels->decode_factors(buffers.scales, factor_count(tile, geometry), decoder.global_scale, 1.0F,
-                                  buffers.decode_factors);
   const bool is_one_run = geometry.kernel_block != 0;
   decoder.kernels->decode(
       {codes, as_signed(geometry.bytes(tile.pitch)), is_one_run ? 1 : tile.rows, is_one_run ? tile.count() : tile.pitch,
-       buffers.decode_factors, 1, values, as_signed(tile.pitch)},
+       buffers.decode_factors, 1, values, as_signed(tile.pitch), element_gain},
       ahead);
+}
+
+/// Turns the scales in `buffers` into its decode factors, times `gain`. Returns true if all are finite.
+inline bool make_factors(const Decoder& decoder, const Tile& tile, float gain, TileBuffers& buffers) noexcept {
+  return decoder.kernels->decode_factors(buffers.scales, factor_count(tile, decoder.geometry), decoder.global_scale,
+                                         gain, buffers.decode_factors);
 }
 
 /// Under the largest power-of-two scales a value can exceed float. A double output gets those blocks again, exactly.
@@ -53,20 +58,24 @@ class ValueSink {
       : values_(values), decoder_(decoder), streams_(caching == Caching::bypass_if_large && suits_streaming()) {}
 
   [[nodiscard]] Lookahead lookahead(const Region& next) const noexcept {
-    return streams_ ? no_lookahead(this) : values_lookahead(values_, next);
+    return streams_ ? no_lookahead : values_lookahead(values_, next);
   }
 
   /// Decodes `codes` under the scales in `buffers` and stores the values.
   MXQ_NOINLINE void write(const Tile& tile, const std::uint8_t* codes, TileBuffers& buffers,
-                          const NextTile& ahead) const noexcept {
+                          NextTile ahead) const noexcept {
     const Grid part = values_.grid.part(tile);
     float* const in_place = streams_ ? nullptr : flat_floats(part, tile);
-    decode_tile(decoder_, tile, codes, buffers, in_place != nullptr ? in_place : buffers.values, ahead);
+    // An all-zero MX block has a subnormal factor, which Intel's CPUs multiply slowly. Twice that is a normal one.
+    const bool doubles = decoder_.kernels->is_power_of_two && make_factors(decoder_, tile, 2.0F, buffers);
+    if (!doubles) make_factors(decoder_, tile, 1.0F, buffers);
+    decode_tile(decoder_, tile, codes, doubles ? 0.5F : 1.0F, buffers, in_place != nullptr ? in_place : buffers.values, ahead);
     if (in_place != nullptr) return;
     const Grid decoded = detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch);
     if (streams_) return stream(decoded, part);
     values_.convert(decoded, part);
     if (part.item == sizeof(double) && decoder_.kernels->is_power_of_two) {
+      make_factors(decoder_, tile, 1.0F, buffers);
       redo_huge_blocks(decoder_, tile, codes, buffers.decode_factors, part);
     }
   }

@@ -39,7 +39,7 @@ class ScalesFromFirstPass final : public ScaleSource {
     for (TileWalk walk = TileWalk::within_unit(step.walk); walk.advance();) {
       const Tile tile(walk.tile(), encoder.geometry);
       const float* const values = step.reader.read(tile);
-      Lookahead ahead = walk.ahead().col != tile.col ? step.reader.lookahead(walk.ahead()) : no_lookahead(values);
+      Lookahead ahead = walk.ahead().col != tile.col ? step.reader.lookahead(walk.ahead()) : no_lookahead;
       const std::size_t runs = is_per_row ? tile.rows : 1;
       const std::size_t run_length = is_per_row ? tile.pitch : tile.count();
       for (std::size_t run = 0; run < runs; ++run) {

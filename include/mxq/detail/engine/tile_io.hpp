@@ -10,6 +10,9 @@
 #include "operands.hpp"
 #include "tiling.hpp"
 
+#ifndef TILE_CACHE
+#define TILE_CACHE Cache::second
+#endif
 namespace mxq::detail::inline MXQ_ABI {
 
 /// Room for a tile's blocks. Kernels round their counts up to kernel_step, so that must fit too.
@@ -72,26 +75,13 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const Stored& source, const G
   return buffer;
 }
 
-/// Stays on memory that is in the cache anyway.
-inline Lookahead no_lookahead(const void* cached) noexcept {
-  return {reinterpret_cast<std::uintptr_t>(cached), 1, 0, 0, 0};
-}
-
-/// Prefetches `part`, in which 16 values take `spacing` bytes.
-MXQ_NOINLINE inline Lookahead lookahead_of(const Grid& part, std::size_t spacing) noexcept {
-  const Grid runs = part.is_column_major() ? part.transposed() : part;
-  // The line in which a run starts came with the tile before, and the one in which it ends is needed as well.
-  return {reinterpret_cast<std::uintptr_t>(runs.data) + cache_line - 1,
-          (runs.is_dense() ? runs.rows : 1) * runs.cols * runs.item, runs.row_stride, runs.has_runs() ? spacing : 0, 0};
-}
-
 MXQ_NOINLINE inline Lookahead values_lookahead(const Values& values, const Region& next) noexcept {
-  return lookahead_of(values.grid.part(next), 16 * values.grid.item);
+  return lookahead_of(values.grid.part(next), next.rows * next.cols, TILE_CACHE);
 }
 
 MXQ_NOINLINE inline Lookahead codes_lookahead(const Stored& stored, const Geometry& geometry,
                                               const Region& next) noexcept {
-  return lookahead_of(codes_part(stored.elements, geometry, next), geometry.bytes(16));
+  return lookahead_of(codes_part(stored.elements, geometry, next), next.rows * next.cols, TILE_CACHE);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -78,7 +78,7 @@ class ElementWriter final : public TileSink {
     const bool streams = in_place && suits_streaming(geometry, part.data);
     std::uint8_t* const codes = in_place ? part.data : step.buffers.codes;
     encode_tile(
-        step, {codes, streams, streams ? no_lookahead(&step) : codes_lookahead(matrix_, geometry, step.walk.ahead())});
+        step, {codes, streams, streams ? no_lookahead : codes_lookahead(matrix_, geometry, step.walk.ahead())});
     if (!in_place) matrix_.copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
     if (tile.col + tile.cols == cols_) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
   }
@@ -121,8 +121,8 @@ class ValueWriter final : public TileSink {
 
   void take(const TileStep& step) const noexcept override {
     std::uint8_t* const codes = step.buffers.codes;
-    encode_tile(step, {codes, false, no_lookahead(codes)});
-    values_.write(step.tile, codes, step.buffers, {values_.lookahead(step.walk.ahead()), no_lookahead(codes)});
+    encode_tile(step, {codes, false, no_lookahead});
+    values_.write(step.tile, codes, step.buffers, {values_.lookahead(step.walk.ahead()), no_lookahead});
   }
 
  private:

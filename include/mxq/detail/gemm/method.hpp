@@ -16,6 +16,15 @@ struct Operands {
   Isa isa;
 
   [[nodiscard]] std::size_t depth() const noexcept { return a.cols; }
+  [[nodiscard]] std::size_t output_cols() const noexcept { return product == Product::nt ? b.rows : b.cols; }
+
+  /// What a float method's sums come out times, once it has called lift_activations.
+  [[nodiscard]] float lift() const noexcept { return (a.is_lifted() ? a.lift() : value_lift) * b.lift(); }
+
+  /// Lifts floats that were read from `a`, unless reading did. They have room up to a whole vector.
+  void lift_activations(float* values, std::size_t count) const noexcept {
+    if (!a.is_lifted()) kernels_for<Summing<float>>(isa).lift(values, count);
+  }
 };
 
 /// A block of the output while it is being summed.
@@ -27,6 +36,9 @@ struct OutputBlock : Region {
   [[nodiscard]] float* sum_at(std::size_t m, std::size_t n) const noexcept {
     return reinterpret_cast<float*>(sums.at(m, n));
   }
+
+  /// Unless the sums lie by column.
+  [[nodiscard]] FloatRows sum_rows() const noexcept { return {sum_at(0, 0), absolute(sums.row_stride) / sizeof(float)}; }
 };
 
 /// Output blocks start at multiples of `granule` and have at most `limit` rows or columns.
@@ -41,10 +53,11 @@ inline constexpr std::size_t max_block_extent = 4096;
 struct BlockLimits {
   Extent rows, cols;
   bool sums_by_column;
+  bool pads_rows = false;  ///< Whether it writes sums up to a granule of rows, as all do with columns.
 
   /// The lines of a block's sums, and their pitch, which is off the powers of two that would crowd cache sets.
   [[nodiscard]] constexpr Shape sums_shape(std::size_t block_rows, std::size_t block_cols) const noexcept {
-    const std::size_t height = smaller(round_up(block_rows, rows.granule), rows.limit);
+    const std::size_t height = smaller(pads_rows ? round_up(block_rows, rows.granule) : block_rows, rows.limit);
     const std::size_t width = smaller(round_up(block_cols, cols.granule), cols.limit);
     return sums_by_column ? Shape{width, height + 16} : Shape{height, width + 16};
   }
@@ -63,6 +76,11 @@ struct BlockLimits {
   }
 };
 
+/// The size of the fewest equal pieces, each within `extent`, that cover `count`.
+inline std::size_t even_piece(std::size_t count, Extent extent) noexcept {
+  return round_up(count <= extent.limit ? count : ceil_div(count, ceil_div(count, extent.limit)), extent.granule);
+}
+
 /// The order in which an output is summed must follow from the shapes alone, and not from the blocks: that keeps
 /// results independent of the threads.
 class Method {
@@ -70,8 +88,9 @@ class Method {
   BlockLimits limits;
   std::size_t depth_block = 0;  ///< How much of the shared dimension the work memory holds.
   std::size_t work_bytes = 0;
+  float gain = 1;  ///< A power of two.
 
-  /// Adds the block's products to its sums.
+  /// Adds the block's products, times `gain`, to its sums.
   virtual void accumulate(const Operands& operands, const OutputBlock& block) const noexcept = 0;
 
  protected:

@@ -13,17 +13,20 @@ namespace mxq::detail::inline MXQ_ABI {
 struct Operand {
   std::size_t rows, cols;
   Values values;  ///< Of a quantized operand, only the kernel, which then copies floats.
-  Stored stored;
-  Decoder decoder;
+  Stored stored;    ///< Of a plain operand whose rows are runs, their bytes as the elements.
+  Decoder decoder;  ///< Of a plain operand, only the geometry.
 
   [[nodiscard]] bool is_quantized() const noexcept { return decoder.kernels != nullptr; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return decoder.geometry; }
 
-  /// Writes a region, which starts on a block or at a multiple of 64 inside a long one, to the floats of `out`.
+  [[nodiscard]] bool is_lifted() const noexcept { return is_quantized() && decoder.kernels->is_power_of_two; }
+  [[nodiscard]] float lift() const noexcept { return is_quantized() ? decoder.kernels->lift : 1.0F; }
+
+  /// Writes a region times lift() to the floats of `out`. It starts on a block or at a multiple of 64 inside a long one.
   /// Meanwhile it prefetches the codes of `next`.
   MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
     if (!is_quantized()) return values.convert(values.grid.part(region), out);
-    NextTile ahead{no_lookahead(&buffers), codes_lookahead(stored, geometry(), next)};
+    NextTile ahead{no_lookahead, codes_lookahead(stored, geometry(), next)};
     prefetch_scales(next);
     const bool one_block_wide = geometry().kernel_block == 0;
     for (std::size_t col = 0, width = 0; col < region.cols; col += width) {
@@ -58,21 +61,28 @@ struct Operand {
   void read_tile(const Tile& tile, const Grid& out, NextTile& ahead, TileBuffers& buffers) const noexcept {
     MXQ_ASSERT(tile.blocks() <= tile_block_capacity);
     if (tile.cols % kernel_step == 0 && out.has_runs() && stored.elements.has_runs()) {
-      read_factors(tile, 1.0F, buffers.scales, buffers.decode_factors);
+      read_factors(tile, lift(), buffers.scales, buffers.decode_factors);
       decoder.kernels->decode({stored.elements.at(tile.row, geometry().bytes(tile.col)), stored.elements.row_stride,
                                tile.rows, tile.cols, buffers.decode_factors, tile.blocks_per_row,
-                               reinterpret_cast<float*>(out.data), out.row_stride / as_signed(sizeof(float))},
+                               reinterpret_cast<float*>(out.data), out.row_stride / as_signed(sizeof(float)), 1.0F},
                               ahead);
     } else {
       move_scales(Direction::load, stored.scales, geometry(), tile, buffers.scales);
-      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), buffers, buffers.values, ahead);
+      make_factors(decoder, tile, lift(), buffers);
+      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), 1.0F, buffers, buffers.values, ahead);
       values.convert(detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
     }
   }
 };
 
-inline Operand operand_of(const Values& values) noexcept {
-  return {values.grid.rows, values.grid.cols, values, {}, {}};
+inline Operand operand_of(const Values& values, Isa isa) noexcept {
+  const Grid& grid = values.grid;
+  const Grid bytes{grid.data, grid.rows, grid.cols * grid.item, grid.row_stride, 1, 1};
+  return {grid.rows,
+          grid.cols,
+          values,
+          {grid.has_runs() ? bytes : Grid{}, {}, byte_copier(isa)},
+          {{8 * grid.item, whole_axis, whole_axis, 1, 0}, 1.0F, nullptr}};
 }
 
 inline Operand operand_of(const QuantizedGrid& matrix, const DecodeKernels& kernels, Isa isa) noexcept {
@@ -82,7 +92,7 @@ inline Operand operand_of(const QuantizedGrid& matrix, const DecodeKernels& kern
 
 template <class T>
 Operand operand_of(MatrixView<T> values, Isa isa) noexcept {
-  return operand_of(detail::input_values(values, isa));
+  return operand_of(detail::input_values(values, isa), isa);
 }
 
 template <Quantized View>

@@ -1,5 +1,5 @@
-// A huge scale can overflow float on the way to a result that fits. Overflow always leaves a sum infinite or NaN, so
-// the kernels ignore it, and just those sums are done again here in double.
+// A large value can overflow float on the way to a result that fits, all the more with a method's gain. Overflow always
+// leaves a sum infinite or NaN, so the kernels ignore it, and just those sums are done again here in double.
 #pragma once
 
 #include <cstddef>
@@ -9,24 +9,36 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// Whether a value is finite, and above 2^exponent in magnitude.
+inline bool exceeds(float value, int exponent) noexcept {
+  return is_finite(value) && magnitude_bits(value) > bits_of(power_of_two(exponent));
+}
+
 /// Item k of row `line`, or of column `line` if the operand is summed down its columns.
 struct OperandLine {
   const Operand& operand;
   std::size_t line;
   bool is_column;
 
-  /// With no factor above 2^40, sums overflow only where the sum of magnitudes is out of range anyway.
-  [[nodiscard]] MXQ_COLD bool has_huge_factor() const noexcept {
-    if (!operand.is_quantized()) return false;
+  /// No sum of two lines overflows if all their factors are within 2^10, and all their plain values within 2^27.
+  [[nodiscard]] MXQ_COLD bool is_large() const noexcept {
     const Geometry& geometry = operand.geometry();
     const std::size_t length = is_column ? operand.rows : operand.cols;
-    const std::size_t step = is_column ? kernel_step : larger(kernel_step * geometry.kernel_block, geometry.block_cols);
-    float factors[kernel_step];
+    const bool has_item_each = is_column || !operand.is_quantized();
+    const std::size_t step =
+        has_item_each ? kernel_step : larger(kernel_step * geometry.kernel_block, geometry.block_cols);
+    float items[kernel_step];
     for (std::size_t k = 0; k < length; k += step) {
-      const std::size_t count = smaller(step, length - k);
+      std::size_t count = smaller(step, length - k);
       const Region region = is_column ? Region{k, line, count, 1} : Region{line, k, 1, count};
-      for (std::size_t i = 0, blocks = read_factors(region, factors); i < blocks; ++i) {
-        if (is_finite(factors[i]) && magnitude_bits(factors[i]) > bits_of(power_of_two(40))) return true;
+      if (operand.is_quantized()) {
+        count = read_factors(region, items);
+      } else {
+        operand.values.convert(operand.values.grid.part(region),
+                               detail::grid_of(items, region.rows, region.cols, region.cols));
+      }
+      for (std::size_t i = 0; i < count; ++i) {
+        if (exceeds(items[i], operand.is_quantized() ? 10 : 27)) return true;
       }
     }
     return false;

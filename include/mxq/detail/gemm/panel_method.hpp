@@ -15,7 +15,7 @@ class PanelMethod final : public Method {
   static constexpr bool nt = P == Product::nt;
   static constexpr Extent strips{strip_rows, max_block_extent / strip_rows* strip_rows};
   static constexpr Extent vectors = nt ? Extent{max_panel_width, 512} : Extent{128, 256};
-  static constexpr BlockLimits block_limits{nt ? vectors : strips, nt ? strips : vectors, nt};
+  static constexpr BlockLimits block_limits{nt ? vectors : strips, nt ? strips : vectors, nt, true};
   /// The vector operand's share of the second-level cache. Padding its rows adds at most half as much.
   static constexpr std::size_t cached_floats = std::size_t{1} << 17;
   static_assert(block_limits.fit_with(cached_floats * 3 / 2 * sizeof(float)));
@@ -29,6 +29,7 @@ class PanelMethod final : public Method {
     const std::size_t width = smaller(round_up(nt ? operands.a.rows : operands.b.cols, vectors.granule), vectors.limit);
     depth_block = smaller(cached_floats / width / strip_depth * strip_depth, operands.depth());
     work_bytes = (width + 16) * depth_block * sizeof(float);
+    gain = operands.lift();
   }
 
   void accumulate(const Operands& operands, const OutputBlock& block) const noexcept override {
@@ -50,6 +51,9 @@ class PanelMethod final : public Method {
           const Region region = region_at(row, k);
           source.read(region, detail::grid_of(strip, region.rows, region.cols, strip_depth),
                       region_at(row + strip_rows < sums.rows ? row + strip_rows : row, k), block.buffers);
+          for (std::size_t i = 0; !nt && i < region.rows; ++i) {
+            operands.lift_activations(strip + i * strip_depth, region.cols);
+          }
           for (std::size_t col = 0; col < sums.cols; col += width) {
             const bool is_thin = nt ? sums.cols - col <= width / 2 : region.rows <= 3;
             const auto kernel = is_thin ? kernels_.thin : kernels_.full;
@@ -88,6 +92,7 @@ class PanelMethod final : public Method {
       if (region.rows < width) std::memset(data + row * depth, 0, width * depth * sizeof(float));
       operands.a.read(region, detail::grid_of(data + row * depth, depth, region.rows, width).transposed(), region,
                       block.buffers);
+      operands.lift_activations(data + row * depth, width * depth);
     }
     return {data, depth, width};
   }

@@ -9,11 +9,13 @@
 #include "decode.inl"
 #include "encode.inl"
 
-#include "float_product.inl"
-#include "integer_product.inl"
 #include "maxima.inl"
 #include "scales.inl"
 #include "stats.inl"
 #include "swizzle.inl"
+
+#include "direct_product.inl"
+#include "integer_product.inl"
+#include "panel_product.inl"
 
 #include "tables.inl"

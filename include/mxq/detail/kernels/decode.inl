@@ -46,13 +46,14 @@ template <class E, std::size_t Bits, std::size_t Block>
 void decode_values(const DecodeRows& rows, NextTile& next) noexcept {
   MXQ_ASSERT(rows.cols % kernel_step == 0);
   const DecodeRows job = rows;
+  const F32 gain = with_gain<E>(splat(job.element_gain));
   NextTile ahead = next;
   for (std::size_t row = 0; row < job.rows; ++row) {
     const std::uint8_t* const packed = job.codes + as_signed(row) * job.code_stride;
     const float* const factors = job.factors + row * job.factors_per_row;
     float* const values = job.values + as_signed(row) * job.value_stride;
     for (std::size_t step = 0; step < job.cols / byte_lanes; ++step) {
-      ahead.fetch<byte_lanes>();
+      if (lanes > 1) ahead.fetch(byte_lanes);
       const std::uint8_t* const codes = packed + step * (byte_lanes * Bits / 8);
       // The next call usually carries on to the right.
       if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(codes) + job.cols * Bits / 8);
@@ -61,7 +62,7 @@ void decode_values(const DecodeRows& rows, NextTile& next) noexcept {
       MXQ_UNROLL
       for (std::size_t i = 0; i < 4; ++i) {
         const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
-        store(values + step * byte_lanes + i * lanes, canonical(multiply(with_gain<E>(quad[i]), factor)));
+        store(values + step * byte_lanes + i * lanes, canonical(multiply(multiply(quad[i], gain), factor)));
       }
     }
   }

@@ -52,7 +52,7 @@ void encode_values(const float* values, std::size_t count, const float* factors,
   MXQ_ASSERT(count % kernel_step == 0);
   NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
-    ahead.fetch<byte_lanes>();
+    if (lanes > 1) ahead.fetch(byte_lanes);
     F32 scaled[4];
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) {

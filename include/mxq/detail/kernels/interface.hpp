@@ -14,6 +14,8 @@
 #include "../base/buffer.hpp"
 #include "../base/config.hpp"
 #include "../base/exact.hpp"
+#include "lookahead.hpp"
+#include "product_interface.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
@@ -31,50 +33,16 @@ inline constexpr std::size_t kernel_block = kernel_block_for(F::block_cols);
 /// The shortest such block.
 inline constexpr std::size_t min_kernel_block = 16;
 
-/// Memory that a later tile will read, fetched piecemeal while a kernel computes: runs of bytes, `stride` apart.
-struct alignas(pair_alignment) Lookahead {
-  std::uintptr_t run;
-  std::size_t run_bytes;
-  std::ptrdiff_t stride;
-  std::size_t spacing;  ///< The bytes that 16 values take there.
-  std::size_t offset;
+/// Ones and then zeros. The words from kernel_step - n on are a mask that keeps n lanes.
+struct LeadingOnes {
+  std::uint32_t words[2 * kernel_step] = {};
 
-  /// Fetches the memory of the next `Values` values.
-  template <std::size_t Values>
-  MXQ_INLINE void fetch() noexcept {
-    MXQ_UNROLL
-    for (std::size_t i = 0; i != Values / 16; ++i) prefetch(run + offset + i * spacing);
-    advance(Values / 16 * spacing);
-  }
-
-  /// The same where those values take no more than a cache line.
-  template <std::size_t Values>
-  MXQ_INLINE void fetch_line() noexcept {
-    prefetch(run + offset);
-    advance(Values / 16 * spacing);
-  }
-
-  MXQ_INLINE void advance(std::size_t bytes) noexcept {
-    offset += bytes;
-    if (offset >= run_bytes) {
-      offset = 0;
-      run += static_cast<std::uintptr_t>(stride);
-    }
+  constexpr LeadingOnes() noexcept {
+    for (std::size_t i = 0; i < kernel_step; ++i) words[i] = ~0U;
   }
 };
 
-/// The next tile in both of its forms.
-struct NextTile {
-  Lookahead values, codes;
-
-  template <std::size_t Values>
-  MXQ_INLINE void fetch() noexcept {
-    if constexpr (Values >= 16) {
-      if (values.spacing != 0) values.fetch<Values>();
-      codes.fetch_line<Values>();
-    }
-  }
-};
+inline constexpr LeadingOnes leading_ones{};
 
 /// The two upper bytes of each code's float, which are all of it. A narrow element's entries repeat up to 64.
 template <class E>
@@ -106,6 +74,7 @@ struct alignas(pair_alignment) DecodeRows {
   std::size_t factors_per_row;
   float* values;
   std::ptrdiff_t value_stride;
+  float element_gain;  ///< A power of two that the elements are multiplied by first.
 };
 
 /// Which values an encoder must get right.
@@ -123,68 +92,6 @@ struct ErrorSums {
 /// Swizzle kernels work on panels of this many rows and at most this many columns.
 inline constexpr std::size_t panel_rows = 128;
 inline constexpr std::size_t panel_cols = 64;
-
-/// The float micro-kernel reads its left operand from strips of this many rows, each of `strip_depth` floats.
-inline constexpr std::size_t strip_rows = 12;
-inline constexpr std::size_t strip_depth = 256;
-
-/// Its right operand comes in panels of at most this many columns.
-inline constexpr std::size_t max_panel_width = 32;
-
-/// One core reads this many distant streams of memory much faster than one.
-inline constexpr std::size_t row_streams = 4;
-
-/// How far ahead in a stream to prefetch.
-inline constexpr std::size_t stream_lookahead = 2048;
-
-/// Packed weights for the kernels that take one row of activations: `rows` consecutive rows in each stream. The sums of
-/// a stream start at its place; one that only repeats another has no place.
-struct CodeRows {
-  static constexpr std::size_t nowhere = ~std::size_t{0};
-
-  const std::uint8_t* codes[row_streams];
-  const float* factors[row_streams];
-  std::size_t places[row_streams];
-  std::ptrdiff_t stride;
-  std::size_t factors_per_row;
-  std::size_t rows, cols;
-};
-
-/// 32 int8 activations, ready to meet weights that were made unsigned by adding an offset.
-struct ActivationBlock {
-  std::uint32_t words[8];
-  std::int32_t corrections[2];  ///< Minus the offset times the activations' sum, for each weight block that they span.
-  float factor;
-};
-
-/// The integer kernels take weights in chunks of this many columns.
-inline constexpr std::size_t chunk_cols = 512;
-
-/// They take at most this many weight rows at a time.
-inline constexpr std::size_t max_weight_rows = 32;
-
-/// An element whose values are small integers times `unit`, as unsigned bytes: the integer plus `offset`.
-template <class E>
-struct UnsignedCodes {
-  float unit = 0;
-  unsigned offset = 128;
-  alignas(cache_line) std::uint8_t table[64] = {};
-
-  constexpr UnsignedCodes() noexcept {
-    if constexpr (E::is_integer) {
-      unit = E::step;
-    } else {
-      unit = E::min_subnormal;
-      offset = static_cast<unsigned>(E::max / unit);
-      for (unsigned code = 0; code < 64; ++code) {
-        table[code] = static_cast<std::uint8_t>((mxq::decode<E>(static_cast<std::uint8_t>(code)) + E::max) / unit);
-      }
-    }
-  }
-};
-
-template <class E>
-inline constexpr UnsignedCodes<E> unsigned_codes{};
 
 /// Whether data goes into a stored layout or comes out of it.
 enum class Direction { store, load };

@@ -13,30 +13,39 @@ MXQ_INLINE void transpose(U32 (&vectors)[lanes]) noexcept {
   }
 }
 
-/// Lane i of the result is the largest lane of vector i.
-template <std::size_t Width = 1>
-MXQ_INLINE U32 max_of_each(U32 (&vectors)[lanes]) noexcept {
+enum class Fold { largest, float_sum };
+
+/// Lane i of the result is the fold of the lanes of vector i, in the same order for every i.
+template <Fold How, std::size_t Width = 1>
+MXQ_INLINE U32 fold_each(U32 (&vectors)[lanes]) noexcept {
   if constexpr (Width < lanes) {
     MXQ_UNROLL
     for (std::size_t i = 0; i < lanes; i += 2 * Width) {
-      exchange<Width>(vectors[i], vectors[i + Width]);
-      vectors[i] = lane_max(vectors[i], vectors[i + Width]);
+      U32& first = vectors[i];
+      U32& second = vectors[i + Width];
+      exchange<Width>(first, second);
+      first = How == Fold::largest ? lane_max(first, second) : as<U32>(add(as<F32>(first), as<F32>(second)));
     }
-    return max_of_each<2 * Width>(vectors);
+    return fold_each<How, 2 * Width>(vectors);
   } else {
     return vectors[0];
   }
 }
 
-template <std::size_t Width = 1>
-MXQ_INLINE float reduce_sum(F32 values) noexcept {
-  if constexpr (Width < lanes) {
-    U32 even = as<U32>(values);
-    U32 odd = even;
-    exchange<Width>(even, odd);
-    return reduce_sum<2 * Width>(add(as<F32>(even), as<F32>(odd)));
+/// Adds the sum of the floats in vector i to sums[i].
+MXQ_NOINLINE inline void add_sum_of_each(const U32* vectors, float* sums) noexcept {
+  U32 square[lanes];
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < lanes; ++i) square[i] = vectors[i];
+  store(sums, add(load<F32>(sums), as<F32>(fold_each<Fold::float_sum>(square))));
+}
+
+template <std::size_t Count>
+MXQ_INLINE F32 sum_of(const F32* vectors) noexcept {
+  if constexpr (Count == 1) {
+    return vectors[0];
   } else {
-    return load<float>(&values);
+    return add(sum_of<Count / 2>(vectors), sum_of<Count / 2>(vectors + Count / 2));
   }
 }
 

@@ -5,7 +5,7 @@ inline std::uint32_t largest_magnitude(const float* values, std::size_t count, L
   Lookahead ahead = lookahead;
   U32 largest[4] = {};
   for (std::size_t first = 0; first < count; first += byte_lanes) {
-    ahead.fetch<byte_lanes>();
+    if (lanes > 1) ahead.fetch(byte_lanes);
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i)
       largest[i] = lane_max(largest[i], magnitudes(load<F32>(values + first + i * lanes)));
@@ -26,6 +26,6 @@ void block_maxima(const float* values, std::size_t blocks, std::uint32_t* maxima
       for (std::size_t j = lanes; j < Block; j += lanes)
         largest[i] = lane_max(largest[i], magnitudes(load<F32>(block + j)));
     }
-    store(maxima + first, max_of_each(largest));
+    store(maxima + first, fold_each<Fold::largest>(largest));
   }
 }

@@ -61,16 +61,19 @@ MXQ_INLINE void factor_quad(Policy /*kind*/, const typename Policy::Scale* scale
   std::memcpy(quad, factors, sizeof(factors));
 }
 
+/// The floats with the exponent fields of `bits`, where 0 stands for 2^-127; or NaN, where the scale `byte` is.
+MXQ_INLINE F32 power_of_two_factors(U32 byte, U32 bits) noexcept {
+  constexpr std::uint32_t smallest = bits_of(mxq::decode<E8M0>(0));
+  return as<F32>(if_above(byte, E8M0::max_code, splat(quiet_nan_bits), lane_max(bits, splat(smallest))));
+}
+
 template <Use U>
 MXQ_INLINE void factor_quad(E8M0Scales /*kind*/, const std::uint8_t* scales, float /*global_scale*/,
-                            F32 (&quad)[4]) noexcept {
-  constexpr std::uint32_t smallest = bits_of(mxq::decode<E8M0>(0));  // A subnormal float.
+                            F32 (&quad)[4]) noexcept requires(U == Use::encode) {
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
     const U32 byte = as<U32>(load_lanes(scales + i * lanes));
-    U32 field = byte;
-    if constexpr (U == Use::encode) field = 2U * E8M0::bias - byte;
-    quad[i] = as<F32>(if_above(byte, E8M0::max_code, splat(quiet_nan_bits), lane_max(field << 23, splat(smallest))));
+    quad[i] = power_of_two_factors(byte, (2U * E8M0::bias - byte) << 23);
   }
 }
 
@@ -102,6 +105,24 @@ MXQ_INLINE void factor_quad(FloatScales /*kind*/, const float* scales, float /*g
   }
 }
 
+template <class Policy>
+MXQ_INLINE void gained_factor_quad(Policy kind, const typename Policy::Scale* scales, float global_scale, float gain,
+                                   F32 (&quad)[4]) noexcept {
+  factor_quad<Use::decode>(kind, scales, global_scale, quad);
+  MXQ_UNROLL
+  for (F32& factor : quad) factor = multiply(factor, splat(gain));
+}
+
+/// Adds exponents, since the smallest factor is a subnormal float until it has its gain.
+MXQ_INLINE void gained_factor_quad(E8M0Scales /*kind*/, const std::uint8_t* scales, float /*global_scale*/, float gain,
+                                   F32 (&quad)[4]) noexcept {
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    const U32 byte = as<U32>(load_lanes(scales + i * lanes));
+    quad[i] = power_of_two_factors(byte, lane_min((byte << 23) + (bits_of(gain) - bits_of(1.0F)), splat(infinity_bits)));
+  }
+}
+
 /// The factors that encode_values takes. Arrays are read and written up to a multiple of kernel_step. Returns true if a
 /// factor is NaN or negative, and may also do so for one past `count`.
 template <class Policy>
@@ -119,13 +140,37 @@ bool encode_factors(const void* scales, std::size_t count, float global_scale, f
   return reduce_max(largest) > infinity_bits;
 }
 
-/// The decode factors of `count` scales, times `gain`. Arrays are read and written up to a multiple of kernel_step.
+/// The decode factors of `count` scales, times `gain`, which is a power of two and at least 1. Arrays are read and
+/// written up to a multiple of kernel_step. Returns true if all are finite, also those past `count`.
 template <class Policy>
-void decode_factors(const void* scales, std::size_t count, float global_scale, float gain, float* factors) noexcept {
+bool decode_factors(const void* scales, std::size_t count, float global_scale, float gain, float* factors) noexcept {
+  U32 largest{};
   for (std::size_t first = 0; first < count; first += byte_lanes) {
     F32 quad[4];
-    factor_quad<Use::decode>(Policy{}, static_cast<const typename Policy::Scale*>(scales) + first, global_scale, quad);
+    gained_factor_quad(Policy{}, static_cast<const typename Policy::Scale*>(scales) + first, global_scale, gain, quad);
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) store(factors + first + i * lanes, multiply(quad[i], splat(gain)));
+    for (std::size_t i = 0; i < 4; ++i) {
+      store(factors + first + i * lanes, quad[i]);
+      largest = lane_max(largest, magnitudes(quad[i]));
+    }
   }
+  return reduce_max(largest) < infinity_bits;
+}
+
+// The integer product's factors: of the scale bytes in the lanes, times lane_factor_gain, and never subnormal.
+
+template <class Policy>
+inline constexpr float lane_factor_gain = Policy::is_power_of_two ? 2.0F : 1.0F;
+
+MXQ_INLINE F32 lane_factors(E8M0Scales /*kind*/, U32 bytes, float /*global_scale*/) noexcept {
+  return as<F32>(lane_min((bytes + 1U) << 23, splat(quiet_nan_bits)));
+}
+
+MXQ_INLINE F32 lane_factors(E4M3Scales /*kind*/, U32 bytes, float global_scale) noexcept {
+  const U32 code = bytes & (E4M3::sign_mask - 1U);
+  const U32 normal = (code << (23 - E4M3::mantissa_bits)) + (std::uint32_t{127 - E4M3::bias} << 23);
+  const F32 subnormal = multiply(convert<F32>(as<I32>(code)), splat(E4M3::min_subnormal));
+  U32 magnitude = if_above(code, 1U << E4M3::mantissa_bits, normal, as<U32>(subnormal));
+  magnitude = if_above(code, E4M3::max_code, splat(quiet_nan_bits), magnitude);
+  return multiply(as<F32>(magnitude | (bytes ^ code) << 24), splat(global_scale));
 }

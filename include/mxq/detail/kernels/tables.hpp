@@ -54,13 +54,15 @@ template <class E, Overflow O>
 struct Casting;
 
 struct DecodeKernels {
-  void (*decode_factors)(const void* scales, std::size_t count, float global_scale, float gain,
+  /// Returns false if a factor may not be finite.
+  bool (*decode_factors)(const void* scales, std::size_t count, float global_scale, float gain,
                          float* factors) noexcept;
   void (*decode)(const DecodeRows& rows, NextTile& next) noexcept;
   void (*stream_bytes)(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept;
   float (*decode_one)(std::uint8_t code) noexcept;
   std::uint8_t max_code;
   bool is_power_of_two;  ///< As in the format's ScalePolicy.
+  float lift;            ///< format_lift.
 };
 
 /// DecodeKernels for codes in slots of `Bits`.
@@ -105,23 +107,46 @@ struct PanelKernels {
 template <std::size_t ThinRows, std::size_t ThinVectors>
 struct PanelProduct;
 
-struct DotKernels {
-  void (*dot_codes)(const CodeRows& weights, const float* activations, float* sums) noexcept;
-  float (*dot_floats)(const float* a, const float* b, std::size_t count) noexcept;
-  float gain;  ///< What dot_codes wants the factors multiplied by.
+/// Passes over flat arrays of floats, whose count is rounded up to a vector.
+struct SumKernels {
+  void (*lift)(float* values, std::size_t count) noexcept;
+  bool (*scale)(float* values, std::size_t count, float factor) noexcept;
 };
 
-template <class F>
+/// SumKernels.
+template <class Item>
+struct Summing;
+
+using WeighKernel = void (*)(const float* values, std::size_t count, float weight, float* sums) noexcept;
+
+/// A WeighKernel.
+template <class Item>
+struct Weighing;
+
+struct DirectKernels {
+  using Kernel = void (*)(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
+                          Lookahead& ahead) noexcept;
+  Kernel passes[max_pass_rows];  ///< For one row of activations, for two, and so on.
+  std::size_t pass_rows;         ///< How many of those there are.
+  Reach reach;
+  float gain;  ///< What the kernels want `byte_factors` multiplied by.
+};
+
+/// DirectKernels for weights in a format or of a value type: for a * transpose(b), and for a * b.
+template <class W>
 struct DotProduct;
 
+template <class W>
+struct RowProduct;
+
 struct IntegerKernels {
-  void (*dot)(const CodeRows& weights, const std::uint32_t* activations, const float* activation_factors,
-              float* sums) noexcept;
-  void (*expand)(const std::uint8_t* codes, std::ptrdiff_t stride, std::size_t cols, std::uint32_t* words) noexcept;
-  void (*multiply)(const std::uint32_t* words, const float* factors, std::size_t blocks,
-                   const ActivationBlock* activations, std::size_t rows, float* sums, Lookahead& ahead) noexcept;
-  ConvertKernel transpose_bytes;
-  std::size_t lanes, weight_rows;
+  void (*pack)(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_segment,
+               std::size_t stride) noexcept;
+  void (*multiply)(const WeightBand& weights, const void* activations, std::size_t rows, FloatRows sums,
+                   Lookahead& ahead) noexcept;
+  Reach reach;
+  std::size_t segment_cols, segment_bytes;
+  float gain;  ///< The sums come out times this, where the activations' factors are those of their integers.
 };
 
 template <class F>

@@ -40,7 +40,7 @@ template <class F, std::size_t Bits>
 inline constexpr DecodeKernels kernels<Decoding<F, Bits>>{
     &decode_factors<PolicyOf<F>>, &decode_values<typename F::element_type, Bits, kernel_block<F>>,
     &narrow::stream_bytes,        &mxq::decode<typename F::element_type>,
-    F::element_type::max_code,    PolicyOf<F>::is_power_of_two};
+    F::element_type::max_code,    PolicyOf<F>::is_power_of_two, format_lift<F>};
 
 template <class T>
 inline constexpr StatsKernels kernels<Comparing<T>>{&convert_grid<T, double>, &convert_grid<float, double>,
@@ -57,15 +57,53 @@ template <std::size_t ThinRows, std::size_t ThinVectors>
 inline constexpr PanelKernels kernels<PanelProduct<ThinRows, ThinVectors>>{
     &multiply_panel<strip_rows, 2>, &multiply_panel<ThinRows, ThinVectors>, panel_width};
 
-template <class F>
-inline constexpr DotKernels kernels<DotProduct<F>>{&dot_codes<typename F::element_type, kernel_block<F>>,
-                                                   &narrow::dot_floats, decode_gain<typename F::element_type>};
+template <class Item>
+inline constexpr SumKernels kernels<Summing<Item>>{&narrow::lift_values, &narrow::scale_values};
+
+template <class Item>
+inline constexpr WeighKernel kernels<Weighing<Item>> = &narrow::add_weighted;
+
+/// Without vectors, sharing a decoded weight among rows gains less than it costs to compile.
+inline constexpr std::size_t pass_rows = lanes == 1 ? 1 : max_pass_rows;
+
+template <class W>
+constexpr Reach direct_reach(std::size_t rows) noexcept {
+  if constexpr (Format<W>) {
+    return {rows, byte_lanes, kernel_block<W> == 0 ? 1 : ceil_div(byte_lanes, kernel_block<W>)};
+  } else {
+    return {rows, byte_lanes, 1};
+  }
+}
+
+template <class W, std::size_t Most = pass_rows>
+constexpr DirectKernels dot_kernels() noexcept {
+  return {{&dot_rows<W, 1>, &dot_rows<W, smaller<std::size_t>(2, Most)>, &dot_rows<W, smaller<std::size_t>(3, Most)>,
+           &dot_rows<W, Most>},
+          Most,
+          direct_reach<W>(lanes),
+          weight_gain<W>()};
+}
+
+template <class W, std::size_t Most = pass_rows>
+constexpr DirectKernels row_kernels() noexcept {
+  return {{&add_rows<W, 1>, &add_rows<W, smaller<std::size_t>(2, Most)>, &add_rows<W, smaller<std::size_t>(3, Most)>,
+           &add_rows<W, Most>},
+          Most,
+          direct_reach<W>(16),  // So many rows pay for loading and storing the sums.
+          weight_gain<W>()};
+}
+
+template <class W>
+inline constexpr DirectKernels kernels<DotProduct<W>> = dot_kernels<W>();
+
+template <class W>
+inline constexpr DirectKernels kernels<RowProduct<W>> = row_kernels<W>();
 
 template <class F>
 inline constexpr IntegerKernels kernels<IntegerProduct<F>>{
-    &dot_integers<typename F::element_type, F::block_cols>,
-    &expand_weights<typename F::element_type>,
-    &multiply_integers<F::block_cols, 2 * unsigned_codes<typename F::element_type>.offset>,
-    &convert_grid<std::uint8_t, std::uint8_t>,
-    lanes,
-    weight_rows};
+    &narrow::pack_activations<SegmentsOf<F>>,
+    &multiply_integers<F>,
+    {weight_rows, larger(Span<F>::vector_cols, SegmentsOf<F>::cols), Span<F>::scales_per_word},
+    SegmentsOf<F>::cols,
+    sizeof(typename SegmentsOf<F>::Activations),
+    lane_factor_gain<PolicyOf<F>> / unit_of<typename F::element_type>()};

@@ -20,23 +20,21 @@ namespace narrow = avx2;
 #include "avx2_instructions.inl"
 #include "x86.inl"
 
-template <unsigned Max, std::size_t Count>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
-  // vpmaddubsw adds two products in 16 bits, with saturation: as many are added there as cannot overflow.
-  const U32 ones = splat(0x00010001U);
-  constexpr std::uint32_t first_bytes = Max > 127 ? 0x00FF00FFU : 0xFFFFFFFFU;  // Whole bytes go one at a time.
-  I16 partial{};
-  MXQ_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) {
-    const U32 first = unsigned_bytes[i] & first_bytes;
-    partial += as<I16>(vpmaddubsw(first, signed_bytes[i]));
-    if (Max > 31 || i + 1 == Count) {
-      sum += as<I32>(vpmaddwd(as<U32>(partial), ones));
-      partial = I16{};
-    }
-    if constexpr (Max > 127) sum += as<I32>(vpmaddwd(vpmaddubsw(unsigned_bytes[i] ^ first, signed_bytes[i]), ones));
+/// Products of bytes are summed in the halves of a lane, sixteen in each. Less their correction, those fit 16 bits.
+inline constexpr unsigned max_multiplied_byte = 31;
+
+template <Items I>
+MXQ_INLINE I32 add_products(I32 partial, U32 unsigned_items, U32 signed_items) noexcept {
+  if constexpr (I == Items::bytes) {
+    return in_turn(as<I32>(as<U16>(partial) + as<U16>(vpmaddubsw(unsigned_items, signed_items))));
+  } else {
+    return in_turn(partial + as<I32>(vpmaddwd(unsigned_items, signed_items)));
   }
-  return sum;
+}
+
+template <Items I>
+MXQ_INLINE I32 end_products(I32 partial) noexcept {
+  return I == Items::bytes ? as<I32>(vpmaddwd(as<U32>(partial), splat(0x00010001U))) : partial;
 }
 
 template <std::size_t Bits>

@@ -66,11 +66,11 @@ MXQ_INLINE F32 canonical(F32 values) noexcept {
   return vfixupimmps(as<F32>(splat(quiet_nan_bits)), values, splat(unless_nan));
 }
 
-template <unsigned Max, std::size_t Count>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
-  MXQ_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) sum = as<I32>(vpdpbusd(as<U32>(sum), unsigned_bytes[i], signed_bytes[i]));
-  return sum;
+#include "whole_products.inl"
+
+template <Items I>
+MXQ_INLINE I32 add_products(I32 partial, U32 unsigned_items, U32 signed_items) noexcept {
+  return in_turn(as<I32>(vpdpbusd(as<U32>(partial), unsigned_items, signed_items)));
 }
 
 template <std::size_t Bits>
@@ -130,7 +130,7 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
     const U32 codes = vpmultishiftqb(load<U32>(nibble_shifts.indices), packed + 8 * i);
-    values[i] = select_lanes(load<F32>(decode_table<E>.first_values), codes);
+    values[i] = as<F32>(vpermd(codes, load<U32>(decode_table<E>.first_values)));
   }
 }
 

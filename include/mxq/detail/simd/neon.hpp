@@ -43,21 +43,14 @@ MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }
 
-template <unsigned Max, std::size_t Count>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
-  auto total = as<int32x4_t>(sum);
-  MXQ_UNROLL
-  for (std::size_t i = 0; i < Count; ++i) {
-    const U16 unsigned_pairs = as<U16>(unsigned_bytes[i]);
-    const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_bytes[i]) << 8) >> 8);
-    const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_bytes[i]) >> 8);
-    total = vpadalq_s16(vpadalq_s16(total, as<int16x8_t>(even)), as<int16x8_t>(odd));
-  }
-  return as<I32>(total);
-}
+#include "whole_products.inl"
 
-MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept {
-  return as<F32>(vqtbl1q_u8(as<uint8x16_t>(values), raw_bytes(indices * 0x04040404U + 0x03020100U)));
+template <Items I>
+MXQ_INLINE I32 add_products(I32 partial, U32 unsigned_items, U32 signed_items) noexcept {
+  const U16 unsigned_pairs = as<U16>(unsigned_items);
+  const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_items) << 8) >> 8);
+  const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_items) >> 8);
+  return as<I32>(vpadalq_s16(vpadalq_s16(as<int32x4_t>(partial), as<int16x8_t>(even)), as<int16x8_t>(odd)));
 }
 
 template <std::size_t Bits>

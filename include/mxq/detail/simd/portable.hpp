@@ -18,6 +18,7 @@ using F32 = float;
 using U32 = std::uint32_t;
 using I32 = std::int32_t;
 using F64 = double;
+using U64 = std::uint64_t;
 using I64 = std::int64_t;
 
 template <class To, class From>
@@ -45,19 +46,20 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
 /// a * b + c, fused or not.
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
 
-/// Adds to each lane the products of its bytes in `Count` (up to 4) vectors: unsigned ones, at most `Max`, times signed
-/// ones.
-template <unsigned Max, std::size_t Count>
-MXQ_INLINE I32 dot_bytes(I32 sum, const U32* unsigned_bytes, const U32* signed_bytes) noexcept {
-  for (std::size_t byte = 0; byte < 4 * Count; ++byte) {
-    sum += reinterpret_cast<const std::uint8_t*>(unsigned_bytes)[byte] *
-           static_cast<std::int8_t>(reinterpret_cast<const std::uint8_t*>(signed_bytes)[byte]);
-  }
-  return sum;
-}
+// A sum of products of small integers starts as a correction, takes up to eight calls of add_products, and is the
+// result of end_products. Unsigned bytes go up to max_multiplied_byte. A set for which that is less than 256 sums them
+// in the two halves of a lane, and takes larger ones as Items::halves.
+#include "whole_products.inl"
 
-/// Lane i becomes lane indices[i] of `values`.
-MXQ_INLINE F32 select_lanes(F32 values, U32 /*indices*/) noexcept { return values; }
+/// Adds to each lane the products of its items.
+template <Items I>
+MXQ_INLINE I32 add_products(I32 partial, U32 unsigned_items, U32 signed_items) noexcept {
+  MXQ_UNROLL
+  for (std::size_t shift = 0; shift < 32; shift += 8) {
+    partial += static_cast<std::uint8_t>(unsigned_items >> shift) * static_cast<std::int8_t>(signed_items >> shift);
+  }
+  return partial;
+}
 
 /// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
 template <std::size_t Bits>

@@ -14,7 +14,13 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
 }
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return vfmadd231ps(c, a, b); }
-MXQ_INLINE F32 select_lanes(F32 values, U32 indices) noexcept { return as<F32>(vpermd(indices, as<U32>(values))); }
+
+/// Keeps the steps of several chains in the order in which they are written. The compiler would otherwise finish one
+/// chain before the next, and run out of registers for their shared operands.
+MXQ_INLINE I32 in_turn(I32 value) noexcept {
+  __asm__ volatile("" : "+v"(value));
+  return value;
+}
 
 /// One item to a lane.
 MXQ_INLINE U32 load_widened(const std::uint8_t* items) noexcept { return vpmovzxbd(items); }

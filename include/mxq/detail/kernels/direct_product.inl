@@ -1,0 +1,129 @@
+// Products of a few rows of floats with weights that are decoded in registers. `W` is a format or a value type.
+
+template <class W>
+constexpr std::size_t weight_bits() noexcept {
+  if constexpr (Format<W>) {
+    return storage_bits<typename W::element_type>;
+  } else {
+    return 8 * sizeof(W);
+  }
+}
+
+/// What the decode factors must be multiplied by for load_weights to give lifted weights.
+template <class W>
+constexpr float weight_gain() noexcept {
+  if constexpr (Format<W>) {
+    return decode_gain<typename W::element_type> * format_lift<W>;
+  } else {
+    return 1.0F;
+  }
+}
+
+/// The weights of step `step` of a row, which has 4 * lanes of them. `byte_factors` has the factor of each scale byte.
+/// Factors multiply the weights and not the partial sums, which could underflow where the true products do not.
+template <class W>
+MXQ_INLINE void load_weights(const std::uint8_t* codes, const std::uint8_t* scales, std::size_t step,
+                             const float* byte_factors, float global_scale, F32 (&quad)[4]) noexcept {
+  codes += step * (byte_lanes * weight_bits<W>() / 8);
+  if constexpr (Format<W>) {
+    using Scale = typename W::scale_type;
+    decode_quad<typename W::element_type, weight_bits<W>()>(codes, quad);
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) {
+      const auto scale = load<Scale>(scales + block_index<kernel_block<W>, byte_lanes>(step, i * lanes) * sizeof(Scale));
+      if constexpr (has_byte_scales<W>) {
+        quad[i] = multiply_by(quad[i], byte_factors + scale);
+      } else {
+        const F32 factor = splat(PolicyOf<W>::decode_factor(scale, global_scale));
+        quad[i] = multiply(quad[i], with_gain<typename W::element_type>(factor));
+      }
+    }
+  } else {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) quad[i] = load_lanes(reinterpret_cast<const W*>(codes) + i * lanes);
+  }
+}
+
+/// Zeroes all but the first `count` values.
+MXQ_INLINE void keep_first(std::size_t count, F32 (&quad)[4]) noexcept {
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < 4; ++i) {
+    quad[i] = as<F32>(as<U32>(quad[i]) & load<U32>(leading_ones.words + kernel_step - count + i * lanes));
+  }
+}
+
+/// sums[Rows, band.rows] += activations[Rows, band.cols] * transpose(band). The activations end in zeros.
+template <class W, std::size_t Rows>
+void dot_rows(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
+              Lookahead& lookahead) noexcept {
+  constexpr std::size_t chains = lanes == 1 ? 1 : (Rows <= 2 ? 4 : 2);  // Enough to hide the latency of adding.
+  constexpr std::size_t chunk_steps = 4096 / Rows / byte_lanes;         // Their activations stay in the first cache.
+  const WeightBand band = weights;
+  const std::size_t whole_steps = band.cols / byte_lanes;
+  const std::size_t steps = ceil_div(band.cols, byte_lanes);
+  Lookahead ahead = lookahead;
+  for (std::size_t top = 0; top < band.rows; top += lanes) {
+    const std::size_t height = smaller(lanes, band.rows - top);
+    for (std::size_t first = 0; first < steps; first += chunk_steps) {
+      const std::size_t last = smaller(first + chunk_steps, steps);
+      const std::uint8_t* codes = band.codes + as_signed(top) * band.code_stride;
+      const std::uint8_t* scales = band.scales + as_signed(top) * band.scale_stride;
+      U32 row_totals[Rows][lanes];
+      if (height < lanes) std::memset(row_totals, 0, sizeof(row_totals));
+      for (std::size_t row = 0;; codes += band.code_stride, scales += band.scale_stride) {
+        F32 totals[Rows * chains] = {};
+        for (std::size_t step = first; step != last; ++step) {
+          ahead.fetch(byte_lanes);
+          F32 quad[4];
+          load_weights<W>(codes, scales, step, byte_factors, band.global_scale, quad);
+          if (step == whole_steps) [[unlikely]] {
+            keep_first(band.cols % byte_lanes, quad);
+          }
+          MXQ_UNROLL
+          for (std::size_t i = 0; i < 4 * Rows; ++i) {
+            const std::size_t m = i % Rows;
+            const std::size_t part = i / Rows;
+            F32& total = totals[m * chains + part % chains];
+            total = multiply_add(quad[part], load<F32>(activations.row(m) + step * byte_lanes + part * lanes), total);
+          }
+        }
+        MXQ_UNROLL
+        for (std::size_t m = 0; m < Rows; ++m) row_totals[m][row] = as<U32>(sum_of<chains>(totals + m * chains));
+        if (++row == height) break;
+      }
+      for (std::size_t m = 0; m < Rows; ++m) add_sum_of_each(row_totals[m], sums.row(m) + top);
+    }
+  }
+  lookahead = ahead;
+}
+
+/// sums[Rows, band.cols] += activations[Rows, band.rows] * band, one row of the band after the other.
+template <class W, std::size_t Rows>
+void add_rows(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
+              Lookahead& lookahead) noexcept {
+  constexpr std::size_t width = 4 * Rows <= vector_registers / 2 ? 4 : 2;  // The vectors of a quad that are taken.
+  const WeightBand band = weights;
+  Lookahead ahead = lookahead;
+  for (std::size_t step = 0; step < ceil_div(band.cols, byte_lanes); ++step) {
+    MXQ_UNROLL
+    for (std::size_t first = 0; first < 4; first += width) {
+      const FloatRows corner = sums.from(0, step * byte_lanes + first * lanes);
+      F32 totals[Rows * width];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < Rows * width; ++i) totals[i] = load<F32>(corner.row(i / width) + i % width * lanes);
+      for (std::size_t k = 0; k < band.rows; ++k) {
+        if (first == 0) ahead.fetch(byte_lanes);
+        F32 quad[4];
+        load_weights<W>(band.codes + as_signed(k) * band.code_stride, band.scales + as_signed(k) * band.scale_stride,
+                        step, byte_factors, band.global_scale, quad);
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < Rows * width; ++i) {
+          totals[i] = multiply_add(quad[first + i % width], splat(activations.row(i / width)[k]), totals[i]);
+        }
+      }
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < Rows * width; ++i) store(corner.row(i / width) + i % width * lanes, totals[i]);
+    }
+  }
+  lookahead = ahead;
+}

@@ -1,0 +1,62 @@
+// The general product in float, and the passes over its operands and its sums.
+
+/// The columns of the right operand that the micro-kernel takes at a time.
+inline constexpr std::size_t panel_width = 2 * lanes;
+static_assert(max_panel_width % panel_width == 0);
+
+/// sums[rows, Vectors * lanes] += strip[rows, depth] * panel[depth, Vectors * lanes]. The strip and the sums are
+/// padded to a multiple of `Group` rows.
+template <std::size_t Group, std::size_t Vectors>
+void multiply_panel(const float* strip, std::size_t rows, std::size_t depth, const float* panel,
+                    std::size_t panel_pitch, float* sums, std::size_t sums_pitch) noexcept {
+  // As many rows at a time as leave registers for the operands.
+  constexpr std::size_t height = smaller<std::size_t>(Group, lanes == 1 ? 2 : vector_registers * 3 / 8);
+  for (std::size_t top = 0; top < rows; top += height, strip += height * strip_depth, sums += height * sums_pitch) {
+    for (std::size_t row = 0; row < height; ++row) {
+      prefetch(reinterpret_cast<std::uintptr_t>(sums + row * sums_pitch));
+      prefetch(reinterpret_cast<std::uintptr_t>(sums + row * sums_pitch + Vectors * lanes - 1));
+    }
+    F32 totals[height * Vectors] = {};
+    for (std::size_t k = 0; k < depth; ++k) {
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < height * Vectors; ++i) {
+        const F32 left = splat(strip[i / Vectors * strip_depth + k]);
+        totals[i] = multiply_add(left, load<F32>(panel + k * panel_pitch + i % Vectors * lanes), totals[i]);
+      }
+    }
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < height * Vectors; ++i) {
+      float* const sum = sums + i / Vectors * sums_pitch + i % Vectors * lanes;
+      store(sum, load<F32>(sum) + totals[i]);
+    }
+  }
+}
+
+/// Multiplies `count` values by value_lift, without a subnormal operand.
+inline void lift_values(float* values, std::size_t count) noexcept {
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const U32 bits = load<U32>(values + i);
+    const U32 magnitude = bits & magnitude_mask;
+    const U32 normal = if_above(magnitude, fraction_mask, bits, U32{});
+    const U32 subnormal = as<U32>(multiply(convert<F32>(as<I32>((bits - normal) & fraction_mask)), splat(0x1p-126F)));
+    store(values + i, as<U32>(multiply(as<F32>(normal), splat(value_lift))) | subnormal | (bits & sign_bit));
+  }
+}
+
+/// Multiplies `count` values by `factor`, and returns whether all results are finite.
+inline bool scale_values(float* values, std::size_t count, float factor) noexcept {
+  U32 largest{};
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const F32 scaled = multiply(load<F32>(values + i), splat(factor));
+    store(values + i, scaled);
+    largest = lane_max(largest, magnitudes(scaled));
+  }
+  return reduce_max(largest) < infinity_bits;
+}
+
+/// sums += values * weight, for `count` of them.
+inline void add_weighted(const float* values, std::size_t count, float weight, float* sums) noexcept {
+  for (std::size_t i = 0; i < count; i += lanes) {
+    store(sums + i, canonical(multiply_add(load<F32>(values + i), splat(weight), load<F32>(sums + i))));
+  }
+}

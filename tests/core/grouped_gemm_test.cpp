@@ -1,0 +1,197 @@
+// The grouped product against its reference, and the reference against values worked out by hand.
+#include <cmath>
+#include <limits>
+
+#include <mxq/dynamic.hpp>
+#include <mxq/mxq.hpp>
+
+#include "support/allocations.hpp"
+#include "support/support.hpp"
+
+namespace mxq::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+TEST(Grouped, GathersWeighsAndSums) {
+  const std::vector<float> stack = {1, 0, 0, 1, /**/ 7, 7, 7, 7, /**/ 2, 3, -1, 4};
+  const std::vector experts = {view(stack.data(), 2, 2), view(stack.data() + 4, 2, 2), view(stack.data() + 8, 2, 2)};
+  const std::vector<float> tokens = {1, 2, 3, 4};
+  const std::vector<std::int64_t> indices = {2, 0, 2, 2};
+  const std::vector<float> bias = {10, 20, 7, 7, 30, 40};
+  const std::vector<float> weights = {0.5F, 2, 1, -3};
+  const auto check = [&](const auto& multiply) {
+    std::vector<float> routes(8);
+    multiply(view(tokens, 2, 2), view(routes, 4, 2), GroupedOptions{});
+    EXPECT_THAT(routes, ElementsAre(8, 7, 1, 2, 18, 13, 18, 13));
+    std::vector<float> sums(4, 100);
+    multiply(view(tokens, 2, 2), view(sums, 2, 2),
+             GroupedOptions{view(bias, 3, 2), view(weights, 2, 2), Output::accumulate});
+    EXPECT_THAT(sums, ElementsAre(141, 167.5, 4, -6));
+    multiply(view(std::as_const(routes), 4, 2), view(sums, 2, 2), GroupedOptions{});
+    EXPECT_THAT(sums, ElementsAre(38, 22, 150, 68));
+  };
+  check([&](auto a, auto y, const auto& options) { grouped_gemm_nt(a, experts, view(indices, 2, 2), y, options); });
+  check([&](auto a, auto y, const auto& options) {
+    reference::grouped_gemm_nt(a, experts, view(indices, 2, 2), y, options);
+  });
+}
+
+struct Sizes {
+  std::size_t tokens, top_k, experts, n, k;
+};
+
+/// No tokens, no routes, empty experts, several batches of one expert, and several waves.
+constexpr Sizes all_sizes[] = {{0, 2, 3, 5, 32},  {3, 0, 2, 5, 32},    {2, 2, 3, 0, 32},   {2, 2, 3, 5, 0},
+                               {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46},  {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33},
+                               {300, 8, 64, 9, 64}};
+
+/// A quantized matrix, and its exact values.
+struct Factor {
+  TestQuantized quantized;
+  TestMatrix<double> exact;
+
+  Factor(const Entry& format, std::size_t rows, std::size_t cols, Random& random)
+      : quantized(format, rows, cols, random_order(random), random_order(random)), exact(rows, cols) {
+    fill(exact.view(), Data::gaussian, random);
+    format.quantize_into(exact.view(), quantized.view(), {}, {});
+    format.reference_dequantize(quantized.view(), exact.view());
+  }
+};
+
+TestMatrix<float> optional_values(std::size_t rows, std::size_t cols, Random& random) {
+  const std::size_t is_given = random() % 2;
+  TestMatrix<float> values(rows * is_given, cols * is_given, random_order(random));
+  fill(values.view(), Data::gaussian, random);
+  return values;
+}
+
+/// With `left` empty, the activations are floats.
+template <class T>
+void check_grouped(std::string_view left, std::string_view right, Sizes sizes, Random& random) {
+  SCOPED_TRACE(testing::Message() << left << " x " << right << ", " << sizes.tokens << " tokens, k " << sizes.k);
+  const auto some_rows = [&] { return sizes.tokens * (random() % 2 == 0 ? 1 : sizes.top_k); };
+  const Factor a(entry_named(left.empty() ? "fp8_row" : left), some_rows(), sizes.k, random);
+  const TestMatrix<float> floats(a.exact.view().rows(), sizes.k, random_order(random));
+  dequantize(a.quantized.view(), floats.view());
+  std::vector<Factor> stack;
+  std::vector<ConstDynamicView> experts;
+  std::vector<MatrixView<double>> exact_experts;
+  for (std::size_t e = 0; e < sizes.experts; ++e) {
+    const Factor& expert = stack.emplace_back(entry_named(right), sizes.n, sizes.k, random);
+    experts.emplace_back(expert.quantized.view());
+    exact_experts.push_back(expert.exact.view());
+  }
+  const TestMatrix<std::int32_t> indices(sizes.tokens, sizes.top_k, random_order(random));
+  for (std::size_t i = 0; i < indices.view().size(); ++i) {
+    const std::size_t expert = std::min(random() % sizes.experts, random() % sizes.experts);
+    indices.view()(i / sizes.top_k, i % sizes.top_k) = static_cast<std::int32_t>(expert);
+  }
+  const TestMatrix<float> bias = optional_values(sizes.experts, sizes.n, random);
+  const TestMatrix<float> weights = optional_values(sizes.tokens, sizes.top_k, random);
+  GemmScratch scratch;
+  const GroupedOptions options{bias.view(), weights.view(), random() % 3 == 0 ? Output::accumulate : Output::overwrite,
+                               random() % 2 == 0 ? &scratch : nullptr};
+
+  const std::size_t rows = some_rows();
+  const Order order = random_order(random);
+  const TestMatrix<T> before(rows, sizes.n, order);
+  fill(before.view(), Data::gaussian, random);
+  std::vector<double> expected(rows * sizes.n);
+  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = before.view()(i / sizes.n, i % sizes.n);
+  std::vector<double> magnitudes = expected;
+  reference::grouped_gemm_nt(a.exact.view(), exact_experts, indices.view(), view(expected, rows, sizes.n), options);
+  reference::abs_grouped_gemm_nt(a.exact.view(), exact_experts, indices.view(), view(magnitudes, rows, sizes.n), options);
+
+  const auto run = [&](const Context& context) {
+    TestMatrix<T> y(rows, sizes.n, order);
+    std::copy(before.bytes().begin(), before.bytes().end(), y.bytes().begin());
+    if (left.empty()) {
+      grouped_gemm_nt(floats.view(), experts, indices.view(), y.view(), options, context);
+    } else {
+      grouped_gemm_nt(a.quantized.view(), experts, indices.view(), y.view(), options, context);
+    }
+    return y;
+  };
+  for (const Context& context : all_contexts()) {
+    const TestMatrix<T> y = run(context);
+    ASSERT_TRUE(same_bytes(run(threaded(2 + random() % 4, context.isa)).bytes(), y.bytes()));
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      T& found = y.view()(i / sizes.n, i % sizes.n);
+      const double ulp = std::abs(expected[i]) * (std::is_same_v<T, BFloat16> ? 0x1p-7 : 0x1p-23);
+      const double bound = static_cast<double>(sizes.k + sizes.top_k + 8) * 0x1p-23 * magnitudes[i] + ulp;
+      ASSERT_NEAR(found, expected[i], (std::is_same_v<T, double> ? 0 : bound)) << i << ", " << isa_name(context.isa);
+      found = before.view()(i / sizes.n, i % sizes.n);
+    }
+    ASSERT_TRUE(same_bytes(y.bytes(), before.bytes())) << "something outside the output changed";
+  }
+}
+
+TEST(Grouped, StaysWithinTheBoundOnAnyThreads) {
+  Random random(1);
+  for (const Sizes sizes : all_sizes) {
+    for (const FormatInfo& format : named_formats()) check_grouped<float>("", format.name, sizes, random);
+    for (const std::string_view left : {PerTile<Int8, 1, 32>::name, MXINT8::name, NVFP4::name, {"fp8_tile"}}) {
+      check_grouped<float>(left, "mxfp4", sizes, random);
+      check_grouped<BFloat16>(left, "nvfp4", sizes, random);
+    }
+    check_grouped<double>("", "nvfp4", sizes, random);
+  }
+}
+
+TEST(Grouped, TakesMatricesWithTypesAndReusesItsScratch) {
+  const std::vector<float> values = gaussian(std::size_t{40} * 64);
+  const auto x = quantize_swizzled<MXINT8>(view(values, 40, 64));
+  const QuantizedMatrix<MXFP4> experts[] = {quantize<MXFP4>(view(values, 40, 64)), QuantizedMatrix<MXFP4>(40, 64)};
+  const std::vector<std::int32_t> indices(40);
+  std::vector<float> expected(1600);
+  std::vector<float> found(1600);
+  gemm_nt(quantize(view(values, 40, 64), format_info<MXINT8>), experts[0], view(expected, 40, 40));
+  GemmScratch scratch;
+  grouped_gemm_nt(x, experts, view(indices, 40, 1), view(found, 40, 40), {.scratch = &scratch});
+  const std::size_t before = allocated_bytes();
+  grouped_gemm_nt(x, experts, view(indices, 40, 1), view(found, 40, 40), {.scratch = &scratch});
+  EXPECT_EQ(allocated_bytes(), before);
+  EXPECT_EQ(found, expected);
+}
+
+TEST(Grouped, ANanReachesOnlyTheTokensOfItsExpert) {
+  std::vector<DynamicMatrix> experts(2, DynamicMatrix(format_info<MXFP4>, 1, 32));
+  experts[1].view().scales<std::uint8_t>()(0, 0) = 255;
+  const std::vector<float> x(64, 1);
+  const std::vector<std::int32_t> indices = {0, 0, 0, 1};
+  std::vector<float> y(2);
+  grouped_gemm_nt(view(x, 2, 32), experts, view(indices, 2, 2), view(y, 2, 1));
+  EXPECT_THAT(y, ElementsAre(0, testing::IsNan()));
+}
+
+TEST(Grouped, RefusesBadArgumentsBeforeItWrites) {
+  std::vector<float> memory(400, 5);
+  const MatrixView<float> x = view(memory.data(), 2, 32);
+  const MatrixView<float> y = view(memory.data() + 200, 2, 3);
+  std::vector<DynamicMatrix> experts(4, DynamicMatrix(format_info<MXFP4>, 3, 32));
+  std::vector<std::int64_t> routes = {0, 1, 2, 4};
+  const MatrixView<std::int64_t> indices = view(routes, 2, 2);
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is 4, expected at least 0 and less than 4");
+  routes[3] = -1;
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is -1");
+  routes[3] = std::int64_t{1} << 32;
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is 4294967296");
+  routes[3] = 3;
+  EXPECT_REFUSED(grouped_gemm_nt(x.slice_rows(0, 1), experts, indices, y), "the left operand has shape [1, 32]");
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y.transposed()), "the output has shape [3, 2]");
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, x.slice_cols(0, 3)), "the output overlaps the left operand");
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y, {.bias = x}), "bias has shape [2, 32], expected [4, 3]");
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y, {.route_weights = x}), "route_weights has shape [2, 32]");
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y, {.route_weights = y.slice_cols(0, 2)}),
+                 "the output overlaps route_weights");
+  experts[2] = DynamicMatrix(format_info<MXINT8>, 3, 32);
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "expert 2 is mxint8, expected mxfp4");
+  experts[1] = DynamicMatrix(format_info<MXFP4>, 3, 64);
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "expert 1 has shape [3, 64], expected [3, 32]");
+  EXPECT_THAT(memory, Each(5));
+}
+
+}  // namespace
+}  // namespace mxq::test
