@@ -244,13 +244,15 @@ template <Format F, detail::eigen::Dense M>
 /// y = a * transpose(b), where each operand is Eigen's or quantized. A vector `a` makes it y = b * a.
 template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
 void gemm_nt(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::eigen::with_views(a, b, [&](auto left, auto right) { mxq::gemm_nt(left, right, detail::eigen::view_of(y), options, context); });
+  detail::eigen::with_views(
+      a, b, [&](auto left, auto right) { mxq::gemm_nt(left, right, detail::eigen::view_of(y), options, context); });
 }
 
 /// y = a * b.
 template <detail::eigen::Operand A, class B, detail::eigen::Dense Y>
 void gemm_nn(const A& a, const B& b, Y&& y, const GemmOptions& options = {}, const Context& context = {}) {
-  detail::eigen::with_views(a, b, [&](auto left, auto right) { mxq::gemm_nn(left, right, detail::eigen::view_of(y), options, context); });
+  detail::eigen::with_views(
+      a, b, [&](auto left, auto right) { mxq::gemm_nn(left, right, detail::eigen::view_of(y), options, context); });
 }
 
 /// Returns a row-major matrix, or a vector that stands as a vector `a` does. Unless `Scalar` is given, it has the

@@ -21,8 +21,8 @@ namespace mxq::inline MXQ_ABI {
 /// `a` and `y` each have a row per token, or a row per route at token * top_k + slot. With a row per token, `a` is
 /// gathered, and `y` gets the sum over the token's routes. Results are within gemm_nt's bound for a depth of K + top_k,
 /// its term in 2^-126 times the sum of the weights' magnitudes if that is above 1, and do not depend on the threads.
-/// Throws std::invalid_argument, before it writes anything, on an index that names no expert, on mismatched shapes or if
-/// `y` overlaps an input.
+/// Throws std::invalid_argument, before it writes anything, on an index that names no expert, on mismatched shapes or
+/// if `y` overlaps an input.
 template <class A, class Experts, class Index, class T>
 void grouped_gemm_nt(const A& a, const Experts& experts, MatrixView<Index> indices, MatrixView<T> y,
                      const GroupedOptions& options = {}, const Context& context = {}) {
@@ -40,9 +40,10 @@ void grouped_gemm_nt(const A& a, const Experts& experts, MatrixView<Index> indic
     const auto expert = [&](std::size_t i) {
       return detail::operand_of(detail::operand_view(detail::expert_at(experts, i)), context.isa);
     };
-    detail::GroupedJob(detail::operand_of(left, context.isa),
-                       detail::expert_list(std::size(experts), expert, detail::planner_for<detail::Product::nt, Left, Right>),
-                       routing, detail::grid_of(options.bias), detail::product_output(y, options.output, {}, context.isa), context)
+    detail::GroupedJob(
+        detail::operand_of(left, context.isa),
+        detail::expert_list(std::size(experts), expert, detail::planner_for<detail::Product::nt, Left, Right>), routing,
+        detail::grid_of(options.bias), detail::product_output(y, options.output, {}, context.isa), context)
         .run(options.scratch);
   }
 }

@@ -337,8 +337,9 @@ bool meets_subnormals(const A& a, const B& b, Isa isa) {
   GemmScratch scratch;
   const detail::ExactEnvironment clear_flags;
   detail::planner_for<P, A, B>(operands, detail::PartsBy([&](const auto& method, std::size_t first, std::size_t rows) {
-    detail::ProductJob{method, operands, output}.run_alone({first, 0, rows, operands.output_cols()}, scratch.reserve(1));
-  }));
+                                 detail::ProductJob{method, operands, output}.run_alone(
+                                     {first, 0, rows, operands.output_cols()}, scratch.reserve(1));
+                               }));
   std::uint32_t status = 0;
   __asm__ volatile("stmxcsr %0" : "=m"(status) : : "memory");
   return (status & 2U) != 0;

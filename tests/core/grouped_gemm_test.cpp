@@ -43,9 +43,9 @@ struct Sizes {
 };
 
 /// No tokens, no routes, empty experts, several batches of one expert, and several waves.
-constexpr Sizes all_sizes[] = {{0, 2, 3, 5, 32},  {3, 0, 2, 5, 32},    {2, 2, 3, 0, 32},   {2, 2, 3, 5, 0},
-                               {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46},  {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33},
-                               {300, 8, 64, 9, 64}};
+constexpr Sizes all_sizes[] = {{0, 2, 3, 5, 32},    {3, 0, 2, 5, 32},    {2, 2, 3, 0, 32},
+                               {2, 2, 3, 5, 0},     {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46},
+                               {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33}, {300, 8, 64, 9, 64}};
 
 /// A quantized matrix, and its exact values.
 struct Factor {
@@ -102,7 +102,8 @@ void check_grouped(std::string_view left, std::string_view right, Sizes sizes, R
   for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = before.view()(i / sizes.n, i % sizes.n);
   std::vector<double> magnitudes = expected;
   reference::grouped_gemm_nt(a.exact.view(), exact_experts, indices.view(), view(expected, rows, sizes.n), options);
-  reference::abs_grouped_gemm_nt(a.exact.view(), exact_experts, indices.view(), view(magnitudes, rows, sizes.n), options);
+  reference::abs_grouped_gemm_nt(a.exact.view(), exact_experts, indices.view(), view(magnitudes, rows, sizes.n),
+                                 options);
 
   const auto run = [&](const Context& context) {
     TestMatrix<T> y(rows, sizes.n, order);

@@ -196,6 +196,11 @@ TEST(Outputs, MayNotOverlapThemselvesOrTheInput) {
   const MatrixView<float> all = view(values, 4, 64);
   EXPECT_REFUSED(fake_quantize<MXFP4>(all.slice_rows(0, 3), all.slice_rows(1, 3)), "overlaps the source");
   EXPECT_REFUSED(dequantize(QuantizedMatrix<MXFP4>(4, 32), view(values.data(), 4, 32, 16)), "overlaps itself");
+  auto* const bytes = reinterpret_cast<std::uint8_t*>(values.data());
+  for (const auto& [elements, scales] : {std::pair{255, 400}, {400, 255}, {400, 431}}) {
+    const QuantizedView<MXFP4> row(view(bytes + elements, 1, 32), view(bytes + scales, 1, 2), 64);
+    EXPECT_REFUSED(quantize_into(all.slice_rows(0, 1), row), "overlaps");
+  }
   fake_quantize<MXFP4>(all.slice_cols(0, 32), all.slice_cols(32, 32));
   EXPECT_EQ(all(3, 40), values_of(quantize<MXFP4>(all.slice_cols(0, 32)))[3 * 32 + 8]);
 }

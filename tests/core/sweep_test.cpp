@@ -85,6 +85,18 @@ TEST_P(Sweep, RoundTripsEqualTheReference) {
   }
 }
 
+/// A short row skips the tiles, and long rows that lie apart are used in place.
+TEST_P(Sweep, SingleRowsAndStridedLongOnesEqualTheReference) {
+  for (const Data data : {Data::gaussian, Data::extreme, Data::non_finite}) {
+    for (const std::size_t cols : {64U, 128U, 576U, 1088U, 2048U}) {
+      for (const auto& [rows, order] :
+           {std::pair{1U, Order::dense}, {1U, Order::padded_rows}, {5U, Order::padded_rows}}) {
+        check_round_trip<float>(format, {rows, cols, order, order, order, data}, {context}, random);
+      }
+    }
+  }
+}
+
 TEST_P(Sweep, AnyBytesDequantizeAsInTheReference) {
   for (std::size_t trial = 0; trial < 60 && !HasFailure(); ++trial) {
     const Case c = random_case(random);

@@ -243,6 +243,13 @@ TEST_F(EigenProductTest, TakesAndReturnsMatrices) {
   expect_product(mxq::gemm_nt<float>(halves, weights), halves.cast<double>(), w.transpose());
 }
 
+TEST_F(EigenProductTest, TakesPlainWeights) {
+  const RowMajor<Eigen::bfloat16> head = w.cast<Eigen::bfloat16>();
+  MatrixXf y(5, 9);
+  mxq::gemm_nt(mxq::view(x), mxq::view(head), mxq::view(y));
+  expect_product(y, x.cast<double>(), head.cast<double>().transpose());
+}
+
 TEST_F(EigenProductTest, AVectorGivesAVectorThatStandsTheSameWay) {
   const Eigen::VectorXf column = x.row(2);
   expect_product(mxq::gemm_nt(column, weights), w, column.cast<double>());

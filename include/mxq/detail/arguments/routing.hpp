@@ -50,7 +50,8 @@ struct Routing {
 
 template <class Index>
 Grid index_grid(MatrixView<Index> indices) noexcept {
-  static_assert(detail::holds<std::is_integral_v<Index> && std::is_signed_v<Index> && (sizeof(Index) == 4 || sizeof(Index) == 8)>,
+  static_assert(detail::holds < std::is_integral_v<Index> && std::is_signed_v<Index> &&
+                    (sizeof(Index) == 4 || sizeof(Index) == 8) >,
                 "mxq: the indices of experts must be signed integers of 32 or 64 bits");
   return detail::grid_of(indices);
 }
@@ -68,8 +69,8 @@ template <class Experts>
 using ExpertOf = std::remove_cvref_t<decltype(*std::begin(std::declval<const Experts&>()))>;
 
 /// All checks of a grouped product but those of each expert.
-MXQ_NOINLINE inline void check_routing(const char* call, const Footprint& a, std::size_t experts, const Routing& routing,
-                                       const Grid& output, const Grid& bias) {
+MXQ_NOINLINE inline void check_routing(const char* call, const Footprint& a, std::size_t experts,
+                                       const Routing& routing, const Grid& output, const Grid& bias) {
   checked_area(call, routing.tokens(), routing.top_k());
   const auto require_rows = [&](const char* name, Shape shape) {
     require(shape.rows == routing.tokens() || shape.rows == routing.routes(), call, ": ", name, " has shape ", shape,

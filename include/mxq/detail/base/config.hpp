@@ -203,7 +203,8 @@ inline double log10(double value) noexcept {
 enum class Cache { first, second };
 
 /// Asks for the line at `address`, which need not be valid.
-MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] Cache cache = Cache::second) noexcept {
+MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address,
+                         [[maybe_unused]] Cache cache = Cache::second) noexcept {
 #if MXQ_GNU
   const void* const line = reinterpret_cast<const void*>(address);  // NOLINT(performance-no-int-to-ptr)
   if (cache == Cache::first) return __builtin_prefetch(line, 0, 3);

@@ -10,6 +10,7 @@ namespace mxq::detail::inline MXQ_ABI {
 struct CpuFeatures {
   bool avx2;
   bool avx512;
+  bool is_intel;
 };
 
 #if MXQ_X86
@@ -27,7 +28,7 @@ MXQ_ANY_CPU inline bool has_bits(std::uint32_t word, std::uint32_t bits) noexcep
 
 MXQ_ANY_CPU MXQ_COLD inline CpuFeatures detect_cpu_features() noexcept {
   constexpr std::uint32_t fma_osxsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
-  if (cpuid(0).eax < 7 || !has_bits(cpuid(1).ecx, fma_osxsave_avx_f16c)) return {false, false};
+  if (cpuid(0).eax < 7 || !has_bits(cpuid(1).ecx, fma_osxsave_avx_f16c)) return {};
 
   std::uint32_t saved_state = 0;  // Which registers the operating system preserves.
   __asm__ volatile("xgetbv" : "=a"(saved_state) : "c"(0) : "edx");
@@ -38,8 +39,10 @@ MXQ_ANY_CPU MXQ_COLD inline CpuFeatures detect_cpu_features() noexcept {
   constexpr std::uint32_t f_dq_bw_vl = 1U << 16 | 1U << 17 | 1U << 30 | 1U << 31;
   constexpr std::uint32_t vbmi_vnni = 1U << 1 | 1U << 11;
   const bool avx2 = has_bits(saved_state, ymm_state) && has_bits(extended.ebx, 1U << 5);
-  return {avx2, avx2 && has_bits(saved_state, zmm_state) && has_bits(extended.ebx, f_dq_bw_vl) &&
-                    has_bits(extended.ecx, vbmi_vnni)};
+  const bool avx512 = avx2 && has_bits(saved_state, zmm_state) && has_bits(extended.ebx, f_dq_bw_vl) &&
+                      has_bits(extended.ecx, vbmi_vnni);
+  constexpr std::uint32_t genu = 0x756E6547;  // The start of "GenuineIntel".
+  return {avx2, avx512, cpuid(0).ebx == genu};
 }
 
 MXQ_ANY_CPU MXQ_NOINLINE inline CpuFeatures cpu_features() noexcept {
@@ -47,7 +50,7 @@ MXQ_ANY_CPU MXQ_NOINLINE inline CpuFeatures cpu_features() noexcept {
   return features;
 }
 #else
-inline CpuFeatures cpu_features() noexcept { return {false, false}; }
+inline CpuFeatures cpu_features() noexcept { return {}; }
 #endif
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -95,8 +95,8 @@ struct EntryPoints {
                       const Context& context);
   static void gemm_nn(const AnyOperand& a, const AnyOperand& b, const AnyValues& y, const GemmOptions& options,
                       const Context& context);
-  static void grouped_gemm_nt(const AnyOperand& a, const AnyExperts& experts, const AnyIndices& indices, const AnyValues& y,
-                              const GroupedOptions& options, const Context& context);
+  static void grouped_gemm_nt(const AnyOperand& a, const AnyExperts& experts, const AnyIndices& indices,
+                              const AnyValues& y, const GroupedOptions& options, const Context& context);
 };
 
 }  // namespace MXQ_DYNAMIC_ABI

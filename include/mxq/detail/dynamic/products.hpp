@@ -120,14 +120,15 @@ void multiply_grouped_dynamic(const char* call, const Any& a, const AnyExperts& 
   if (holds_doubles(a) || holds_doubles(first) || y.kind == ValueKind::float64) {
     const auto exact = [&](std::size_t i) { return ExactOperand(call, expert(i)); };
     return detail::visit_values(y, [&](auto typed) {
-      golden::sum_routes(call, golden::Terms::signed_values, ExactOperand(call, a), experts.count, exact, routing, typed,
-                         options);
+      golden::sum_routes(call, golden::Terms::signed_values, ExactOperand(call, a), experts.count, exact, routing,
+                         typed, options);
     });
   }
   const Isa isa = context.isa;
   const auto operand = [&](std::size_t i) { return engine_operand(call, expert(i), isa); };
-  GroupedJob(engine_operand(call, a, isa), expert_list(experts.count, operand, any_planner<Product::nt>(call, a, first)),
-             routing, detail::grid_of(options.bias), any_product_output(Any{y, nullptr}, options.output, {}, isa), context)
+  GroupedJob(engine_operand(call, a, isa),
+             expert_list(experts.count, operand, any_planner<Product::nt>(call, a, first)), routing,
+             detail::grid_of(options.bias), any_product_output(Any{y, nullptr}, options.output, {}, isa), context)
       .run(options.scratch);
 }
 

@@ -69,7 +69,8 @@ class ValueSink {
     // An all-zero MX block has a subnormal factor, which Intel's CPUs multiply slowly. Twice that is a normal one.
     const bool doubles = decoder_.kernels->is_power_of_two && make_factors(decoder_, tile, 2.0F, buffers);
     if (!doubles) make_factors(decoder_, tile, 1.0F, buffers);
-    decode_tile(decoder_, tile, codes, doubles ? 0.5F : 1.0F, buffers, in_place != nullptr ? in_place : buffers.values, ahead);
+    decode_tile(decoder_, tile, codes, doubles ? 0.5F : 1.0F, buffers, in_place != nullptr ? in_place : buffers.values,
+                ahead);
     if (in_place != nullptr) return;
     const Grid decoded = detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch);
     if (streams_) return stream(decoded, part);
@@ -81,13 +82,14 @@ class ValueSink {
   }
 
  private:
-  /// Stores past the caches pay only for a large output that tiles fill in long runs.
+  /// Stores past the caches pay only for a large output that tiles fill in long runs. On Intel they are no faster than
+  /// ordinary ones to prefetched lines, which also overlap with the decoding.
   [[nodiscard]] MXQ_NOINLINE bool suits_streaming() const noexcept {
     const Grid& grid = values_.grid;
     const bool is_large = grid.rows * grid.cols * grid.item >= streaming_threshold;
     const bool has_long_rows = grid.has_runs() && (grid.is_dense() || grid.cols * grid.item >= 16 * cache_line);
     const bool has_wide_tiles = decoder_.geometry.kernel_block != 0 || decoder_.geometry.block_cols >= 256;
-    return is_large && has_long_rows && has_wide_tiles && grid.item != sizeof(double);
+    return is_large && has_long_rows && has_wide_tiles && grid.item != sizeof(double) && !cpu_features().is_intel;
   }
 
   void stream(Grid decoded, const Grid& part) const noexcept {

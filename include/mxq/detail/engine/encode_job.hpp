@@ -17,15 +17,32 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// A tile's values or codes, in rows of Tile::pitch. Unless those lie apart they are one flat array of Tile::count().
+template <class Item>
+struct TileRows {
+  Item* data;
+  std::ptrdiff_t stride;
+  bool is_flat;
+
+  [[nodiscard]] Item* row(std::size_t index) const noexcept { return data + as_signed(index) * stride; }
+};
+
+using TileValues = TileRows<const float>;
+
 /// Reads tiles, and transforms them to the floats that the later stages see. It keeps the last one, since more than one
 /// stage may ask for it.
 class TileReader {
  public:
   TileReader(const Values& source, TileBuffers& buffers) noexcept : source_(source), buffer_(buffers.values) {}
 
-  const float* read(const Tile& tile) noexcept {
-    if (values_ == nullptr || tile.row != row_ || tile.col != col_) {
-      values_ = read_values(source_, tile, buffer_);
+  const TileValues& read(const Tile& tile) noexcept {
+    if (values_.data == nullptr || tile.row != row_ || tile.col != col_) {
+      const Grid part = source_.grid.part(tile);
+      if (tile.has_long_rows() && holds_float_runs(part) && !part.is_dense()) {
+        values_ = {reinterpret_cast<const float*>(part.data), part.row_stride / as_signed(sizeof(float)), false};
+      } else {
+        values_ = {read_values(source_, tile, buffer_), as_signed(tile.pitch), true};
+      }
       row_ = tile.row;
       col_ = tile.col;
     }
@@ -37,7 +54,7 @@ class TileReader {
  private:
   const Values& source_;
   float* buffer_;
-  const float* values_ = nullptr;
+  TileValues values_ = {};
   std::size_t row_ = 0, col_ = 0;
 };
 
@@ -49,7 +66,7 @@ struct TileStep {
   TileReader& reader;
   TileBuffers& buffers;
 
-  [[nodiscard]] const float* values() const noexcept { return reader.read(tile); }
+  [[nodiscard]] const TileValues& values() const noexcept { return reader.read(tile); }
 };
 
 /// The stage that decides scales.

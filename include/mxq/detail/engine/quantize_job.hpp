@@ -8,6 +8,7 @@
 #include "amax_job.hpp"
 #include "encode_job.hpp"
 #include "scale_sources.hpp"
+#include "short_row.hpp"
 #include "tile_sinks.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
@@ -45,13 +46,11 @@ class ScalePlan {
 
   [[nodiscard]] const ScaleSource& source() const noexcept {
     if (is_given_) return given_;
-    if (encoder_.kernels.block_maxima != nullptr) return from_tile_;
+    if (encoder_.geometry.kernel_block != 0 && encoder_.geometry.block_rows == 1) return from_tile_;
     return from_first_pass_;
   }
 
  private:
-  static constexpr std::size_t max_lanes = kernel_step / 4;
-
   Encoder encoder_;
   float uniform_[max_lanes] = {};  ///< The scale that all blocks share, of any type, and the rest of its vector.
   bool is_given_ = false;
@@ -91,6 +90,15 @@ MXQ_NOINLINE inline void quantize_grid(Writes writes, const Values& source, cons
                                        const Context& context) {
   const char* const call = quantize_call(writes);
   const QuantizeSettings settings = settings_of(options);
+  if (writes == Writes::both && !settings.scale.has_value() && !settings.has_scales() &&
+      is_short_row(source.grid, destination)) {
+    if (settings.scale_rule != ScaleRule::floor || settings.supplies_scale() ||
+        destination.sharing != Sharing::nothing) {
+      check_quantize(call, source.grid, destination, settings, writes);
+    }
+    check_context(call, context);
+    if (quantize_short_row(source.grid, destination, kernels, settings.scale_rule, settings.global_scale)) return;
+  }
   check_quantize(call, source.grid, destination, settings, writes);
   check_context(call, context);
   if (writes != Writes::elements) {

@@ -15,15 +15,24 @@ class ScalesFromTile final : public ScaleSource {
  public:
   void choose(const TileStep& step) const noexcept override {
     const Encoder& encoder = step.encoder;
-    std::uint32_t maxima[tile_block_capacity];
+    const TileValues& values = step.values();
+    std::uint32_t maxima[tile_block_capacity + max_lanes];
     const std::size_t blocks = step.tile.count() / encoder.geometry.kernel_block;
     MXQ_ASSERT(blocks <= tile_block_capacity);
-    encoder.kernels.block_maxima(step.values(), blocks, maxima);
+    if (values.is_flat) {
+      encoder.kernels.block_maxima(values.data, blocks, maxima);
+    } else {
+      const std::size_t across = step.tile.blocks_per_row;
+      for (std::size_t row = 0; row < step.tile.rows; ++row) {
+        encoder.kernels.block_maxima(values.row(row), across, maxima + row * across);
+      }
+      std::memset(maxima + blocks, 0, max_lanes * sizeof(maxima[0]));
+    }
     encoder.kernels.choose_scales(maxima, blocks, encoder.settings, step.buffers.scales);
   }
 };
 
-/// For all other blocks. A unit is then one block wide, and holds one block or one block in each of its rows.
+/// For all other blocks. A unit then holds one row of tall blocks, or one long block in each of its rows.
 class ScalesFromFirstPass final : public ScaleSource {
  public:
   [[nodiscard]] Unit unit() const noexcept override { return Unit::block; }
@@ -31,24 +40,48 @@ class ScalesFromFirstPass final : public ScaleSource {
   void choose(const TileStep& step) const noexcept override {
     if (!step.walk.starts_unit()) return;
     const Encoder& encoder = step.encoder;
-    const bool is_per_row = encoder.geometry.block_rows == 1;
     const std::size_t count = factor_count(step.tile, encoder.geometry);  // No later tile has more rows.
     std::uint32_t maxima[tile_block_capacity];
     std::memset(maxima, 0, round_up(count, kernel_step) * sizeof(maxima[0]));
+    if (encoder.geometry.kernel_block != 0) {
+      measure_columns(step, maxima);
+    } else {
+      measure_rows(step, maxima);
+    }
+    const std::size_t across = step.tile.blocks_per_row;
+    for (std::size_t i = across; encoder.geometry.block_rows != 1 && i < step.tile.blocks(); ++i) {
+      maxima[i] = maxima[i - across];
+    }
+    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+  }
 
+ private:
+  /// For blocks side by side: first the largest magnitude of each column.
+  static void measure_columns(const TileStep& step, std::uint32_t* maxima) noexcept {
+    const Encoder& encoder = step.encoder;
+    alignas(cache_line) float largest[Tiling::tall_unit_cols];
+    MXQ_ASSERT(step.tile.pitch <= Tiling::tall_unit_cols);
+    std::memset(largest, 0, step.tile.pitch * sizeof(float));
     for (TileWalk walk = TileWalk::within_unit(step.walk); walk.advance();) {
       const Tile tile(walk.tile(), encoder.geometry);
-      const float* const values = step.reader.read(tile);
+      const TileValues& values = step.reader.read(tile);
+      encoder.kernels.raise_magnitudes(values.data, values.stride, tile.rows, tile.pitch, largest);
+    }
+    encoder.kernels.block_maxima(largest, step.tile.blocks_per_row, maxima);
+  }
+
+  /// For a unit that is one block wide.
+  static void measure_rows(const TileStep& step, std::uint32_t* maxima) noexcept {
+    const Encoder& encoder = step.encoder;
+    for (TileWalk walk = TileWalk::within_unit(step.walk); walk.advance();) {
+      const Tile tile(walk.tile(), encoder.geometry);
+      const TileValues& values = step.reader.read(tile);
       Lookahead ahead = walk.ahead().col != tile.col ? step.reader.lookahead(walk.ahead()) : no_lookahead;
-      const std::size_t runs = is_per_row ? tile.rows : 1;
-      const std::size_t run_length = is_per_row ? tile.pitch : tile.count();
-      for (std::size_t run = 0; run < runs; ++run) {
-        maxima[run] =
-            larger(maxima[run], encoder.kernels.largest_magnitude(values + run * run_length, run_length, ahead));
+      for (std::size_t row = 0; row < tile.rows; ++row) {
+        std::uint32_t& largest = maxima[encoder.geometry.block_rows == 1 ? row : 0];
+        largest = larger(largest, encoder.kernels.largest_magnitude(values.row(row), tile.pitch, ahead));
       }
     }
-    for (std::size_t row = 1; !is_per_row && row < step.tile.rows; ++row) maxima[row] = maxima[0];
-    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
   }
 };
 

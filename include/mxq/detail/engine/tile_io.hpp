@@ -10,9 +10,6 @@
 #include "operands.hpp"
 #include "tiling.hpp"
 
-#ifndef TILE_CACHE
-#define TILE_CACHE Cache::second
-#endif
 namespace mxq::detail::inline MXQ_ABI {
 
 /// Room for a tile's blocks. Kernels round their counts up to kernel_step, so that must fit too.
@@ -36,12 +33,15 @@ inline std::size_t factor_count(const Tile& tile, const Geometry& geometry) noex
   return smaller(tile.blocks() + most_spare, tile_block_capacity);
 }
 
+inline bool holds_float_runs(const Grid& grid) noexcept {
+  return grid.item == sizeof(float) && grid.has_runs() &&
+         reinterpret_cast<std::uintptr_t>(grid.data) % alignof(float) == 0;
+}
+
 /// `part` itself if it can serve as the tile's flat array of floats, else null.
 MXQ_NOINLINE inline float* flat_floats(const Grid& part, const Tile& tile) noexcept {
-  const bool is_flat = part.item == sizeof(float) && part.is_dense() && tile.is_unpadded();
-  return is_flat && reinterpret_cast<std::uintptr_t>(part.data) % alignof(float) == 0
-             ? reinterpret_cast<float*>(part.data)
-             : nullptr;
+  return holds_float_runs(part) && part.is_dense() && tile.is_unpadded() ? reinterpret_cast<float*>(part.data)
+                                                                         : nullptr;
 }
 
 /// The tile's values as floats, with zeros for padding. `buffer` holds tile_capacity floats.
@@ -76,12 +76,12 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const Stored& source, const G
 }
 
 MXQ_NOINLINE inline Lookahead values_lookahead(const Values& values, const Region& next) noexcept {
-  return lookahead_of(values.grid.part(next), next.rows * next.cols, TILE_CACHE);
+  return Lookahead::of(values.grid.part(next), next.rows * next.cols, tile_cache());
 }
 
 MXQ_NOINLINE inline Lookahead codes_lookahead(const Stored& stored, const Geometry& geometry,
                                               const Region& next) noexcept {
-  return lookahead_of(codes_part(stored.elements, geometry, next), next.rows * next.cols, TILE_CACHE);
+  return Lookahead::of(codes_part(stored.elements, geometry, next), next.rows * next.cols, tile_cache());
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -11,26 +11,26 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// Zeroes the codes that kernels get wrong: those under a NaN factor, and padding, which a negative one gives a sign.
-MXQ_COLD inline void clear_unusable_codes(const TileStep& step, std::uint8_t* codes) noexcept {
-  const Tile& tile = step.tile;
-  const Geometry& geometry = step.encoder.geometry;
-  const std::size_t block_bytes = geometry.bytes(tile.pitch / tile.blocks_per_row);
-  for (std::size_t block = 0; block < tile.blocks(); ++block) {
-    if (is_nan(step.buffers.encode_factors[block])) std::memset(codes + block * block_bytes, 0, block_bytes);
-  }
-  for (std::size_t row = 0; row < tile.rows; ++row) {
-    for (std::size_t col = tile.cols; col < tile.pitch; ++col)
-      write_code(codes, 1, row * tile.pitch + col, geometry.bits, 0);
-  }
-}
-
 /// Where a tile's codes go.
 struct CodeTarget {
-  std::uint8_t* codes;
+  TileRows<std::uint8_t> codes;
   bool streams;     ///< Whether they are stored past the caches.
   Lookahead ahead;  ///< Where those of the next tile will go.
 };
+
+/// Zeroes the codes that kernels get wrong: those under a NaN factor, and padding, which a negative one gives a sign.
+MXQ_COLD inline void clear_unusable_codes(const TileStep& step, const TileRows<std::uint8_t>& codes) noexcept {
+  const Tile& tile = step.tile;
+  const Geometry& geometry = step.encoder.geometry;
+  const std::size_t block_bytes = geometry.bytes(tile.pitch / tile.blocks_per_row);
+  for (std::size_t row = 0; row < tile.rows; ++row) {
+    const float* const factors = step.buffers.encode_factors + row * tile.blocks_per_row;
+    for (std::size_t block = 0; block < tile.blocks_per_row; ++block) {
+      if (is_nan(factors[block])) std::memset(codes.row(row) + block * block_bytes, 0, block_bytes);
+    }
+    for (std::size_t col = tile.cols; col < tile.pitch; ++col) write_code(codes.row(row), 1, col, geometry.bits, 0);
+  }
+}
 
 MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& target) noexcept {
   const Tile& tile = step.tile;
@@ -39,15 +39,14 @@ MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& tar
   float* const factors = step.buffers.encode_factors;
   const bool has_unusual_factor = kernels.encode_factors(step.buffers.scales, factor_count(tile, geometry),
                                                          step.encoder.settings.global_scale, factors);
-  const float* const values = step.values();
+  const TileValues& values = step.values();
   NextTile ahead{step.reader.lookahead(step.walk.ahead()), target.ahead};
-  if (geometry.kernel_block != 0) {
-    kernels.encode(values, tile.count(), factors, target.codes, target.streams, ahead);
+  if (values.is_flat && target.codes.is_flat && geometry.kernel_block != 0) {
+    kernels.encode(values.data, tile.count(), factors, target.codes.data, target.streams, ahead);
   } else {
     for (std::size_t row = 0; row < tile.rows; ++row) {
-      const std::size_t first = row * tile.pitch;
-      kernels.encode(values + first, tile.pitch, factors + row, target.codes + geometry.bytes(first), target.streams,
-                     ahead);
+      kernels.encode(values.row(row), tile.pitch, factors + row * tile.blocks_per_row, target.codes.row(row),
+                     target.streams, ahead);
     }
   }
   if (has_unusual_factor) clear_unusable_codes(step, target.codes);
@@ -74,12 +73,14 @@ class ElementWriter final : public TileSink {
     const Tile& tile = step.tile;
     const Geometry& geometry = step.encoder.geometry;
     const Grid part = codes_part(matrix_.elements, geometry, tile);
-    const bool in_place = is_flat_codes(part, geometry, tile);
-    const bool streams = in_place && suits_streaming(geometry, part.data);
-    std::uint8_t* const codes = in_place ? part.data : step.buffers.codes;
-    encode_tile(
-        step, {codes, streams, streams ? no_lookahead : codes_lookahead(matrix_, geometry, step.walk.ahead())});
-    if (!in_place) matrix_.copy_bytes(detail::grid_of(codes, part.rows, part.cols, geometry.bytes(tile.pitch)), part);
+    const bool is_flat = is_flat_codes(part, geometry, tile);
+    const bool in_place = is_flat || (part.has_runs() && tile.has_long_rows());
+    const bool streams = is_flat && suits_streaming(geometry, part.data);
+    const std::size_t pitch = geometry.bytes(tile.pitch);
+    TileRows<std::uint8_t> codes{in_place ? part.data : step.buffers.codes, as_signed(pitch), true};
+    if (in_place && !is_flat) codes = {part.data, part.row_stride, false};
+    encode_tile(step, {codes, streams, streams ? no_lookahead : codes_lookahead(matrix_, geometry, step.walk.ahead())});
+    if (!in_place) matrix_.copy_bytes(detail::grid_of(codes.data, part.rows, part.cols, pitch), part);
     if (tile.col + tile.cols == cols_) clear_padding(tile, geometry.bytes(tile.col) + part.cols);
   }
 
@@ -121,7 +122,7 @@ class ValueWriter final : public TileSink {
 
   void take(const TileStep& step) const noexcept override {
     std::uint8_t* const codes = step.buffers.codes;
-    encode_tile(step, {codes, false, no_lookahead});
+    encode_tile(step, {{codes, as_signed(step.encoder.geometry.bytes(step.tile.pitch)), true}, false, no_lookahead});
     values_.write(step.tile, codes, step.buffers, {values_.lookahead(step.walk.ahead()), no_lookahead});
   }
 

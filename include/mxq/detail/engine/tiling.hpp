@@ -4,7 +4,7 @@
 // one block together, or follow one another along a long block.
 //
 //   row-major, short blocks        row-major, a first pass        column-major
-//   (a unit is a tile)             (a unit is a block)            (square tiles, in bands)
+//   (a unit is a tile)             (a unit is whole blocks)       (square tiles, in bands)
 //
 //   +---------+---------+          +---------+---------+          +---+---+---+
 //   |    0    |    1    |          |    0    |    1    |          | 0 | 2 | 4 |  band
@@ -50,6 +50,8 @@ struct Tile : Region {
   [[nodiscard]] std::size_t count() const noexcept { return round_up(rows * pitch, kernel_step); }
   [[nodiscard]] std::size_t blocks() const noexcept { return rows * blocks_per_row; }
   [[nodiscard]] bool is_unpadded() const noexcept { return count() == rows * cols; }
+  /// Whether kernels can take its rows one by one, and that costs less than copying them together.
+  [[nodiscard]] bool has_long_rows() const noexcept { return cols == pitch && cols % kernel_step == 0 && cols >= 512; }
 };
 
 /// What a job must see whole before it works on any part.
@@ -58,14 +60,18 @@ enum class Unit { tile, block };
 /// A matrix as a grid of units.
 class Tiling {
  public:
+  /// Memory is read fast only in long runs, so a unit of tall blocks has that many columns.
+  static constexpr std::size_t tall_unit_cols = 512;
+
   MXQ_NOINLINE Tiling(const Grid& values, const Geometry& geometry, Unit unit,
                       std::size_t capacity = tile_capacity) noexcept
       : rows_(values.rows), cols_(values.cols) {
     MXQ_ASSERT(!values.empty());
     const bool by_column = values.is_column_major();
     // Where a row of a tile has a single factor, a tile cannot be wider than a block.
-    const bool is_one_block_wide = unit == Unit::block || geometry.kernel_block == 0;
-    const std::size_t widest = is_one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
+    const bool is_one_block_wide = (unit == Unit::block && by_column) || geometry.kernel_block == 0;
+    std::size_t widest = is_one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
+    if (unit == Unit::block && !is_one_block_wide) widest = smaller(widest, tall_unit_cols);
     size_tiles(geometry, widest, by_column, capacity);
 
     const bool unit_spans_rows = unit == Unit::block && geometry.block_rows > 1;

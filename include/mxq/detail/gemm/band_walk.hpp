@@ -6,15 +6,6 @@
 #include <cstring>
 
 #include "method.hpp"
-#ifndef FIRST
-#define FIRST 0
-#endif
-#ifndef MINBAND
-#define MINBAND 16384
-#endif
-#ifndef BAND_CACHE
-#define BAND_CACHE Cache::second
-#endif
 
 namespace mxq::detail::inline MXQ_ABI {
 
@@ -61,12 +52,13 @@ class BandWalk {
       const ScaleGrid& scales = weights.stored.scales;
       first_scale_ = region.col / geometry.block_cols;
       scale_count_ = ceil_div(region.cols, geometry.block_cols);
-      scale_rows_ = scales.is_swizzled ? 0 : readable_rows(scales.grid, first_scale_ + round_up(scale_count_, reach.scales));
+      scale_rows_ =
+          scales.is_swizzled ? 0 : readable_rows(scales.grid, first_scale_ + round_up(scale_count_, reach.scales));
       if (geometry.block_rows == 1) scales_in_place_ = in_whole_steps(scale_rows_);
     }
     next_ = rows_from(0);
-
-    if (FIRST) fetch_now(codes_of(next_));
+    const std::size_t first_values = next_.rows * next_.cols;
+    BandLookahead::of(codes_of(next_), first_values, Cache::second).fetch_far(first_values);
     fetch_scales(next_);
   }
 
@@ -79,9 +71,9 @@ class BandWalk {
     band = {nullptr, 0, nullptr, 0, rows.rows, rows.cols, weights_.decoder.global_scale};
     place_codes(rows);
     if (weights_.is_quantized()) place_scales(rows);
-    ahead = no_lookahead;
+    ahead = {};
     if (next_.rows != 0) {
-      ahead = lookahead_of(codes_of(next_), passes_ * larger(rows.rows, next_.rows) * rows.cols, BAND_CACHE);
+      ahead = BandLookahead::of(codes_of(next_), passes_ * larger(rows.rows, next_.rows) * rows.cols, Cache::second);
       fetch_scales(next_);
     }
     return true;
@@ -89,11 +81,11 @@ class BandWalk {
 
   WeightBand band;
   std::size_t row;  ///< Of the band, within the region.
-  Lookahead ahead;
+  BandLookahead ahead;
 
  private:
-  /// Four pages, for the streams of the lookahead.
-  static constexpr std::size_t min_band_bytes = MINBAND;
+  /// Eight pages, for the streams of the lookahead.
+  static constexpr std::size_t min_band_bytes = 32768;
 
   /// In how many of its rows the first `cols` items can be read as a run. In a dense matrix that may go on into the
   /// next row.

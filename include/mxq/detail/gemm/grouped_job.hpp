@@ -1,7 +1,8 @@
 // The grouped product. Routes are sorted by expert and cut into batches, which are taken a wave at a time:
 //
 //              batch 0   batch 1       batch 2      1. multiply: each task takes an equal share of the wave's work,
-//            +---------+-----------+------------+      which is a run of columns of one batch after the other. It gathers
+//            +---------+-----------+------------+      which is a run of columns of one batch after the other. It
+//            gathers
 //   columns  | task 0  |     |     |   task 1   |      a batch's activations, and leaves the products as floats.
 //            +---------+-----------+------------+   2. combine: each task takes some of the output's columns, and adds
 //                                                      every product, times its weight, to its row's total.
@@ -56,7 +57,8 @@ class GroupedJob {
     if (out.empty()) return;
     if (routing_.routes() == 0) {
       const float zero = 0;
-      if (output_.read_old == nullptr) output_.values.convert(detail::grid_of(mxq::view(&zero, out.rows, width_, 0, 0)), out);
+      if (output_.read_old == nullptr)
+        output_.values.convert(detail::grid_of(mxq::view(&zero, out.rows, width_, 0, 0)), out);
       return;
     }
     tasks_ = task_count(context_, max_tasks, routing_.routes() * width_ * (a_.cols / 8 + 1));
@@ -107,8 +109,10 @@ class GroupedJob {
       size += round_up(checked_area("grouped_gemm_nt", rows, cols * sizeof(T)), cache_line);
     };
     const std::size_t wave_rows = smaller(tasks_ * max_batch_rows, routing_.routes());
-    const std::size_t row_bytes = a_.is_quantized() ? gathered_code_bytes() + gathered_scale_bytes() : a_.cols * sizeof(float);
-    task_bytes_ = max_task_bytes + pitch_ * sizeof(float) + round_up(smaller(max_batch_rows, wave_rows) * row_bytes, cache_line);
+    const std::size_t row_bytes =
+        a_.is_quantized() ? gathered_code_bytes() + gathered_scale_bytes() : a_.cols * sizeof(float);
+    task_bytes_ =
+        max_task_bytes + pitch_ * sizeof(float) + round_up(smaller(max_batch_rows, wave_rows) * row_bytes, cache_line);
     place(ends_, experts_.count, 1);
     place(sorted_, routing_.routes(), 1);
     place(batches_, wave_rows, 1);
@@ -177,15 +181,20 @@ class GroupedJob {
     rows.rows = batch.rows;
     rows.decoder.geometry.block_rows = 1;
     const Grid& all_scales = a_.stored.scales.grid;
-    const Grid scales{reinterpret_cast<std::uint8_t*>(room), batch.rows, all_scales.cols,
-                      as_signed(gathered_scale_bytes()), as_signed(all_scales.item), all_scales.item};
+    const Grid scales{reinterpret_cast<std::uint8_t*>(room),
+                      batch.rows,
+                      all_scales.cols,
+                      as_signed(gathered_scale_bytes()),
+                      as_signed(all_scales.item),
+                      all_scales.item};
     const std::size_t bytes = gathered_code_bytes();
     rows.stored.scales = {scales, false};
     rows.stored.elements = detail::grid_of(scales.at(batch.rows, 0), batch.rows, bytes, bytes);
     for (std::size_t i = 0; i < batch.rows && a_.cols != 0; ++i) {
       const std::size_t row = source_row(i);
       a_.stored.copy_bytes(a_.stored.elements.part({row, 0, 1, bytes}), rows.stored.elements.part({i, 0, 1, bytes}));
-      move_scale_row(Direction::load, a_.stored.scales, row / a_.geometry().block_rows, 0, scales.cols, scales.at(i, 0));
+      move_scale_row(Direction::load, a_.stored.scales, row / a_.geometry().block_rows, 0, scales.cols,
+                     scales.at(i, 0));
     }
     return rows;
   }
@@ -226,7 +235,9 @@ class GroupedJob {
     return count;
   }
 
-  [[nodiscard]] float* product_at(std::size_t place) const noexcept { return products_ + (place - wave_.first) * pitch_; }
+  [[nodiscard]] float* product_at(std::size_t place) const noexcept {
+    return products_ + (place - wave_.first) * pitch_;
+  }
 
   const Operand& a_;
   const ExpertList& experts_;

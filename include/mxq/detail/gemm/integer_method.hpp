@@ -8,9 +8,6 @@
 
 #include "band_walk.hpp"
 #include "method.hpp"
-#ifndef CACHED
-#define CACHED 256
-#endif
 
 namespace mxq::detail::inline MXQ_ABI {
 
@@ -32,13 +29,23 @@ class IntegerMethod final : public Method {
     return global_scale >= bits_of(power_of_two(-110)) && global_scale <= bits_of(power_of_two(110));
   }
 
+  /// The kernels for few rows save a fixed time for each weight. Each row of activations pays for the padding of the
+  /// depth, and about as much as for 40 more columns to have its lanes added.
+  static const IntegerKernels& choose(const IntegerChoice& choice, const Operands& operands) noexcept {
+    const IntegerKernels& few = choice.for_few_rows;
+    const std::size_t rows = operands.a.rows;
+    const std::size_t depth = operands.depth();
+    const std::size_t padding = round_up(depth, few.group_cols) - depth;
+    return rows <= few.most_rows && rows * (padding + 40) + 200 <= depth + depth / 2 ? few : choice.for_many_rows;
+  }
+
   /// `activation_unit` is the value of the activations' code 1.
   MXQ_NOINLINE IntegerMethod(const IntegerKernels& kernels, const Operands& operands, float activation_unit) noexcept
       : Method(block_limits), kernels_(kernels) {
     const Geometry& geometry = operands.b.geometry();
     constexpr std::size_t granule = BandWalk::col_granule;
     const std::size_t granule_bytes =
-        smaller(operands.a.rows, max_integer_rows) * (granule / kernels.segment_cols) * kernels.segment_bytes;
+        smaller(operands.a.rows, max_integer_rows) * (granule / kernels.group_cols) * kernels.group_bytes;
     const std::size_t most_cols = smaller(cached_bytes / granule_bytes * granule, BandWalk::max_cols(geometry.bits));
     depth_block = even_piece(operands.depth(), {granule, most_cols});
     activation_bytes_ = round_up(depth_block / granule * granule_bytes, cache_line);
@@ -62,16 +69,20 @@ class IntegerMethod final : public Method {
 
  private:
   /// The activations' share of the second-level cache.
-  static constexpr std::size_t cached_bytes = CACHED << 10;
+  static constexpr std::size_t cached_bytes = std::size_t{256} << 10;
   static constexpr BlockLimits block_limits{{4, max_integer_rows}, {max_reach_rows, max_block_extent}, false};
   static_assert(block_limits.fit_with(cached_bytes + BandWalk::room_for(BandWalk::max_row_bytes)));
 
-  /// Arranges a region of the activations as [segments, rows].
-  void pack(const Operand& a, const Region& region, std::uint8_t* segments, TileBuffers& buffers) const noexcept {
+  /// Arranges a region of the activations as [groups, rows].
+  void pack(const Operand& a, const Region& region, std::uint8_t* groups, TileBuffers& buffers) const noexcept {
+    if (region.cols % kernels_.group_cols != 0) {
+      const std::size_t size = region.rows * kernels_.group_bytes;
+      std::memset(groups + region.cols / kernels_.group_cols * size, 0, size);
+    }
     for (std::size_t col = 0; col < region.cols; col += tile_capacity) {
       const std::size_t width = smaller(tile_capacity, region.cols - col);
       const std::size_t height = tile_capacity / round_up(width, 32);
-      std::uint8_t* const first = segments + col / kernels_.segment_cols * region.rows * kernels_.segment_bytes;
+      std::uint8_t* const first = groups + col / kernels_.group_cols * region.rows * kernels_.group_bytes;
       for (std::size_t top = 0; top < region.rows; top += height) {
         const Tile tile({region.row + top, region.col + col, smaller(height, region.rows - top), width}, a.geometry());
         Grid codes = a.stored.elements.part(tile);
@@ -84,7 +95,7 @@ class IntegerMethod final : public Method {
         a.read_factors(tile, value_lift, buffers.scales, buffers.decode_factors);
         for (std::size_t row = 0; row < tile.rows; ++row) {
           kernels_.pack(codes.at(row, 0), buffers.decode_factors + row * tile.blocks_per_row, tile.blocks_per_row,
-                        first + (top + row) * kernels_.segment_bytes, region.rows);
+                        first + (top + row) * kernels_.group_bytes, region.rows);
         }
       }
     }

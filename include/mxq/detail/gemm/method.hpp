@@ -38,7 +38,9 @@ struct OutputBlock : Region {
   }
 
   /// Unless the sums lie by column.
-  [[nodiscard]] FloatRows sum_rows() const noexcept { return {sum_at(0, 0), absolute(sums.row_stride) / sizeof(float)}; }
+  [[nodiscard]] FloatRows sum_rows() const noexcept {
+    return {sum_at(0, 0), absolute(sums.row_stride) / sizeof(float)};
+  }
 };
 
 /// Output blocks start at multiples of `granule` and have at most `limit` rows or columns.

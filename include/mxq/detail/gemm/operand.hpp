@@ -12,7 +12,7 @@ namespace mxq::detail::inline MXQ_ABI {
 
 struct Operand {
   std::size_t rows, cols;
-  Values values;  ///< Of a quantized operand, only the kernel, which then copies floats.
+  Values values;    ///< Of a quantized operand, only the kernel, which then copies floats.
   Stored stored;    ///< Of a plain operand whose rows are runs, their bytes as the elements.
   Decoder decoder;  ///< Of a plain operand, only the geometry.
 
@@ -22,8 +22,8 @@ struct Operand {
   [[nodiscard]] bool is_lifted() const noexcept { return is_quantized() && decoder.kernels->is_power_of_two; }
   [[nodiscard]] float lift() const noexcept { return is_quantized() ? decoder.kernels->lift : 1.0F; }
 
-  /// Writes a region times lift() to the floats of `out`. It starts on a block or at a multiple of 64 inside a long one.
-  /// Meanwhile it prefetches the codes of `next`.
+  /// Writes a region times lift() to the floats of `out`. It starts on a block or at a multiple of 64 inside a long
+  /// one. Meanwhile it prefetches the codes of `next`.
   MXQ_NOINLINE void read(Region region, const Grid& out, Region next, TileBuffers& buffers) const noexcept {
     if (!is_quantized()) return values.convert(values.grid.part(region), out);
     NextTile ahead{no_lookahead, codes_lookahead(stored, geometry(), next)};
@@ -69,7 +69,8 @@ struct Operand {
     } else {
       move_scales(Direction::load, stored.scales, geometry(), tile, buffers.scales);
       make_factors(decoder, tile, lift(), buffers);
-      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), 1.0F, buffers, buffers.values, ahead);
+      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), 1.0F, buffers, buffers.values,
+                  ahead);
       values.convert(detail::grid_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
     }
   }

@@ -90,11 +90,28 @@ class PanelMethod final : public Method {
     for (std::size_t row = 0; row < block.rows; row += width) {
       const Region region{block.row + row, first, smaller(width, block.rows - row), depth};
       if (region.rows < width) std::memset(data + row * depth, 0, width * depth * sizeof(float));
-      operands.a.read(region, detail::grid_of(data + row * depth, depth, region.rows, width).transposed(), region,
-                      block.buffers);
+      read_columns(operands, region, detail::grid_of(data + row * depth, depth, width, width), block.buffers);
       operands.lift_activations(data + row * depth, width * depth);
     }
     return {data, depth, width};
+  }
+
+  /// Reads rows of activations into the first columns of `panel`. Only whole squares are transposed in registers, so
+  /// the rows that are left over are first padded to one.
+  static void read_columns(const Operands& operands, Region region, const Grid& panel, TileBuffers& buffers) noexcept {
+    const std::size_t side = smaller(panel.cols, max_lanes);
+    const Region whole{region.row, region.col, region.rows / side * side, region.cols};
+    const std::size_t spare = region.rows - whole.rows;
+    if (whole.rows != 0)
+      operands.a.read(whole, panel.transposed().part({0, 0, whole.rows, whole.cols}), whole, buffers);
+    if (spare == 0) return;
+    alignas(cache_line) float padded[max_lanes * strip_depth] = {};
+    for (std::size_t k = 0; k < region.cols; k += strip_depth) {
+      const Region part{region.row + whole.rows, region.col + k, spare, smaller(strip_depth, region.cols - k)};
+      operands.a.read(part, detail::grid_of(padded, spare, part.cols, strip_depth), part, buffers);
+      kernels_for<Converting<float, float>>(operands.isa)(detail::grid_of(padded, side, part.cols, strip_depth),
+                                                          panel.transposed().part({whole.rows, k, side, part.cols}));
+    }
   }
 
   const PanelKernels& kernels_;

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "direct_method.hpp"
+#include "float_costs.hpp"
 #include "integer_method.hpp"
 #include "panel_method.hpp"
 
@@ -22,15 +23,6 @@ class PartRunner {
 /// Calls the runner for each part of a product that is not empty. The parts follow from the operands alone.
 using Planner = void (*)(const Operands& operands, const PartRunner& runner);
 
-/// How many of the last rows of the activations go through the direct method, and not the panel.
-MXQ_NOINLINE inline std::size_t direct_row_count(const Operands& operands, [[maybe_unused]] const DirectKernels& kernels) noexcept {
-  const std::size_t rows = operands.a.rows;
-#ifdef FORCE
-  if (::force >= 0) return smaller<std::size_t>(::force, rows);
-#endif
-  return rows <= 12 ? rows : 0;
-}
-
 /// The Planner for activations in format `A`, which may be void unless they are integers, and weights in a format or
 /// of a value type `B`.
 template <Product P, class A, class B>
@@ -38,7 +30,7 @@ void plan_product(const Operands& operands, const PartRunner& runner) {
   const std::size_t rows = operands.a.rows;
   if constexpr (P == Product::nt && IntegerMethod::takes_activations<A> && IntegerMethod::takes_weights<B>) {
     if (IntegerMethod::suits(operands)) {
-      const IntegerKernels& kernels = kernels_for<IntegerProduct<B>>(operands.isa);
+      const IntegerKernels& kernels = IntegerMethod::choose(kernels_for<IntegerProduct<B>>(operands.isa), operands);
       return runner.run(IntegerMethod(kernels, operands, A::element_type::step), 0, rows);
     }
   }
@@ -46,7 +38,7 @@ void plan_product(const Operands& operands, const PartRunner& runner) {
   if constexpr (DirectMethod::takes_weights<B>()) {
     const DirectKernels& kernels =
         kernels_for<std::conditional_t<P == Product::nt, DotProduct<B>, RowProduct<B>>>(operands.isa);
-    if (DirectMethod::suits(operands)) direct_rows = direct_row_count(operands, kernels);
+    if (DirectMethod::suits(operands)) direct_rows = FloatCosts(operands, kernels).direct_rows();
     if (direct_rows != 0) runner.run(DirectMethod(kernels, operands, direct_rows), rows - direct_rows, direct_rows);
   }
   if (direct_rows != rows) runner.run(PanelMethod<P>(operands), 0, rows - direct_rows);
@@ -54,7 +46,8 @@ void plan_product(const Operands& operands, const PartRunner& runner) {
 
 /// The same for any `A`, compiled once for all that are not integers.
 template <Product P, class A, class B>
-inline constexpr Planner planner_of = &plan_product<P, std::conditional_t<IntegerMethod::takes_activations<A>, A, void>, B>;
+inline constexpr Planner planner_of =
+    &plan_product<P, std::conditional_t<IntegerMethod::takes_activations<A>, A, void>, B>;
 
 /// The format of a quantized view, or the value type of a plain one.
 template <class View>

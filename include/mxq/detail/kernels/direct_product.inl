@@ -30,7 +30,8 @@ MXQ_INLINE void load_weights(const std::uint8_t* codes, const std::uint8_t* scal
     decode_quad<typename W::element_type, weight_bits<W>()>(codes, quad);
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) {
-      const auto scale = load<Scale>(scales + block_index<kernel_block<W>, byte_lanes>(step, i * lanes) * sizeof(Scale));
+      const auto scale =
+          load<Scale>(scales + block_index<kernel_block<W>, byte_lanes>(step, i * lanes) * sizeof(Scale));
       if constexpr (has_byte_scales<W>) {
         quad[i] = multiply_by(quad[i], byte_factors + scale);
       } else {
@@ -52,47 +53,46 @@ MXQ_INLINE void keep_first(std::size_t count, F32 (&quad)[4]) noexcept {
   }
 }
 
-/// sums[Rows, band.rows] += activations[Rows, band.cols] * transpose(band). The activations end in zeros.
+/// sums[Rows, band.rows] += activations[Rows, band.cols] * transpose(band). The activations end in zeros. A step of
+/// them stays in registers while it meets `lanes` rows of weights, so a short row costs no more than part of a long
+/// one.
 template <class W, std::size_t Rows>
 void dot_rows(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
-              Lookahead& lookahead) noexcept {
-  constexpr std::size_t chains = lanes == 1 ? 1 : (Rows <= 2 ? 4 : 2);  // Enough to hide the latency of adding.
-  constexpr std::size_t chunk_steps = 4096 / Rows / byte_lanes;         // Their activations stay in the first cache.
+              BandLookahead& lookahead) noexcept {
   const WeightBand band = weights;
-  const std::size_t whole_steps = band.cols / byte_lanes;
-  const std::size_t steps = ceil_div(band.cols, byte_lanes);
-  Lookahead ahead = lookahead;
+  BandLookahead ahead = lookahead;
   for (std::size_t top = 0; top < band.rows; top += lanes) {
     const std::size_t height = smaller(lanes, band.rows - top);
-    for (std::size_t first = 0; first < steps; first += chunk_steps) {
-      const std::size_t last = smaller(first + chunk_steps, steps);
+    F32 totals[lanes * Rows];
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < lanes * Rows; ++i) totals[i] = hidden(F32{});
+    for (std::size_t step = 0; step * byte_lanes < band.cols; ++step) {
+      const std::size_t count = band.cols - step * byte_lanes;
+      F32 left[Rows][4];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 4 * Rows; ++i) {
+        left[i / 4][i % 4] = load<F32>(activations.row(i / 4) + step * byte_lanes + i % 4 * lanes);
+      }
       const std::uint8_t* codes = band.codes + as_signed(top) * band.code_stride;
       const std::uint8_t* scales = band.scales + as_signed(top) * band.scale_stride;
-      U32 row_totals[Rows][lanes];
-      if (height < lanes) std::memset(row_totals, 0, sizeof(row_totals));
       for (std::size_t row = 0;; codes += band.code_stride, scales += band.scale_stride) {
-        F32 totals[Rows * chains] = {};
-        for (std::size_t step = first; step != last; ++step) {
-          ahead.fetch(byte_lanes);
-          F32 quad[4];
-          load_weights<W>(codes, scales, step, byte_factors, band.global_scale, quad);
-          if (step == whole_steps) [[unlikely]] {
-            keep_first(band.cols % byte_lanes, quad);
-          }
-          MXQ_UNROLL
-          for (std::size_t i = 0; i < 4 * Rows; ++i) {
-            const std::size_t m = i % Rows;
-            const std::size_t part = i / Rows;
-            F32& total = totals[m * chains + part % chains];
-            total = multiply_add(quad[part], load<F32>(activations.row(m) + step * byte_lanes + part * lanes), total);
-          }
+        ahead.fetch_far(byte_lanes);
+        F32 quad[4];
+        load_weights<W>(codes, scales, step, byte_factors, band.global_scale, quad);
+        if (count < byte_lanes) [[unlikely]] {
+          keep_first(count, quad);
         }
         MXQ_UNROLL
-        for (std::size_t m = 0; m < Rows; ++m) row_totals[m][row] = as<U32>(sum_of<chains>(totals + m * chains));
+        for (std::size_t m = 0; m < Rows; ++m) {
+          F32 total = totals[row * Rows + m];
+          MXQ_UNROLL
+          for (std::size_t i = 0; i < 4; ++i) total = multiply_add(quad[i], left[m][i], total);
+          totals[row * Rows + m] = total;
+        }
         if (++row == height) break;
       }
-      for (std::size_t m = 0; m < Rows; ++m) add_sum_of_each(row_totals[m], sums.row(m) + top);
     }
+    for (std::size_t m = 0; m < Rows; ++m) add_sum_of_each(totals + m, Rows, sums.row(m) + top);
   }
   lookahead = ahead;
 }
@@ -100,10 +100,10 @@ void dot_rows(const WeightBand& weights, const float* byte_factors, FloatRows ac
 /// sums[Rows, band.cols] += activations[Rows, band.rows] * band, one row of the band after the other.
 template <class W, std::size_t Rows>
 void add_rows(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
-              Lookahead& lookahead) noexcept {
+              BandLookahead& lookahead) noexcept {
   constexpr std::size_t width = 4 * Rows <= vector_registers / 2 ? 4 : 2;  // The vectors of a quad that are taken.
   const WeightBand band = weights;
-  Lookahead ahead = lookahead;
+  BandLookahead ahead = lookahead;
   for (std::size_t step = 0; step < ceil_div(band.cols, byte_lanes); ++step) {
     MXQ_UNROLL
     for (std::size_t first = 0; first < 4; first += width) {
@@ -112,7 +112,7 @@ void add_rows(const WeightBand& weights, const float* byte_factors, FloatRows ac
       MXQ_UNROLL
       for (std::size_t i = 0; i < Rows * width; ++i) totals[i] = load<F32>(corner.row(i / width) + i % width * lanes);
       for (std::size_t k = 0; k < band.rows; ++k) {
-        if (first == 0) ahead.fetch(byte_lanes);
+        if (first == 0) ahead.fetch_far(byte_lanes);
         F32 quad[4];
         load_weights<W>(band.codes + as_signed(k) * band.code_stride, band.scales + as_signed(k) * band.scale_stride,
                         step, byte_factors, band.global_scale, quad);

@@ -1,17 +1,22 @@
 // Products of int8 activations and weights that are small integers, made unsigned by an offset.
 //
-// Each lane is one row of weights, so a segment's sums meet their scales as whole vectors, and nothing is ever added
-// across lanes. The weights get there by transposing, a span of each row at a time, and then meet every row of
-// activations, which are broadcast.
+// Each lane holds a whole segment of one row of weights, so its exact sum meets the scales as part of a vector. The
+// weights get there by transposing, a span of each row at a time, and then meet every row of activations, which are
+// broadcast. A vector has `Across` neighbouring segments of each of its rows:
+//
+//   Across = 1    lane | row 0, segment s | row 1, s     | row 2, s     | row 3, s     | row 4, s | ...
+//   Across = 4    lane | row 0, segment s | row 0, s + 1 | row 0, s + 2 | row 0, s + 3 | row 1, s | ...
+//
+// The second takes half the transposing, which is most of the work with few activations. But it rounds the rows up to
+// four segments, and their lanes must be added in the end.
 
+/// The vectors of weights that are taken at a time.
 inline constexpr std::size_t weight_vectors = lanes == 1 ? 1 : 2;
+static_assert(max_reach_rows % (weight_vectors * lanes) == 0);
 
-/// The rows of weights that are taken at a time.
-inline constexpr std::size_t weight_rows = weight_vectors * lanes;
-static_assert(max_reach_rows % weight_rows == 0);
-
-/// A cache line, so that rows which compete for one set of the cache are still read only once.
-inline constexpr std::size_t span_words = cache_line / 4;
+/// With several segments across, fewer weights share each load of the activations, which sets the pace beyond this.
+template <std::size_t Across>
+inline constexpr std::size_t most_activation_rows = Across == 1 ? max_integer_rows : 48 / Across;
 
 template <class F>
 using SegmentsOf = Segments<F, max_multiplied_byte>;
@@ -23,14 +28,14 @@ MXQ_INLINE U64 swap_bits(U64 bits, unsigned long long mask) noexcept {
   return bits ^ difference ^ difference << Shift;
 }
 
-/// Arranges `blocks` blocks of 32 activations of one row. Its segments come to lie `stride` apart.
-template <class S>
-void pack_activations(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_segment,
+/// Arranges `blocks` blocks of 32 activations of one row. Their groups come to lie `stride` apart.
+template <class S, std::size_t Across>
+void pack_activations(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_group,
                       std::size_t stride) noexcept {
   constexpr unsigned long long even_bytes = 0x00FF00FF00FF00FF;
   constexpr unsigned long long sign_bits = 0x8080808080808080;
   constexpr std::size_t eights = S::cols / 8;
-  auto* segment = static_cast<typename S::Activations*>(first_segment);
+  std::size_t segment = 0;
   for (std::size_t block = 0; block < blocks; ++block) {
     std::uint64_t items[2][4];
     std::uint64_t pair_sums[4];
@@ -52,9 +57,15 @@ void pack_activations(const std::uint8_t* codes, const float* factors, std::size
       }
     }
     MXQ_UNROLL
-    for (std::size_t first = 0; first < 4; first += eights, segment += stride) {
-      std::memcpy(segment->items, items[0] + first, S::cols);
-      if constexpr (S::items == Items::halves) std::memcpy(segment->items + 4, items[1] + first, S::cols);
+    for (std::size_t first = 0; first < 4; first += eights, ++segment) {
+      auto& group = static_cast<ActivationGroup<S, Across>*>(first_group)[segment / Across * stride];
+      const std::size_t slot = segment % Across;
+      constexpr std::size_t run = Across == 1 ? S::cols / 4 : 1;  // The words that stay together.
+      MXQ_UNROLL
+      for (std::size_t word = 0; word < S::words; word += run) {
+        const auto* const bytes = reinterpret_cast<const std::uint8_t*>(items[word / (2 * eights)] + first);
+        std::memcpy(group.items + word * Across + slot, bytes + word % (2 * eights) * 4, 4 * run);
+      }
       std::uint64_t sums = 0;
       MXQ_UNROLL
       for (std::size_t i = 0; i < eights; ++i) sums += pair_sums[first + i];
@@ -62,8 +73,8 @@ void pack_activations(const std::uint8_t* codes, const float* factors, std::size
       constexpr std::uint32_t offset = unsigned_codes<typename S::E>.offset;
       const std::uint32_t low = offset * (std::uint32_t{64 * S::cols} - (halves & 0xFFFFU));
       const std::uint32_t high = offset * (std::uint32_t{64 * S::cols} - (halves >> 16));
-      segment->correction = S::sums_halves ? (low & 0xFFFFU) | high << 16 : low + high;
-      segment->factor = factors[block];
+      group.corrections[slot] = S::sums_halves ? (low & 0xFFFFU) | high << 16 : low + high;
+      group.factors[slot] = factors[block];
     }
   }
 }
@@ -88,125 +99,203 @@ MXQ_INLINE void expand_segment(const U32* loaded, U32 (&words)[S::words]) noexce
   }
 }
 
-/// Adds a segment of the weights times that of `Rows` rows of activations to their totals.
-template <class S, std::size_t Rows>
-MXQ_INLINE void add_segment(const U32 (&words)[weight_vectors][S::words], const F32 (&factors)[weight_vectors],
-                            const typename S::Activations* activations, F32 (*totals)[weight_vectors]) noexcept {
-  I32 partial[Rows * weight_vectors];
-  MXQ_UNROLL
-  for (std::size_t word = 0; word < S::words; ++word) {
-    MXQ_UNROLL
-    for (std::size_t i = 0; i < Rows * weight_vectors; ++i) {
-      const typename S::Activations& row = activations[i / weight_vectors];
-      if (word == 0) partial[i] = as<I32>(splat(row.correction));
-      partial[i] = add_products<S::items>(partial[i], words[i % weight_vectors][word], splat(row.items[word]));
-    }
-  }
-  MXQ_UNROLL
-  for (std::size_t i = 0; i < Rows * weight_vectors; ++i) {
-    const typename S::Activations& row = activations[i / weight_vectors];
-    const F32 sum = convert<F32>(end_products<S::items>(partial[i]));
-    // In this order a zero block gives zero. The product of the factors could be subnormal.
-    F32& total = totals[i / weight_vectors][i % weight_vectors];
-    total = multiply_add(multiply(sum, splat(row.factor)), factors[i % weight_vectors], total);
+/// `Count` words, again and again.
+template <std::size_t Count, class Word>
+MXQ_INLINE U32 repeated(const Word* words) noexcept {
+  if constexpr (Count == 1) {
+    return as<U32>(splat(*words));
+  } else {
+    return repeat_words<Count>(words);
   }
 }
 
-/// Up to `span_words` words of codes of each of `weight_rows` rows, and their scales, with a row in each lane.
-template <class F>
-struct Span {
+/// Adds a segment in each lane of the weights, times those of `Rows` rows of activations, to their totals.
+template <class S, std::size_t Rows, std::size_t Across>
+MXQ_INLINE void add_segment(const U32 (&words)[weight_vectors][S::words], const F32* factors,
+                            const ActivationGroup<S, Across>* activations, F32* totals) noexcept {
+  constexpr std::size_t count = Rows * weight_vectors;
+  I32 partial[count];
+  MXQ_UNROLL
+  for (std::size_t word = 0; word < S::words; ++word) {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < count; ++i) {
+      const ActivationGroup<S, Across>& row = activations[i / weight_vectors];
+      if (word == 0) partial[i] = as<I32>(repeated<Across>(row.corrections));
+      partial[i] = add_products<S::items>(partial[i], words[i % weight_vectors][word],
+                                          repeated<Across>(row.items + word * Across));
+    }
+  }
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < count; ++i) {
+    const F32 sum = convert<F32>(end_products<S::items>(partial[i]));
+    // In this order a zero block gives zero. The product of the factors could be subnormal.
+    const F32 factor = as<F32>(repeated<Across>(activations[i / weight_vectors].factors));
+    totals[i] = multiply_add(multiply(sum, factor), factors[i % weight_vectors], totals[i]);
+  }
+}
+
+/// The rows of weights in `weight_vectors` vectors. Those past the band's last row repeat it.
+template <class F, std::size_t Across>
+class WeightLanes {
+ public:
   using S = SegmentsOf<F>;
-  static constexpr std::size_t bits = storage_bits<typename F::element_type>;
-  static constexpr std::size_t cols = span_words * S::codes_per_word;
-  static constexpr std::size_t vector_cols = lanes * S::codes_per_word;
-  static constexpr std::size_t scale_count = cols / F::block_cols;
-  static constexpr std::size_t scales_per_word = smaller<std::size_t>(scale_count, 4);
+  static constexpr std::size_t rows = lanes / Across;  ///< Of one vector.
+  static constexpr std::size_t span_words = larger(rows, S::loaded_words);
+  static constexpr std::size_t span_cols = span_words * Across * S::codes_per_word;
+  /// The columns whose factors are made at a time.
+  static constexpr std::size_t factor_cols = kernel_step * F::block_cols;
+  static_assert(Across == 1 || (rows == S::loaded_words && S::cols == F::block_cols));
 
-  U32 words[weight_vectors][span_words];
-  std::uint32_t scale_words[scale_count / scales_per_word][weight_rows];
+  MXQ_INLINE WeightLanes(const WeightBand& band, std::size_t top) noexcept {
+    find_rows(band.codes, band.code_stride, top, band.rows, rows_);
+  }
 
-  /// Loads `count` columns from `first` on.
-  MXQ_INLINE void read(const std::uint8_t* const* codes, const std::uint8_t* const* scales, std::size_t first,
-                       std::size_t count) noexcept {
-    for (std::size_t word = 0; word * scales_per_word * F::block_cols < count; ++word) {
+  /// Writes [groups, weight_vectors] factors from `col` on. Scales past the last column could be NaN, and count as 0.
+  MXQ_INLINE static void make_factors(const WeightBand& band, std::size_t top, std::size_t col, F32* factors) noexcept {
+    const std::uint8_t* scales[weight_vectors * rows];
+    find_rows(band.scales + col / F::block_cols, band.scale_stride, top, band.rows, scales);
+    const std::size_t blocks = smaller(ceil_div(band.cols - col, F::block_cols), kernel_step);
+    const float global_scale = band.global_scale;
+    for (std::size_t first = 0; first < blocks; first += lanes, factors += rows * weight_vectors) {
+      const U32 kept = load<U32>(leading_ones.words + kernel_step - blocks + first);
       MXQ_UNROLL
-      for (std::size_t row = 0; row < weight_rows; ++row) {
-        std::uint32_t bytes = 0;
-        std::memcpy(&bytes, scales[row] + first / F::block_cols + word * scales_per_word, scales_per_word);
-        scale_words[word][row] = bytes;
-      }
-    }
-    for (std::size_t v = 0; v < weight_vectors; ++v) {
-      for (std::size_t col = 0; col < count; col += vector_cols) {
-        U32 square[lanes];
+      for (std::size_t v = 0; v < weight_vectors; ++v) {
+        U32 square[rows];
         MXQ_UNROLL
-        for (std::size_t i = 0; i < lanes; ++i) {
-          square[i] = load_codes<bits == 6 ? 6 : 8>(codes[v * lanes + i] + (first + col) * bits / 8);
+        for (std::size_t i = 0; i < rows; ++i) {
+          square[i] = as<U32>(load_lanes(scales[v * rows + i] + first));
+          if (Across > 1) square[i] &= kept;
         }
-        transpose(square);
+        transpose<Across>(square);
         MXQ_UNROLL
-        for (std::size_t i = 0; i < lanes; ++i) words[v][col / S::codes_per_word + i] = square[i];
+        for (std::size_t i = 0; i < rows; ++i) {
+          if (Across == 1 && first + i >= blocks) break;
+          factors[i * weight_vectors + v] = lane_factors(PolicyOf<F>{}, square[i], global_scale);
+        }
       }
     }
   }
 
-  /// The scales of column `col` for vector `v`, in the low bytes of the lanes.
-  [[nodiscard]] MXQ_INLINE U32 scales_at(std::size_t v, std::size_t col) const noexcept {
-    const std::size_t block = col / F::block_cols;
-    const auto shift = static_cast<std::uint32_t>(block % scales_per_word * 8);
-    return load<U32>(scale_words[block / scales_per_word] + v * lanes) >> shift & 0xFFU;
+  MXQ_INLINE void read_span(std::size_t v, std::size_t col, U32 (&words)[span_words]) const noexcept {
+    constexpr std::size_t bits = storage_bits<typename F::element_type>;
+    MXQ_UNROLL
+    for (std::size_t word = 0; word < span_words; word += rows) {
+      U32 square[rows];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < rows; ++i) {
+        square[i] =
+            load_codes < bits == 6 ? 6 : 8 > (rows_[v * rows + i] + (col + word * S::codes_per_word) * bits / 8);
+      }
+      if constexpr (Across == 1) {
+        transpose(square);
+      } else {
+        deal_out(square);
+      }
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < rows; ++i) words[word + i] = square[i];
+    }
   }
+
+ private:
+  MXQ_INLINE static void find_rows(const std::uint8_t* first, std::ptrdiff_t stride, std::size_t top, std::size_t count,
+                                   const std::uint8_t* (&found)[weight_vectors * rows]) noexcept {
+    if (top + weight_vectors * rows <= count) [[likely]] {
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < weight_vectors * rows; ++i) found[i] = first + as_signed(top + i) * stride;
+    } else {
+      for (std::size_t i = 0; i < weight_vectors * rows; ++i)
+        found[i] = first + as_signed(smaller(top + i, count - 1)) * stride;
+    }
+  }
+
+  const std::uint8_t* rows_[weight_vectors * rows];
 };
 
-/// sums[rows, band.rows] += activations * transpose(band), in units of the element and times lane_factor_gain. The
-/// activations are [segments, rows].
-template <class F>
-void multiply_integers(const WeightBand& weights, const void* packed, std::size_t rows, FloatRows sums,
-                       Lookahead& lookahead) noexcept {
-  using S = SegmentsOf<F>;
-  MXQ_ASSERT(rows <= max_integer_rows);
-  const WeightBand band = weights;
-  Lookahead ahead = lookahead;
-  for (std::size_t top = 0; top < band.rows; top += weight_rows) {
-    const std::uint8_t* codes[weight_rows];
-    const std::uint8_t* scales[weight_rows];
-    for (std::size_t i = 0; i < weight_rows; ++i) {
-      const std::ptrdiff_t row = as_signed(smaller(top + i, band.rows - 1));
-      codes[i] = band.codes + row * band.code_stride;
-      scales[i] = band.scales + row * band.scale_stride;
-    }
-    F32 totals[max_integer_rows][weight_vectors];
-    std::memset(totals, 0, rows * sizeof(totals[0]));
-    const auto* activations = static_cast<const typename S::Activations*>(packed);
+/// The sums of `weight_vectors` vectors of the band's rows, from `top` on, times each row of activations. Unless `Few`
+/// is 0 there are that many rows.
+template <class F, std::size_t Across, std::size_t Few, class S = SegmentsOf<F>>
+MXQ_NOINLINE void sum_lanes(const WeightBand& band, std::size_t top, const void* packed, std::size_t any_rows,
+                            F32* sums, BandLookahead& lookahead) noexcept {
+  using Lanes = WeightLanes<F, Across>;
+  const std::size_t rows = Few == 0 ? any_rows : Few;
+  const auto* activations = static_cast<const ActivationGroup<S, Across>*>(packed);
+  const Lanes source(band, top);
+  BandLookahead ahead = lookahead;
+  F32 in_registers[larger<std::size_t>(Few, 1) * weight_vectors] = {};
+  F32* const totals = Few == 0 ? sums : in_registers;
+  for (std::size_t i = 0; Few == 0 && i < rows * weight_vectors; ++i) totals[i] = hidden(F32{});
 
-    for (std::size_t first = 0; first < band.cols; first += Span<F>::cols) {
-      const std::size_t count = smaller(Span<F>::cols, band.cols - first);
-      Span<F> span;
-      span.read(codes, scales, first, count);
-      for (std::size_t col = 0; col < count; col += S::cols, activations += rows) {
-        ahead.fetch(weight_rows * S::cols);
+  for (std::size_t start = 0; start < band.cols; start += Lanes::factor_cols) {
+    F32 factors[kernel_step / Across * weight_vectors];
+    Lanes::make_factors(band, top, start, factors);
+    const std::size_t end = smaller(start + Lanes::factor_cols, band.cols);
+    for (std::size_t first = start; first < end; first += Lanes::span_cols) {
+      U32 span[weight_vectors][Lanes::span_words];
+      if constexpr (Across == 1) {
+        for (std::size_t v = 0; v < weight_vectors; ++v) source.read_span(v, first, span[v]);
+      } else {
+        MXQ_UNROLL
+        for (std::size_t v = 0; v < weight_vectors; ++v) source.read_span(v, first, span[v]);
+      }
+      for (std::size_t col = 0; col < Lanes::span_cols && first + col < end;
+           col += Across * S::cols, activations += rows) {
+        ahead.fetch_far(weight_vectors * lanes * S::cols);
         U32 words[weight_vectors][S::words];
-        F32 factors[weight_vectors];
+        F32 factor[weight_vectors];
         MXQ_UNROLL
         for (std::size_t v = 0; v < weight_vectors; ++v) {
-          expand_segment<S>(span.words[v] + col / S::codes_per_word, words[v]);
-          factors[v] = lane_factors(PolicyOf<F>{}, span.scales_at(v, col), band.global_scale);
+          expand_segment<S>(span[v] + col / S::codes_per_word, words[v]);
+          factor[v] = factors[(first + col - start) / (Across * F::block_cols) * weight_vectors + v];
         }
-        std::size_t row = 0;
-        for (; lanes > 1 && row + 4 <= rows; row += 4) add_segment<S, 4>(words, factors, activations + row, totals + row);
-        for (; row < rows; ++row) add_segment<S, 1>(words, factors, activations + row, totals + row);
-      }
-    }
-
-    // The lanes past the band's last row repeat it, and are left out.
-    const std::size_t height = smaller(weight_rows, band.rows - top);
-    for (std::size_t v = 0; v * lanes < height; ++v) {
-      const U32 kept = load<U32>(leading_ones.words + kernel_step - height + v * lanes);
-      for (std::size_t row = 0; row < rows; ++row) {
-        float* const sum = sums.row(row) + top + v * lanes;
-        store(sum, add(load<F32>(sum), as<F32>(as<U32>(totals[row][v]) & kept)));
+        if constexpr (Few != 0) {
+          add_segment<S, Few>(words, factor, activations, totals);
+        } else {
+          std::size_t row = 0;
+          for (; lanes > 1 && row + 4 <= rows; row += 4) {
+            add_segment<S, 4>(words, factor, activations + row, totals + row * weight_vectors);
+          }
+          for (; row < rows; ++row) add_segment<S, 1>(words, factor, activations + row, totals + row * weight_vectors);
+        }
       }
     }
   }
+  MXQ_UNROLL
+  for (std::size_t i = 0; i < Few * weight_vectors; ++i) sums[i] = in_registers[i];
   lookahead = ahead;
+}
+
+/// sums[rows, band.rows] += activations * transpose(band), in units of the element and times lane_factor_gain. The
+/// activations are [groups, rows].
+template <class F, std::size_t Across>
+void multiply_integers(const WeightBand& band, const void* activations, std::size_t rows, FloatRows sums,
+                       BandLookahead& ahead) noexcept {
+  constexpr std::size_t vectors = larger(weight_vectors, Across);  // So many give whole vectors of sums.
+  constexpr std::size_t vector_rows = lanes / Across;
+  constexpr std::size_t most_rows = most_activation_rows<Across>;
+  MXQ_ASSERT(rows <= most_rows);
+  auto sum = &sum_lanes<F, Across, 0>;
+  if constexpr (Across > 1) {
+    if (rows == 1) sum = &sum_lanes<F, Across, 1>;
+    if (rows == 2) sum = &sum_lanes<F, Across, 2>;
+    if (rows == 3) sum = &sum_lanes<F, Across, 3>;
+  }
+  for (std::size_t top = 0; top < band.rows; top += vectors * vector_rows) {
+    F32 totals[vectors / weight_vectors][most_rows * weight_vectors];
+    for (std::size_t v = 0; v < vectors; v += weight_vectors) {
+      sum(band, top + v * vector_rows, activations, rows, totals[v / weight_vectors], ahead);
+    }
+    const std::size_t height = smaller(vectors * vector_rows, band.rows - top);
+    for (std::size_t first = 0; first * vector_rows < height; first += Across) {
+      const U32 kept = load<U32>(leading_ones.words + kernel_step - height + first * vector_rows);
+      for (std::size_t row = 0; row < rows; ++row) {
+        U32 parts[Across];
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < Across; ++i) {
+          parts[i] = as<U32>(totals[(first + i) / weight_vectors][row * weight_vectors + (first + i) % weight_vectors]);
+        }
+        float* const target = sums.row(row) + top + first * vector_rows;
+        store(target, add(load<F32>(target), as<F32>(add_neighbours(parts) & kept)));
+      }
+    }
+  }
 }

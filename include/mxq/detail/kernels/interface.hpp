@@ -21,6 +21,7 @@ namespace mxq::detail::inline MXQ_ABI {
 
 /// Kernels take counts of values that are a multiple of this: four of the widest vectors.
 inline constexpr std::size_t kernel_step = 64;
+inline constexpr std::size_t max_lanes = kernel_step / 4;
 
 /// The block length that kernels handle themselves, with a factor per block; 0 if a call gets a single factor.
 constexpr std::size_t kernel_block_for(std::size_t block_cols) noexcept {

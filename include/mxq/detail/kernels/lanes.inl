@@ -1,15 +1,47 @@
 // Operations across lanes, built from exchange().
 
-/// Lane j of vector i becomes lane i of vector j.
-template <std::size_t Width = 1>
-MXQ_INLINE void transpose(U32 (&vectors)[lanes]) noexcept {
+/// Item j of vector i becomes item i of vector j, where an item is lanes / Count lanes.
+template <std::size_t Width = 1, std::size_t Count>
+MXQ_INLINE void transpose(U32 (&vectors)[Count]) noexcept {
   if constexpr (Width < lanes) {
+    constexpr std::size_t apart = Width * Count / lanes;
     MXQ_UNROLL
-    for (std::size_t pair = 0; pair != lanes / 2; ++pair) {
-      const std::size_t i = pair / Width * 2 * Width + pair % Width;
-      exchange<Width>(vectors[i], vectors[i + Width]);
+    for (std::size_t pair = 0; pair != Count / 2; ++pair) {
+      const std::size_t i = pair / apart * 2 * apart + pair % apart;
+      exchange<Width>(vectors[i], vectors[i + apart]);
     }
     transpose<2 * Width>(vectors);
+  }
+}
+
+// The next two are for instruction sets with has_unzip, unless Count is 1.
+
+/// Deals the lanes of all the vectors, in their order, to one vector after the other.
+template <std::size_t Apart = 1, class V, std::size_t Count>
+MXQ_INLINE void deal_out(V (&vectors)[Count]) noexcept {
+  if constexpr (Apart < Count) {
+    MXQ_UNROLL
+    for (std::size_t pair = 0; pair != Count / 2; ++pair) {
+      const std::size_t i = pair / Apart * 2 * Apart + pair % Apart;
+      unzip(vectors[i], vectors[i + Apart]);
+    }
+    deal_out<2 * Apart>(vectors);
+  }
+}
+
+/// The sums of each `Count` neighbouring floats of all the vectors.
+template <class V, std::size_t Count>
+MXQ_INLINE V add_neighbours(V (&vectors)[Count]) noexcept {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    U32 pairs[Count / 2];
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < Count; i += 2) {
+      unzip(vectors[i], vectors[i + 1]);
+      pairs[i / 2] = as<U32>(add(as<F32>(vectors[i]), as<F32>(vectors[i + 1])));
+    }
+    return add_neighbours(pairs);
   }
 }
 
@@ -32,21 +64,12 @@ MXQ_INLINE U32 fold_each(U32 (&vectors)[lanes]) noexcept {
   }
 }
 
-/// Adds the sum of the floats in vector i to sums[i].
-MXQ_NOINLINE inline void add_sum_of_each(const U32* vectors, float* sums) noexcept {
+/// Adds the sum of the lanes of vectors[i * stride] to sums[i].
+MXQ_NOINLINE inline void add_sum_of_each(const F32* vectors, std::size_t stride, float* sums) noexcept {
   U32 square[lanes];
   MXQ_UNROLL
-  for (std::size_t i = 0; i < lanes; ++i) square[i] = vectors[i];
+  for (std::size_t i = 0; i < lanes; ++i) square[i] = load<U32>(vectors + i * stride);
   store(sums, add(load<F32>(sums), as<F32>(fold_each<Fold::float_sum>(square))));
-}
-
-template <std::size_t Count>
-MXQ_INLINE F32 sum_of(const F32* vectors) noexcept {
-  if constexpr (Count == 1) {
-    return vectors[0];
-  } else {
-    return add(sum_of<Count / 2>(vectors), sum_of<Count / 2>(vectors + Count / 2));
-  }
 }
 
 template <std::size_t Width = 1>

@@ -7,62 +7,69 @@
 #include "../arguments/grid.hpp"
 #include "../base/buffer.hpp"
 #include "../base/config.hpp"
+#include "../base/cpu.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
 /// Memory that is needed next, fetched piecemeal while a kernel computes. One core reads several pages at once much
-/// faster than one, so the memory is seen as runs of bytes, `stride` apart, of which four are fetched in turns.
-struct alignas(pair_alignment) Lookahead {
-  static constexpr std::size_t streams = 4;
-  /// The bytes of one turn: a line of each stream.
-  static constexpr std::size_t turn_bytes = streams * cache_line;
+/// faster than one, so the memory is seen as runs of bytes, `stride` apart, of which `Streams` are fetched in turns.
+template <std::size_t Streams>
+struct alignas(pair_alignment) BasicLookahead {
+  std::uintptr_t line = 0, run_end = 0;  ///< Of the first stream.
+  std::size_t run_bytes = 0;
+  std::ptrdiff_t stride = 0;
+  std::ptrdiff_t values_per_turn = 1;
+  std::ptrdiff_t credit = ~std::size_t{0} / 2;  ///< The values that the kernel may still take before the next turn.
+  Cache cache = Cache::second;
 
-  std::uintptr_t run;
-  std::size_t run_bytes;
-  std::ptrdiff_t stride;
-  std::size_t offset;
-  std::ptrdiff_t values_per_turn;
-  std::ptrdiff_t credit;  ///< The values that the kernel may still take before the next turn.
-  Cache cache;
-
-  /// Tells that the kernel takes `values` more values.
-  MXQ_INLINE void fetch(std::size_t values) noexcept {
-    for (credit -= as_signed(values); credit < 0; credit += values_per_turn) take_turn();
+  /// Fetches `part` while a kernel takes `values` values.
+  MXQ_NOINLINE static BasicLookahead of(const Grid& part, std::size_t values, Cache cache) noexcept {
+    const Grid runs = part.is_column_major() ? part.transposed() : part;
+    if (runs.empty() || !runs.has_runs()) return {};
+    const auto first = reinterpret_cast<std::uintptr_t>(runs.data);
+    std::size_t size = runs.cols * runs.item;
+    std::size_t groups = 1;
+    std::ptrdiff_t apart = runs.row_stride;
+    if (runs.is_dense()) {
+      size = round_up(first % cache_line + runs.rows * size, Streams * cache_line) / Streams;
+      apart = as_signed(size);
+    } else {
+      if ((first | absolute(apart)) % cache_line != 0) size += cache_line - 1;  // A run ends in one more line.
+      groups = ceil_div(runs.rows, Streams);
+    }
+    const std::size_t turns = groups * ceil_div(size, cache_line);
+    return {first, first + size, size, apart, as_signed(larger<std::size_t>(values / turns, 1)), 0, cache};
   }
 
+  /// Tells that the kernel takes `values` more values.
+  MXQ_INLINE void fetch(std::size_t values) noexcept { fetch_to(cache, values); }
+
+  /// The same without a branch on the level, for kernels that always fetch to the second.
+  MXQ_INLINE void fetch_far(std::size_t values) noexcept { fetch_to(Cache::second, values); }
+
  private:
-  MXQ_INLINE void take_turn() noexcept {
-    MXQ_UNROLL
-    for (std::size_t i = 0; i != streams; ++i) prefetch(run + offset + i * static_cast<std::uintptr_t>(stride), cache);
-    offset += cache_line;
-    if (offset >= run_bytes) {
-      offset = 0;
-      run += streams * static_cast<std::uintptr_t>(stride);
+  MXQ_INLINE void fetch_to(Cache level, std::size_t values) noexcept {
+    const auto step = static_cast<std::uintptr_t>(stride);
+    for (credit -= as_signed(values); credit < 0; credit += values_per_turn) {
+      MXQ_UNROLL
+      for (std::size_t i = 0; i != Streams; ++i) prefetch(line + i * step, level);
+      line += cache_line;
+      if (line >= run_end) [[unlikely]] {
+        run_end += Streams * step;
+        line = run_end - run_bytes;
+      }
     }
   }
 };
 
-/// Fetches nothing.
-inline constexpr Lookahead no_lookahead{0, 0, 0, 0, 1, ~std::size_t{0} / 2, Cache::second};
+/// A tile of floats has four pages, and a band of weights at least eight.
+using Lookahead = BasicLookahead<4>;
+using BandLookahead = BasicLookahead<8>;
 
-/// Fetches `part` while a kernel takes `values` values.
-MXQ_NOINLINE inline Lookahead lookahead_of(const Grid& part, std::size_t values, Cache cache) noexcept {
-  const Grid runs = part.is_column_major() ? part.transposed() : part;
-  if (runs.empty() || !runs.has_runs()) return no_lookahead;
-  const auto first = reinterpret_cast<std::uintptr_t>(runs.data);
-  std::size_t run_bytes = runs.cols * runs.item;
-  std::size_t groups = 1;
-  std::ptrdiff_t stride = runs.row_stride;
-  if (runs.is_dense()) {
-    run_bytes = round_up(first % cache_line + runs.rows * run_bytes, Lookahead::turn_bytes) / Lookahead::streams;
-    stride = as_signed(run_bytes);
-  } else {
-    if ((first | absolute(stride)) % cache_line != 0) run_bytes += cache_line - 1;  // A run ends in one more line.
-    groups = ceil_div(runs.rows, Lookahead::streams);
-  }
-  const std::size_t turns = groups * ceil_div(run_bytes, cache_line);
-  return {first, run_bytes, stride, 0, as_signed(larger<std::size_t>(values / turns, 1)), 0, cache};
-}
+inline constexpr Lookahead no_lookahead{};
+
+/// Where the next tile is best fetched to, as measured on Ice Lake, Sapphire Rapids and Zen 4.
+inline Cache tile_cache() noexcept { return cpu_features().is_intel ? Cache::first : Cache::second; }
 
 /// Fetches `part`, whose rows are runs, at once.
 MXQ_NOINLINE inline void fetch_now(const Grid& part) noexcept {

@@ -14,14 +14,28 @@ inline std::uint32_t largest_magnitude(const float* values, std::size_t count, L
   return reduce_max(lane_max(lane_max(largest[0], largest[1]), lane_max(largest[2], largest[3])));
 }
 
-/// The same for each of `blocks` blocks. It fills `maxima` up to a whole vector.
+/// Raises each of `cols` magnitudes to the largest in that column of `values`.
+inline void raise_magnitudes(const float* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
+                             float* largest) noexcept {
+  for (std::size_t col = 0; col < cols; col += lanes) {
+    U32 found = load<U32>(largest + col);
+    for (std::ptrdiff_t row = 0; row < as_signed(rows); ++row) {
+      found = lane_max(found, magnitudes(load<F32>(values + row * stride + col)));
+    }
+    store(largest + col, found);
+  }
+}
+
+/// The bits of the largest magnitude in each of `blocks` blocks. It fills `maxima` up to a whole vector.
 template <std::size_t Block>
 void block_maxima(const float* values, std::size_t blocks, std::uint32_t* maxima) noexcept {
   for (std::size_t first = 0; first < blocks; first += lanes) {
     U32 largest[lanes];
     MXQ_UNROLL
     for (std::size_t i = 0; i < lanes; ++i) {
-      const float* const block = values + smaller(first + i, blocks - 1) * Block;
+      largest[i] = U32{};
+      if (first + i >= blocks) continue;
+      const float* const block = values + (first + i) * Block;
       largest[i] = magnitudes(load<F32>(block));
       for (std::size_t j = lanes; j < Block; j += lanes)
         largest[i] = lane_max(largest[i], magnitudes(load<F32>(block + j)));

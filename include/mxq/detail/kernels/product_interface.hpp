@@ -110,13 +110,15 @@ struct Segments {
   static constexpr bool sums_halves = items == Items::bytes && MaxByte < 256;
   /// The codes in a word as it is loaded: 4-bit ones stay in pairs, and others get a byte each.
   static constexpr std::size_t codes_per_word = storage_bits<E> == 4 ? 8 : 4;
+  static constexpr std::size_t loaded_words = cols / codes_per_word;
+};
 
-  /// One row's int8 activations for a segment, in the order of the weights' words.
-  struct Activations {
-    std::uint32_t items[words];
-    std::uint32_t correction;  ///< Minus the weights' offset times the activations' sum.
-    float factor;
-  };
+/// One row's int8 activations for `Across` segments, in the order of the weights' words.
+template <class S, std::size_t Across>
+struct ActivationGroup {
+  std::uint32_t items[S::words * Across];
+  std::uint32_t corrections[Across];  ///< Minus the weights' offset times the activations' sum.
+  float factors[Across];
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

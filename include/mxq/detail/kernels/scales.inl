@@ -119,7 +119,8 @@ MXQ_INLINE void gained_factor_quad(E8M0Scales /*kind*/, const std::uint8_t* scal
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
     const U32 byte = as<U32>(load_lanes(scales + i * lanes));
-    quad[i] = power_of_two_factors(byte, lane_min((byte << 23) + (bits_of(gain) - bits_of(1.0F)), splat(infinity_bits)));
+    quad[i] =
+        power_of_two_factors(byte, lane_min((byte << 23) + (bits_of(gain) - bits_of(1.0F)), splat(infinity_bits)));
   }
 }
 

@@ -34,11 +34,14 @@ struct QuantizeKernels {
 
   // Casts have none of these.
   MagnitudeKernel largest_magnitude = nullptr;
-  /// Null unless each block lies in one row of a tile.
+  /// Null unless the kernels know the length of a block.
   void (*block_maxima)(const float* values, std::size_t blocks, std::uint32_t* maxima) noexcept = nullptr;
   void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleSettings settings,
                         void* scales) noexcept = nullptr;
   float (*global_scale)(float amax) noexcept = nullptr;
+  /// Null unless there is block_maxima, and blocks are tall.
+  void (*raise_magnitudes)(const float* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
+                           float* largest) noexcept = nullptr;
 };
 
 /// QuantizeKernels.
@@ -80,7 +83,7 @@ struct StatsKernels {
 template <class T>
 struct Comparing;
 
-using RepackKernel = void (*)(const std::uint8_t* from, std::size_t count, std::uint8_t* to) noexcept;
+using RepackKernel = void (*)(const std::uint8_t* from, std::size_t count, std::uint8_t* to, NextTile& next) noexcept;
 
 template <std::size_t FromBits, std::size_t ToBits>
 struct Repacking;
@@ -125,11 +128,12 @@ struct Weighing;
 
 struct DirectKernels {
   using Kernel = void (*)(const WeightBand& weights, const float* byte_factors, FloatRows activations, FloatRows sums,
-                          Lookahead& ahead) noexcept;
+                          BandLookahead& ahead) noexcept;
   Kernel passes[max_pass_rows];  ///< For one row of activations, for two, and so on.
   std::size_t pass_rows;         ///< How many of those there are.
   Reach reach;
-  float gain;  ///< What the kernels want `byte_factors` multiplied by.
+  float gain;               ///< What the kernels want `byte_factors` multiplied by.
+  std::size_t decode_cost;  ///< About how many multiplications the decoding of a weight takes as long as.
 };
 
 /// DirectKernels for weights in a format or of a value type: for a * transpose(b), and for a * b.
@@ -139,16 +143,23 @@ struct DotProduct;
 template <class W>
 struct RowProduct;
 
+/// For one way of laying segments into lanes.
 struct IntegerKernels {
-  void (*pack)(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_segment,
+  void (*pack)(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_group,
                std::size_t stride) noexcept;
   void (*multiply)(const WeightBand& weights, const void* activations, std::size_t rows, FloatRows sums,
-                   Lookahead& ahead) noexcept;
+                   BandLookahead& ahead) noexcept;
   Reach reach;
-  std::size_t segment_cols, segment_bytes;
+  std::size_t most_rows;                ///< Of activations.
+  std::size_t group_cols, group_bytes;  ///< Of an ActivationGroup.
   float gain;  ///< The sums come out times this, where the activations' factors are those of their integers.
 };
 
+struct IntegerChoice {
+  IntegerKernels for_many_rows, for_few_rows;
+};
+
+/// An IntegerChoice.
 template <class F>
 struct IntegerProduct;
 

@@ -15,7 +15,7 @@ inline constexpr MagnitudeKernel kernels<Measuring<Item>> = &largest_magnitude;
 
 template <class F>
 constexpr auto block_maxima_of() noexcept -> decltype(QuantizeKernels::block_maxima) {
-  if constexpr (F::block_rows == 1 && kernel_block<F> != 0) {
+  if constexpr (kernel_block<F> != 0) {
     return &block_maxima<kernel_block<F>>;
   } else {
     return nullptr;
@@ -30,7 +30,8 @@ inline constexpr QuantizeKernels kernels<Quantizing<F, I>>{
     &largest_magnitude,
     block_maxima_of<F>(),
     &choose_scales<typename F::element_type, PolicyOf<F>>,
-    &global_scale_for<F>};
+    &global_scale_for<F>,
+    F::block_rows != 1 && kernel_block<F> != 0 ? &raise_magnitudes : nullptr};
 
 template <class E, Overflow O>
 inline constexpr QuantizeKernels kernels<Casting<E, O>>{&encode_factors<FloatScales>,
@@ -38,9 +39,13 @@ inline constexpr QuantizeKernels kernels<Casting<E, O>>{&encode_factors<FloatSca
 
 template <class F, std::size_t Bits>
 inline constexpr DecodeKernels kernels<Decoding<F, Bits>>{
-    &decode_factors<PolicyOf<F>>, &decode_values<typename F::element_type, Bits, kernel_block<F>>,
-    &narrow::stream_bytes,        &mxq::decode<typename F::element_type>,
-    F::element_type::max_code,    PolicyOf<F>::is_power_of_two, format_lift<F>};
+    &decode_factors<PolicyOf<F>>,
+    &decode_values<typename F::element_type, Bits, kernel_block<F>>,
+    &narrow::stream_bytes,
+    &mxq::decode<typename F::element_type>,
+    F::element_type::max_code,
+    PolicyOf<F>::is_power_of_two,
+    format_lift<F>};
 
 template <class T>
 inline constexpr StatsKernels kernels<Comparing<T>>{&convert_grid<T, double>, &convert_grid<float, double>,
@@ -75,13 +80,23 @@ constexpr Reach direct_reach(std::size_t rows) noexcept {
   }
 }
 
+/// Only the widest registers hold the table of a minifloat, and only that of four bits in one.
+template <class W>
+constexpr std::size_t decode_cost() noexcept {
+  if constexpr (Format<W>) {
+    if (!W::element_type::is_integer) return (weight_bits<W>() == 4 ? 3U : 4U) + (lanes == max_lanes ? 0U : 2U);
+  }
+  return 3;
+}
+
 template <class W, std::size_t Most = pass_rows>
 constexpr DirectKernels dot_kernels() noexcept {
   return {{&dot_rows<W, 1>, &dot_rows<W, smaller<std::size_t>(2, Most)>, &dot_rows<W, smaller<std::size_t>(3, Most)>,
            &dot_rows<W, Most>},
           Most,
           direct_reach<W>(lanes),
-          weight_gain<W>()};
+          weight_gain<W>(),
+          decode_cost<W>()};
 }
 
 template <class W, std::size_t Most = pass_rows>
@@ -90,7 +105,8 @@ constexpr DirectKernels row_kernels() noexcept {
            &add_rows<W, Most>},
           Most,
           direct_reach<W>(16),  // So many rows pay for loading and storing the sums.
-          weight_gain<W>()};
+          weight_gain<W>(),
+          decode_cost<W>()};
 }
 
 template <class W>
@@ -99,11 +115,16 @@ inline constexpr DirectKernels kernels<DotProduct<W>> = dot_kernels<W>();
 template <class W>
 inline constexpr DirectKernels kernels<RowProduct<W>> = row_kernels<W>();
 
-template <class F>
-inline constexpr IntegerKernels kernels<IntegerProduct<F>>{
-    &narrow::pack_activations<SegmentsOf<F>>,
-    &multiply_integers<F>,
-    {weight_rows, larger(Span<F>::vector_cols, SegmentsOf<F>::cols), Span<F>::scales_per_word},
-    SegmentsOf<F>::cols,
-    sizeof(typename SegmentsOf<F>::Activations),
+template <class F, std::size_t Across, class S = SegmentsOf<F>>
+inline constexpr IntegerKernels integer_kernels{
+    &narrow::pack_activations<S, Across>,
+    &multiply_integers<F, Across>,
+    {larger(weight_vectors, Across) * lanes / Across, WeightLanes<F, Across>::span_cols, lanes},
+    most_activation_rows<Across>,
+    Across* S::cols,
+    sizeof(ActivationGroup<S, Across>),
     lane_factor_gain<PolicyOf<F>> / unit_of<typename F::element_type>()};
+
+template <class F>
+inline constexpr IntegerChoice kernels<IntegerProduct<F>>{
+    integer_kernels<F, 1>, integer_kernels<F, has_unzip ? lanes / SegmentsOf<F>::loaded_words : 1>};

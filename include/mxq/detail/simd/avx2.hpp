@@ -13,6 +13,7 @@ namespace mxq::detail::inline MXQ_ABI::avx2 {
 
 inline constexpr std::size_t lanes = 8;
 inline constexpr std::size_t vector_registers = 16;
+inline constexpr bool has_unzip = false;
 namespace narrow = avx2;
 
 #include "vector_types.inl"

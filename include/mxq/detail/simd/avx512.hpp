@@ -48,6 +48,7 @@ namespace mxq::detail::inline MXQ_ABI::avx512 {
 
 inline constexpr std::size_t lanes = 16;
 inline constexpr std::size_t vector_registers = 32;
+inline constexpr bool has_unzip = true;
 namespace narrow = avx2;
 
 #include "vector_types.inl"
@@ -95,6 +96,20 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
     a = vshufi32x4<0x44>(x, y);
     b = vshufi32x4<0xEE>(x, y);
   }
+}
+
+/// `a` gets the even lanes of both, in their order, and `b` the odd ones.
+MXQ_INLINE void unzip(U32& a, U32& b) noexcept {
+  const U32 evens = vpermt2d(a, U32{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30}, b);
+  b = vpermt2d(b, U32{17, 19, 21, 23, 25, 27, 29, 31, 1, 3, 5, 7, 9, 11, 13, 15}, a);
+  a = evens;
+}
+
+/// Fills a vector with copies of 2, 4 or 8 words.
+template <std::size_t Count>
+MXQ_INLINE U32 repeat_words(const void* words) noexcept {
+  if constexpr (Count == 2) return vpbroadcastq(words);
+  return Count == 4 ? vbroadcasti32x4(words) : vbroadcasti32x8(words);
 }
 
 /// The inverse of load_widened.

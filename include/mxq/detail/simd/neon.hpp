@@ -13,6 +13,7 @@ namespace mxq::detail::inline MXQ_ABI::neon {
 
 inline constexpr std::size_t lanes = 4;
 inline constexpr std::size_t vector_registers = 32;
+inline constexpr bool has_unzip = false;
 namespace narrow = neon;
 
 #include "vector_types.inl"

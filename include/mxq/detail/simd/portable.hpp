@@ -11,6 +11,8 @@ namespace mxq::detail::inline MXQ_ABI::portable {
 
 inline constexpr std::size_t lanes = 1;
 inline constexpr std::size_t vector_registers = 16;
+/// Whether the set has unzip and repeat_words, as avx512.hpp describes them, in one instruction each.
+inline constexpr bool has_unzip = false;
 /// The set whose kernels serve where this one's wider vectors would gain nothing.
 namespace narrow = portable;
 
