@@ -259,6 +259,16 @@ TEST(Pack, TakesMatricesOfAnyStridesRowByRow) {
   }
 }
 
+TEST(Pack, TakesADenseMatrixAsItsRowsOneAfterTheOther) {
+  std::vector<std::uint8_t> codes(7 * 40);
+  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint8_t>(i * 37 % 64);
+  std::vector<std::uint8_t> expected(7 * 30);
+  std::vector<std::uint8_t> found(expected.size());
+  reference::pack<E2M3>(codes, expected);
+  pack<E2M3>(view(codes, 7, 40), view(found, 7, 30));
+  EXPECT_TRUE(same_bytes(found, expected));
+}
+
 TEST(Pack, RefusesWrongSizesAndOverlap) {
   std::vector<std::uint8_t> bytes(64);
   const std::span<std::uint8_t> all(bytes);

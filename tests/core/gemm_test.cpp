@@ -29,8 +29,8 @@ Sizes random_sizes(Random& random) {
 }
 
 /// Shapes that cross the largest blocks of each method.
-constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300},
-                                {1, 4200, 70}, {5, 4200, 33},  {4100, 2, 40}};
+constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300}, {1, 4200, 70},
+                                {5, 4200, 33}, {4100, 2, 40},  {128, 300, 40}};
 
 /// An operand, and its exact values.
 struct Factor {
@@ -168,11 +168,11 @@ TEST(BothQuantized, EveryFormatCanBeTheLeftOperand) {
 }
 
 TEST(BothQuantized, TheIntegerPathStaysWithinTheBound) {
-  check_both_quantized<Int8Rows, MXFP4>(30);
-  check_both_quantized<Int8Rows, NVFP4>(30);
+  check_both_quantized<Int8Rows, MXFP4>(31);
+  check_both_quantized<Int8Rows, NVFP4>(31);
   check_both_quantized<Int8Rows, MXINT8>(24);
-  check_both_quantized<MXINT8, MXFP6_E2M3>(30);
-  check_both_quantized<MXINT8, MXINT8>(30);
+  check_both_quantized<MXINT8, MXFP6_E2M3>(31);
+  check_both_quantized<MXINT8, MXINT8>(31);
   check_both_quantized<MXINT8, NVFP4>(24);
 }
 

@@ -155,13 +155,15 @@ TEST(LargeOutput, OfCodesEqualsTheReference) {
   std::vector<float> values(8192);
   fill(view(values, 1, values.size()), Data::non_finite, random);
   const MatrixView<const float> windows = view(values.data(), 4096, 4096, 1);
-  const Entry& format = entry_named("mxfp8_e4m3");
-  const TestQuantized expected(format, 4096, 4096);
-  format.reference_quantize_into(windows, expected.view(), {});
-  for (const Context& context : all_contexts()) {
-    const TestQuantized found(format, 4096, 4096);
-    format.quantize_into(windows, found.view(), {}, threaded(2, context.isa));
-    EXPECT_TRUE(found.equals(expected)) << isa_name(context.isa);
+  for (const char* const name : {"mxfp8_e4m3", "fp8_tile"}) {
+    const Entry& format = entry_named(name);
+    const TestQuantized expected(format, 4096, 4096);
+    format.reference_quantize_into(windows, expected.view(), {});
+    for (const Context& context : all_contexts()) {
+      const TestQuantized found(format, 4096, 4096);
+      format.quantize_into(windows, found.view(), {}, threaded(2, context.isa));
+      EXPECT_TRUE(found.equals(expected)) << name << ", " << isa_name(context.isa);
+    }
   }
 }
 

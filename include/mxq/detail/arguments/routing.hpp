@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <iterator>
+#include <span>  // Also for std::begin and std::size, at a fraction of what <iterator> takes to compile.
 #include <type_traits>
 
 #include "../../options.hpp"

@@ -33,7 +33,7 @@ struct RepackJob {
   RepackKernel repack;
   ConvertKernel copy_bytes;
 
-  static constexpr std::size_t piece_codes = 16384;
+  static constexpr std::size_t piece_codes = 65536;
 
   void run_piece(std::size_t row, std::size_t first, std::size_t last, NextTile ahead) const noexcept {
     if (from.bytes.has_runs() && to.bytes.has_runs()) {

@@ -75,7 +75,7 @@ class ElementWriter final : public TileSink {
     const Grid part = codes_part(matrix_.elements, geometry, tile);
     const bool is_flat = is_flat_codes(part, geometry, tile);
     const bool in_place = is_flat || (part.has_runs() && tile.has_long_rows());
-    const bool streams = is_flat && suits_streaming(geometry, part.data);
+    const bool streams = in_place && suits_streaming(geometry, part, is_flat);
     const std::size_t pitch = geometry.bytes(tile.pitch);
     TileRows<std::uint8_t> codes{in_place ? part.data : step.buffers.codes, as_signed(pitch), true};
     if (in_place && !is_flat) codes = {part.data, part.row_stride, false};
@@ -85,9 +85,11 @@ class ElementWriter final : public TileSink {
   }
 
  private:
-  [[nodiscard]] bool suits_streaming(const Geometry& geometry, const std::uint8_t* codes) const noexcept {
+  [[nodiscard]] bool suits_streaming(const Geometry& geometry, const Grid& part, bool is_flat) const noexcept {
+    const std::uintptr_t starts =
+        reinterpret_cast<std::uintptr_t>(part.data) | (is_flat ? 0 : absolute(part.row_stride));
     return geometry.bits == 8 && matrix_.elements.rows * matrix_.elements.cols >= streaming_threshold &&
-           reinterpret_cast<std::uintptr_t>(codes) % cache_line == 0;
+           starts % cache_line == 0;
   }
 
   /// A last block that is longer than a tile may have padding from byte `first` on, which no tile covers.

@@ -52,7 +52,7 @@ class FloatCosts {
   [[nodiscard]] std::size_t panel_time(std::size_t rows) const noexcept {
     const std::size_t cols = round_up(cols_, nt_ ? strip_rows : 2 * half_panel_);
     const std::size_t decoding =
-        cols_ * ((direct_.decode_cost + (nt_ ? 7 : 11)) * depth_ + (nt_ ? 700 : 0)) + 200 * depth_;
+        cols_ * ((direct_.decode_cost + (nt_ ? 9 : 14)) * depth_ + (nt_ ? 700 : 0)) + 200 * depth_;
     std::size_t padded = round_up(rows, nt_ ? half_panel_ : strip_rows);
     if (nt_ && padded % (2 * half_panel_) != 0) padded += 2;  // Half a panel is less efficient.
     return decoding + padded * row_time(cols, depth_);

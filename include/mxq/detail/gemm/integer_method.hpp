@@ -44,12 +44,16 @@ class IntegerMethod final : public Method {
       : Method(block_limits), kernels_(kernels) {
     const Geometry& geometry = operands.b.geometry();
     constexpr std::size_t granule = BandWalk::col_granule;
-    const std::size_t granule_bytes =
-        smaller(operands.a.rows, max_integer_rows) * (granule / kernels.group_cols) * kernels.group_bytes;
+    const std::size_t rows = smaller(operands.a.rows, max_integer_rows);
+    const std::size_t granule_bytes = rows * (granule / kernels.group_cols) * kernels.group_bytes;
     const std::size_t most_cols = smaller(cached_bytes / granule_bytes * granule, BandWalk::max_cols(geometry.bits));
     depth_block = even_piece(operands.depth(), {granule, most_cols});
     activation_bytes_ = round_up(depth_block / granule * granule_bytes, cache_line);
     work_bytes = activation_bytes_ + BandWalk::room_for(geometry.bytes(depth_block));
+    // Where blocks can share the arranged activations, they are so narrow that their sums stay in the cache.
+    if (depth_block >= operands.depth()) {
+      limits.cols.limit = smaller(round_up(cached_sums / rows, max_reach_rows), max_block_extent);
+    }
     // Powers of two, whose quotient no setting of the caller's thread can change.
     gain = kernels.gain * value_lift / activation_unit;
   }
@@ -60,9 +64,13 @@ class IntegerMethod final : public Method {
       const std::size_t depth = smaller(depth_block, operands.depth() - first);
       BandWalk walk(operands.b, {block.col, first, block.cols, depth}, kernels_.reach, 1,
                     activations + activation_bytes_);
-      pack(operands.a, {block.row, first, block.rows, depth}, activations, block.buffers);
+      if (block.is_first || depth != operands.depth()) {
+        pack(operands.a, {block.row, first, block.rows, depth}, activations, block.buffers);
+      }
+      const bool is_last = first + depth == operands.depth();
+      BandLookahead output = BandLookahead::of(is_last ? block.destination : Grid{}, block.cols * depth, Cache::second);
       while (walk.advance()) {
-        kernels_.multiply(walk.band, activations, block.rows, block.sum_rows().from(0, walk.row), walk.ahead);
+        kernels_.multiply(walk.band, activations, block.rows, block.sum_rows().from(0, walk.row), walk.ahead, output);
       }
     }
   }
@@ -70,6 +78,7 @@ class IntegerMethod final : public Method {
  private:
   /// The activations' share of the second-level cache.
   static constexpr std::size_t cached_bytes = std::size_t{256} << 10;
+  static constexpr std::size_t cached_sums = 32768;
   static constexpr BlockLimits block_limits{{4, max_integer_rows}, {max_reach_rows, max_block_extent}, false};
   static_assert(block_limits.fit_with(cached_bytes + BandWalk::room_for(BandWalk::max_row_bytes)));
 

@@ -32,6 +32,8 @@ struct OutputBlock : Region {
   Grid sums;   ///< Floats, with room after the last row and column up to the method's granules.
   void* work;  ///< Method::work_bytes, on a cache line.
   TileBuffers& buffers;
+  Grid destination;  ///< Where the sums will go, for prefetching.
+  bool is_first;     ///< Otherwise `work` is as the block to its left has left it.
 
   [[nodiscard]] float* sum_at(std::size_t m, std::size_t n) const noexcept {
     return reinterpret_cast<float*>(sums.at(m, n));

@@ -60,13 +60,13 @@ struct ProductJob {
     for (std::size_t row = 0; row < area.rows; row += height) {
       for (std::size_t col = 0; col < area.cols; col += width) {
         run_block({area.row + row, area.col + col, smaller(height, area.rows - row), smaller(width, area.cols - col)},
-                  memory, buffers);
+                  col == 0, memory, buffers);
       }
     }
   }
 
  private:
-  void run_block(Region region, std::uint8_t* memory, TileBuffers& buffers) const noexcept {
+  void run_block(Region region, bool is_first, std::uint8_t* memory, TileBuffers& buffers) const noexcept {
     const Shape shape = method.limits.sums_shape(region.rows, region.cols);
     MXQ_ASSERT(region.rows <= method.limits.rows.limit && region.cols <= method.limits.cols.limit);
     auto* const floats = reinterpret_cast<float*>(memory + round_up(method.work_bytes, cache_line));
@@ -76,7 +76,7 @@ struct ProductJob {
     const Grid sums =
         (method.limits.sums_by_column ? padded.transposed() : padded).part({0, 0, region.rows, region.cols});
     const Grid out = output.values.grid.part(region);
-    const OutputBlock block{region, sums, memory, buffers};
+    const OutputBlock block{region, sums, memory, buffers, out, is_first};
     const auto scale = kernels_for<Summing<float>>(operands.isa).scale;
 
     if (output.read_old != nullptr) output.read_old(out, sums);

@@ -215,7 +215,7 @@ class WeightLanes {
 /// is 0 there are that many rows.
 template <class F, std::size_t Across, std::size_t Few, class S = SegmentsOf<F>>
 MXQ_NOINLINE void sum_lanes(const WeightBand& band, std::size_t top, const void* packed, std::size_t any_rows,
-                            F32* sums, BandLookahead& lookahead) noexcept {
+                            F32* sums, BandLookahead& lookahead, BandLookahead& output) noexcept {
   using Lanes = WeightLanes<F, Across>;
   const std::size_t rows = Few == 0 ? any_rows : Few;
   const auto* activations = static_cast<const ActivationGroup<S, Across>*>(packed);
@@ -240,6 +240,7 @@ MXQ_NOINLINE void sum_lanes(const WeightBand& band, std::size_t top, const void*
       for (std::size_t col = 0; col < Lanes::span_cols && first + col < end;
            col += Across * S::cols, activations += rows) {
         ahead.fetch_far(weight_vectors * lanes * S::cols);
+        if (Across == 1) output.fetch_far(weight_vectors * lanes * S::cols);
         U32 words[weight_vectors][S::words];
         F32 factor[weight_vectors];
         MXQ_UNROLL
@@ -265,10 +266,10 @@ MXQ_NOINLINE void sum_lanes(const WeightBand& band, std::size_t top, const void*
 }
 
 /// sums[rows, band.rows] += activations * transpose(band), in units of the element and times lane_factor_gain. The
-/// activations are [groups, rows].
+/// activations are [groups, rows]. The sums of many rows are so large that their destination is prefetched too.
 template <class F, std::size_t Across>
 void multiply_integers(const WeightBand& band, const void* activations, std::size_t rows, FloatRows sums,
-                       BandLookahead& ahead) noexcept {
+                       BandLookahead& ahead, BandLookahead& output) noexcept {
   constexpr std::size_t vectors = larger(weight_vectors, Across);  // So many give whole vectors of sums.
   constexpr std::size_t vector_rows = lanes / Across;
   constexpr std::size_t most_rows = most_activation_rows<Across>;
@@ -282,7 +283,7 @@ void multiply_integers(const WeightBand& band, const void* activations, std::siz
   for (std::size_t top = 0; top < band.rows; top += vectors * vector_rows) {
     F32 totals[vectors / weight_vectors][most_rows * weight_vectors];
     for (std::size_t v = 0; v < vectors; v += weight_vectors) {
-      sum(band, top + v * vector_rows, activations, rows, totals[v / weight_vectors], ahead);
+      sum(band, top + v * vector_rows, activations, rows, totals[v / weight_vectors], ahead, output);
     }
     const std::size_t height = smaller(vectors * vector_rows, band.rows - top);
     for (std::size_t first = 0; first * vector_rows < height; first += Across) {

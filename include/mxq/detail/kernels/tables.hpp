@@ -148,7 +148,7 @@ struct IntegerKernels {
   void (*pack)(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_group,
                std::size_t stride) noexcept;
   void (*multiply)(const WeightBand& weights, const void* activations, std::size_t rows, FloatRows sums,
-                   BandLookahead& ahead) noexcept;
+                   BandLookahead& ahead, BandLookahead& output) noexcept;
   Reach reach;
   std::size_t most_rows;                ///< Of activations.
   std::size_t group_cols, group_bytes;  ///< Of an ActivationGroup.

@@ -63,7 +63,7 @@ inline constexpr PanelKernels kernels<PanelProduct<ThinRows, ThinVectors>>{
     &multiply_panel<strip_rows, 2>, &multiply_panel<ThinRows, ThinVectors>, panel_width};
 
 template <class Item>
-inline constexpr SumKernels kernels<Summing<Item>>{&narrow::lift_values, &narrow::scale_values};
+inline constexpr SumKernels kernels<Summing<Item>>{&lift_values, &scale_values};
 
 template <class Item>
 inline constexpr WeighKernel kernels<Weighing<Item>> = &narrow::add_weighted;
