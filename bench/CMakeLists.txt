@@ -2,18 +2,26 @@ find_package(benchmark REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_executable(mxq_bench harness.cpp gemm_bench.cpp layout_bench.cpp quantize_bench.cpp
-                         eigen_rival.cpp ggml_rival.cpp openblas_rival.cpp)
+add_executable(mxq_bench harness.cpp cliff_bench.cpp gemm_bench.cpp grouped_bench.cpp layout_bench.cpp
+                         quantize_bench.cpp small_call_bench.cpp
+                         eigen_rival.cpp ggml_rival.cpp ik_rival.cpp openblas_rival.cpp reading_rival.cpp)
 target_link_libraries(mxq_bench PRIVATE mxq_development mxq::dynamic benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
 # g++ 12 warns that its own AVX-512 intrinsics, which Eigen uses, read an uninitialized vector.
-set_source_files_properties(eigen_rival.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(eigen_rival.cpp reading_rival.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-march=native;-DNDEBUG;-DEIGEN_DONT_PARALLELIZE;-Wno-uninitialized")
 
 # Optional rivals. Point CMAKE_PREFIX_PATH at a native build of ggml.
 find_package(ggml CONFIG QUIET)
-if(TARGET ggml::ggml-cpu)
+# ik_llama.cpp has functions of the same names, so it takes ggml's place.
+set(MXQ_IK_LLAMA_DIR "$ENV{MXQ_IK_LLAMA_DIR}" CACHE PATH "A checkout of ik_llama.cpp, built natively in its folder build")
+if(MXQ_IK_LLAMA_DIR)
+  find_library(ik_ggml ggml PATHS ${MXQ_IK_LLAMA_DIR}/build/ggml/src NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  target_include_directories(mxq_bench SYSTEM PRIVATE ${MXQ_IK_LLAMA_DIR}/ggml/include ${MXQ_IK_LLAMA_DIR}/ggml/src)
+  target_link_libraries(mxq_bench PRIVATE ${ik_ggml})
+  set_source_files_properties(ik_rival.cpp PROPERTIES COMPILE_DEFINITIONS MXQ_HAVE_IK_LLAMA)
+elseif(TARGET ggml::ggml-cpu)
   target_link_libraries(mxq_bench PRIVATE ggml::ggml ggml::ggml-base ggml::ggml-cpu)
-  target_compile_definitions(mxq_bench PRIVATE MXQ_HAVE_GGML)
+  set_source_files_properties(ggml_rival.cpp PROPERTIES COMPILE_DEFINITIONS MXQ_HAVE_GGML)
 endif()
 
 find_package(OpenBLAS CONFIG QUIET)

@@ -12,4 +12,9 @@ void eigen_gemv(const FloatProduct& product) {
       Eigen::Map<const RowMajor>(product.w, n, k) * Eigen::Map<const Eigen::VectorXf>(product.x, k);
 }
 
+void eigen_add_weighted(const float* values, std::size_t count, float weight, float* sums) {
+  const auto size = static_cast<Eigen::Index>(count);
+  Eigen::Map<Eigen::VectorXf>(sums, size) += weight * Eigen::Map<const Eigen::VectorXf>(values, size);
+}
+
 }  // namespace mxq::bench

@@ -1,5 +1,5 @@
-// y = x * transpose(w) with 4096 x 14336 weights. Each contender's error is the relative distance of part of its output
-// from the product, in double, of the activations and the weights that it was given.
+// y = x * transpose(w) with large weights. Each contender's error is the relative distance of part of its output from
+// the product, in double, of the activations and the weights that it was given.
 #include <cmath>
 #include <numeric>
 
@@ -13,31 +13,37 @@
 namespace mxq::bench {
 namespace {
 
-constexpr std::size_t n = 4096;
-constexpr std::size_t k = 14336;
-constexpr std::size_t large_m = 512;
+struct Sizes {
+  std::size_t m, n, k;
+
+  [[nodiscard]] double flops() const { return 2.0 * static_cast<double>(m * n * k); }
+};
+
+constexpr Sizes largest{512, 4096, 14336};
 
 /// The weights, and after them the activations.
 const std::vector<float>& floats() {
-  static const std::vector<float> values = gaussian((n + large_m) * k);
+  static const std::vector<float> values = gaussian((largest.n + largest.m) * largest.k);
   return values;
 }
 
-MatrixView<const float> float_weights() { return view(floats().data(), n, k); }
-MatrixView<const float> activations(std::size_t m) { return view(floats().data() + n * k, m, k); }
-double flops(std::size_t m) { return 2.0 * static_cast<double>(m * n * k); }
+MatrixView<const float> float_weights(Sizes sizes) { return view(floats().data(), sizes.n, sizes.k); }
+MatrixView<const float> activations(Sizes sizes) { return view(&floats()[largest.n * largest.k], sizes.m, sizes.k); }
 
-/// Measures the first rows and columns of `y` against `weights`, or against the float weights if there are none.
-double error_of(const std::vector<float>& y, const DynamicMatrix* weights) {
-  const std::size_t rows = std::min<std::size_t>(y.size() / n, 8);
-  const std::size_t cols = n / rows;
-  std::vector<float> decoded(weights != nullptr ? n * k : 0);
-  if (weights != nullptr) dequantize(*weights, view(decoded, n, k));
-  const MatrixView<const float> w = weights != nullptr ? view(decoded, n, k) : float_weights();
+FloatProduct float_product(Sizes sizes, std::vector<float>& y) {
+  return {activations(sizes).data(), floats().data(), y.data(), sizes.m, sizes.n, sizes.k};
+}
+
+/// Measures the first rows and columns of `y`.
+template <class Weights>
+double error_of(const std::vector<float>& y, const Weights& weights) {
+  const std::size_t rows = std::min<std::size_t>(y.size() / weights.rows(), 8);
+  const std::size_t cols = 256;
   std::vector<double> exact(rows * cols);
-  reference::gemm_nt(activations(rows), w.slice_rows(0, cols), view(exact, rows, cols));
+  gemm_nt(activations({rows, 0, weights.cols()}), weights.slice_rows(0, cols), view(exact, rows, cols));
   double error = 0;
-  for (std::size_t i = 0; i < exact.size(); ++i) error += std::pow(y[i / cols * n + i % cols] - exact[i], 2);
+  for (std::size_t i = 0; i < exact.size(); ++i)
+    error += std::pow(y[i / cols * weights.rows() + i % cols] - exact[i], 2);
   return std::sqrt(error / std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0));
 }
 
@@ -46,75 +52,120 @@ void report_error(benchmark::State& state, double error, double limit) {
   if (!(error < limit)) fail(state, "the result is wrong");
 }
 
-void race_float(benchmark::State& state, const FormatInfo& format, std::size_t m, bool threaded) {
-  const DynamicMatrix weights = quantize(float_weights(), format);
-  const DynamicMatrix twin = threaded ? quantize(float_weights(), format) : DynamicMatrix();
-  std::vector<float> y(m * n);
-  std::vector<float> rival_y((m == 1 || threaded ? m : large_m) * n);
-  const FloatProduct theirs{activations(m).data(), floats().data(), rival_y.data(), rival_y.size() / n, n, k};
+/// With a `twin` of the weights, ours gets two threads and races against one.
+template <class Weights>
+void race_float(benchmark::State& state, Sizes sizes, const Weights& weights, const Weights* twin = nullptr) {
+  const Sizes theirs = sizes.m == 1 || twin != nullptr ? sizes : largest;
+  std::vector<float> y(sizes.m * sizes.n);
+  std::vector<float> rival_y(theirs.m * sizes.n);
   GemmScratch scratch;
-  const auto ours = [&](const DynamicMatrix& w, std::vector<float>& out, const Context& with) {
-    return [&, with] { gemm_nt(activations(m), w, view(out, m, n), {.scratch = &scratch}, with); };
+  const auto ours = [&](const Weights& w, std::vector<float>& out, const Context& with) {
+    return [&, with] { gemm_nt(activations(sizes), w, view(out, sizes.m, sizes.n), {.scratch = &scratch}, with); };
   };
 
   std::vector<Rival> rivals;
-  if (threaded) {
-    rivals.push_back({one_thread, ours(twin, rival_y, context())});
-  } else if (m == 1) {
-    rivals.push_back({"eigen", [&] { eigen_gemv(theirs); }});
-  } else if (const auto sgemm = openblas_sgemm(theirs)) {
-    rivals.push_back({"openblas", sgemm, flops(large_m)});
+  if (twin != nullptr) {
+    rivals.push_back({one_thread, ours(*twin, rival_y, context())});
+  } else if (sizes.m == 1) {
+    rivals.push_back({"eigen", [&] { eigen_gemv(float_product(theirs, rival_y)); }});
+  } else if (const auto sgemm = openblas_sgemm(float_product(theirs, rival_y))) {
+    rivals.push_back({"openblas", sgemm, theirs.flops()});
   }
-  race(state, {flops(m), "GFLOP/s", ours(weights, y, threaded ? two_threads() : context()), rivals});
-  report_error(state, error_of(y, &weights), 1e-5);
-  if (!threaded && !rivals.empty()) state.counters["error_" + rivals[0].name] = error_of(rival_y, nullptr);
+  race(state, {sizes.flops(), "GFLOP/s", ours(weights, y, twin != nullptr ? two_threads() : context()), rivals});
+  report_error(state, error_of(y, weights), 1e-5);
+  if (twin == nullptr && !rivals.empty()) {
+    state.counters["error_" + rivals[0].name] = error_of(rival_y, float_weights(sizes));
+  }
 }
 
-/// Quantizing the activations is part of the job, as it is in ggml.
-void race_integer(benchmark::State& state, std::size_t m, bool threaded) {
-  const DynamicMatrix weights = quantize(float_weights(), format_info<MXFP4>);
-  const DynamicMatrix twin = quantize(float_weights(), format_info<MXFP4>);
-  QuantizedMatrix<PerTile<Int8, 1, 32>> x(m, k);
-  std::vector<float> y(m * n);
-  std::vector<float> rival_y(m * n);
-  GemmScratch scratch;
-  const auto ours = [&](const DynamicMatrix& w, std::vector<float>& out, const Context& with) {
-    return [&, with] {
-      quantize_into(activations(m), x, {}, with);
-      gemm_nt(x, w.view().as<MXFP4>(), view(out, m, n), {.scratch = &scratch}, with);
-    };
-  };
+template <class T>
+void race_plain(benchmark::State& state, Sizes sizes) {
+  const std::vector<T> weights(floats().data(), floats().data() + sizes.n * sizes.k);
+  race_float(state, sizes, view(weights, sizes.n, sizes.k));
+}
 
-  std::vector<Rival> rivals;
-  if (threaded) {
-    rivals.push_back({one_thread, ours(twin, rival_y, context())});
-  } else if (const auto ggml = ggml_mxfp4_product({activations(m).data(), floats().data(), rival_y.data(), m, n, k})) {
-    rivals.push_back({"ggml", ggml});
+/// Quantizing the activations is part of the job, as it is in the rivals.
+struct IntegerProduct {
+  Sizes sizes;
+  QuantizedMatrix<MXFP4> weights = quantize<MXFP4>(float_weights(sizes));
+  QuantizedMatrix<PerTile<Int8, 1, 32>> x{sizes.m, sizes.k};
+  std::vector<float> y = std::vector<float>(sizes.m * sizes.n);
+  GemmScratch scratch{1};
+
+  void run(std::size_t m, const Context& with) {
+    quantize_into(activations(sizes).slice_rows(0, m), x.slice_rows(0, m), {}, with);
+    gemm_nt(x.slice_rows(0, m), weights, view(y.data(), m, sizes.n), {.scratch = &scratch}, with);
   }
-  race(state, {flops(m), "GFLOP/s", ours(weights, y, threaded ? two_threads() : context()), rivals});
-  report_error(state, error_of(y, &weights), 1e-2);
-  if (!threaded && !rivals.empty()) state.counters["error_ggml"] = error_of(rival_y, &weights);
+};
+
+std::vector<Rival> integer_rivals(Sizes sizes, std::vector<float>& y) {
+  std::vector<Rival> rivals;
+  add_ggml_product(rivals, float_product(sizes, y));
+  add_ik_product(rivals, float_product(sizes, y));
+  return rivals;
+}
+
+void race_integer(benchmark::State& state, Sizes sizes, bool threaded) {
+  IntegerProduct ours{sizes};
+  IntegerProduct twin{sizes};
+  const std::vector<Rival> rivals = threaded ? std::vector<Rival>{{one_thread, [&] { twin.run(sizes.m, context()); }}}
+                                             : integer_rivals(sizes, twin.y);
+  race(state, {sizes.flops(), "GFLOP/s", [&] { ours.run(sizes.m, threaded ? two_threads() : context()); }, rivals});
+  report_error(state, error_of(ours.y, ours.weights), 1e-2);
+  if (!threaded && !rivals.empty()) state.counters["error_" + rivals[0].name] = error_of(twin.y, ours.weights);
+}
+
+/// Every M from `first` to that of `sizes`.
+void sweep_integer(WorstCase& worst, std::size_t first, Sizes sizes) {
+  IntegerProduct ours{sizes};
+  std::vector<float> rival_y(ours.y.size());
+  for (std::size_t m = first; m <= sizes.m; ++m) {
+    for (const Rival& rival : integer_rivals({m, sizes.n, sizes.k}, rival_y)) {
+      worst.compare(
+          "M = " + std::to_string(m) + " against " + rival.name, [&] { ours.run(m, context()); }, rival.run);
+    }
+  }
+}
+
+void add_float_benchmarks(Sizes sizes) {
+  const std::string suffix = "/m" + std::to_string(sizes.m);
+  const int turns = sizes.m == 1 ? 21 : 5;
+  for (const FormatInfo& format : named_formats()) {
+    add("gemm/" + std::string(format.name) + suffix, turns, [&format, sizes](benchmark::State& state) {
+      const DynamicMatrix weights = quantize(float_weights(sizes), format);
+      race_float(state, sizes, weights.view());
+    });
+  }
+  add("gemm/bfloat16" + suffix, turns, [sizes](benchmark::State& state) { race_plain<BFloat16>(state, sizes); });
+  add("gemm/float16" + suffix, turns, [sizes](benchmark::State& state) { race_plain<Float16>(state, sizes); });
+  add("gemm_two_threads/mxfp4" + suffix, sizes.m == 512 ? 5 : 41, [sizes](benchmark::State& state) {
+    const DynamicMatrix weights = quantize(float_weights(sizes), format_info<MXFP4>);
+    const DynamicMatrix twin = quantize(float_weights(sizes), format_info<MXFP4>);
+    const ConstDynamicView twin_view = twin.view();
+    race_float(state, sizes, weights.view(), &twin_view);
+  });
+}
+
+void add_integer_benchmarks(std::size_t n, std::size_t k) {
+  const std::string shape = std::to_string(n) + "x" + std::to_string(k) + "/m";
+  for (const std::size_t m : {1U, 2U, 4U, 8U, 16U, 32U, 128U, 512U}) {
+    const int turns = m >= 128 ? 5 : 41;
+    const std::string name = shape + std::to_string(m);
+    add("gemm_int8/" + name, turns, [=](benchmark::State& state) { race_integer(state, {m, n, k}, false); });
+    if (n != largest.n) continue;
+    add("gemm_int8_two_threads/" + name, turns, [=](benchmark::State& state) { race_integer(state, {m, n, k}, true); });
+  }
+  add_worst_case("every_m/" + shape + "1_to_31", [=](WorstCase& worst) { sweep_integer(worst, 1, {31, n, k}); });
+  add_worst_case("every_m/" + shape + "32_to_512", [=](WorstCase& worst) { sweep_integer(worst, 32, {512, n, k}); });
 }
 
 }  // namespace
 
 void add_gemm_benchmarks() {
   benchmark::AddCustomContext("openblas", openblas_version());
-  const auto suffix = [](std::size_t m) { return "/m" + std::to_string(m); };
-  for (const std::size_t m : {1U, 32U, 512U}) {
-    for (const FormatInfo& format : named_formats()) {
-      add("gemm/" + std::string(format.name) + suffix(m), m == 1 ? 21 : 5,
-          [&format, m](benchmark::State& state) { race_float(state, format, m, false); });
-    }
-    add("gemm_two_threads/mxfp4" + suffix(m), m == 512 ? 5 : 41,
-        [m](benchmark::State& state) { race_float(state, format_info<MXFP4>, m, true); });
-  }
-  for (const std::size_t m : {1U, 8U, 32U, 512U}) {
-    const int turns = m == 512 ? 5 : 41;
-    add("gemm_int8/mxfp4" + suffix(m), turns, [m](benchmark::State& state) { race_integer(state, m, false); });
-    add("gemm_int8_two_threads/mxfp4" + suffix(m), turns,
-        [m](benchmark::State& state) { race_integer(state, m, true); });
-  }
+  for (const std::size_t m : {1U, 32U, 512U}) add_float_benchmarks({m, largest.n, largest.k});
+  add_integer_benchmarks(largest.n, largest.k);
+  add_integer_benchmarks(2880, 2880);
 }
 
 }  // namespace mxq::bench

@@ -8,6 +8,7 @@
 #include <ggml.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string_view>
@@ -49,7 +50,9 @@ class Mxfp4Product {
     ggml_tensor* w = ggml_new_tensor_2d(weights_context_.get(), GGML_TYPE_MXFP4, k, static_cast<std::int64_t>(p.n));
     buffer_.reset(ggml_backend_alloc_ctx_tensors_from_buft(weights_context_.get(), repacking_buffer_type()));
     if (w->extra == nullptr) throw std::runtime_error("this build of ggml has no repacked MXFP4; build it natively");
-    static const Blocks blocks = quantized({p.w, p.w + p.n * p.k});  // Every benchmark has the same weights.
+    static std::map<std::pair<std::size_t, std::size_t>, Blocks> by_shape;
+    Blocks& blocks = by_shape[{p.n, p.k}];
+    if (blocks == nullptr) blocks = quantized({p.w, p.w + p.n * p.k});
     ggml_backend_tensor_set(w, blocks->data(), 0, blocks->size());
 
     ggml_tensor* x = ggml_new_tensor_2d(graph_context_.get(), GGML_TYPE_F32, k, static_cast<std::int64_t>(p.m));
@@ -75,8 +78,8 @@ class Mxfp4Product {
 
 }  // namespace
 
-std::function<void()> ggml_mxfp4_product(const FloatProduct& product) {
-  return [job = std::make_shared<Mxfp4Product>(product)] { job->run(); };
+void add_ggml_product(std::vector<Rival>& rivals, const FloatProduct& product) {
+  rivals.push_back({"ggml", [job = std::make_shared<Mxfp4Product>(product)] { job->run(); }});
 }
 
 void add_ggml_quantize(std::vector<Rival>& rivals, const std::vector<float>& values) {
@@ -94,7 +97,7 @@ void add_ggml_dequantize(std::vector<Rival>& rivals, const std::vector<float>& v
 #else
 namespace mxq::bench {
 
-std::function<void()> ggml_mxfp4_product(const FloatProduct& /*product*/) { return {}; }
+void add_ggml_product(std::vector<Rival>& /*rivals*/, const FloatProduct& /*product*/) {}
 void add_ggml_quantize(std::vector<Rival>& /*rivals*/, const std::vector<float>& /*values*/) {}
 void add_ggml_dequantize(std::vector<Rival>& /*rivals*/, const std::vector<float>& /*values*/) {}
 

@@ -89,6 +89,42 @@ void add(const std::string& name, int turns, const std::function<void(benchmark:
   benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Iterations(turns)->Unit(benchmark::kMillisecond);
 }
 
+double seconds_each(const std::function<void()>& run) {
+  const int runs = 1 + static_cast<int>(50e-6 / seconds_of(run));
+  if (runs == 1) return seconds_of(run);
+  return seconds_of([&] {
+           for (int i = 0; i < runs; ++i) run();
+         }) /
+         runs;
+}
+
+void WorstCase::compare(const std::string& name, const std::function<void()>& ours, const std::function<void()>& rival,
+                        double rival_work) {
+  double ratio = 0;
+  for (const std::size_t turns : {1U, 5U, 41U}) {
+    std::vector<double> ratios(turns);
+    for (double& one : ratios) one = seconds_each(rival) / rival_work / seconds_each(ours);
+    ratio = median(ratios);
+    if (ratio >= ratio_ * (turns == 41 ? 1 : 1.03)) return;
+  }
+  ratio_ = ratio;
+  name_ = name;
+}
+
+void WorstCase::report(benchmark::State& state) const {
+  if (name_.empty()) return state.SkipWithError("no rival was found");
+  state.counters["worst"] = ratio_;
+  state.SetLabel(name_);
+}
+
+void add_worst_case(const std::string& name, const std::function<void(WorstCase&)>& sweep) {
+  add(name, 1, [sweep](benchmark::State& state) {
+    WorstCase worst;
+    for ([[maybe_unused]] auto turn : state) state.SetIterationTime(seconds_of([&] { sweep(worst); }));
+    worst.report(state);
+  });
+}
+
 Context& context() {
   static Context chosen;
   return chosen;
@@ -118,6 +154,9 @@ int main(int argc, char** argv) {
   mxq::bench::add_quantize_benchmarks();
   mxq::bench::add_layout_benchmarks();
   mxq::bench::add_gemm_benchmarks();
+  mxq::bench::add_grouped_benchmarks();
+  mxq::bench::add_cliff_benchmarks();
+  mxq::bench::add_small_call_benchmarks();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
   return mxq::bench::has_failed ? 1 : 0;

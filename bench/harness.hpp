@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,27 @@ void fail(benchmark::State& state, const char* reason);
 /// Registers a benchmark that calls race(), in which each contender runs `turns` times.
 void add(const std::string& name, int turns, const std::function<void(benchmark::State&)>& body);
 
+/// The time of one run, from as many as take 50 microseconds.
+double seconds_each(const std::function<void()>& run);
+
+/// The lowest of many ratios of speeds.
+class WorstCase {
+ public:
+  /// Times both in turns. The rival does `rival_work` times as much as ours. Among thousands of short timings the
+  /// lowest would be noise, so a ratio counts only once a longer timing has confirmed it.
+  void compare(const std::string& name, const std::function<void()>& ours, const std::function<void()>& rival,
+               double rival_work = 1);
+
+  void report(benchmark::State& state) const;
+
+ private:
+  double ratio_ = std::numeric_limits<double>::infinity();
+  std::string name_;
+};
+
+/// Registers a benchmark that reports the counter "worst", and that case's name as its label.
+void add_worst_case(const std::string& name, const std::function<void(WorstCase&)>& sweep);
+
 /// One thread on the instruction set that --isa names, by default the best.
 Context& context();
 Context two_threads();
@@ -47,5 +69,8 @@ std::vector<float> gaussian(std::size_t count);
 void add_quantize_benchmarks();
 void add_layout_benchmarks();
 void add_gemm_benchmarks();
+void add_grouped_benchmarks();
+void add_cliff_benchmarks();
+void add_small_call_benchmarks();
 
 }  // namespace mxq::bench

@@ -27,12 +27,12 @@ PANELS = [
         [
             ("float, M = 1", "gemm/mxfp4/m1", "eigen"),
             ("float, M = 512", "gemm/mxfp4/m512", "openblas"),
-            ("int8, M = 1", "gemm_int8/mxfp4/m1", "ggml"),
-            ("int8, M = 512", "gemm_int8/mxfp4/m512", "ggml"),
+            ("int8, M = 1", "gemm_int8/4096x14336/m1", "ik_llama"),
+            ("int8, M = 512", "gemm_int8/4096x14336/m512", "ik_llama"),
         ],
     ),
 ]
-RIVAL_NAMES = {"eigen": "Eigen float", "openblas": "OpenBLAS float"}
+RIVAL_NAMES = {"eigen": "Eigen float", "openblas": "OpenBLAS float", "ik_llama": "ik_llama.cpp"}
 
 
 def median_of(runs: list[dict[str, Any]], benchmark: str, counter: str) -> float:
@@ -44,10 +44,11 @@ def median_of(runs: list[dict[str, Any]], benchmark: str, counter: str) -> float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="written by mxq_bench --benchmark_out=FILE")
+    parser.add_argument("results", type=Path, nargs="+", help="written by mxq_bench --benchmark_out=FILE")
     parser.add_argument("picture", type=Path)
     arguments = parser.parse_args()
-    runs = [run for run in json.loads(arguments.results.read_text())["benchmarks"] if run["run_type"] == "iteration"]
+    runs = [run for path in arguments.results for run in json.loads(path.read_text())["benchmarks"]]
+    runs = [run for run in runs if run["run_type"] == "iteration"]
 
     figure, all_axes = plt.subplots(1, len(PANELS), figsize=(10, 3), layout="constrained")
     for axes, (title, unit, rows) in zip(all_axes, PANELS, strict=True):

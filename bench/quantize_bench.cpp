@@ -21,6 +21,7 @@ struct Data {
   std::vector<float> floats = gaussian(count);
   std::vector<float> other_floats = floats;
   std::vector<float> decoded = floats;
+  std::vector<float> only_read = floats;
   std::vector<float> copy_from = floats;
   std::vector<float> copy_to = floats;
   std::vector<Float16> halves{floats.begin(), floats.end()};
@@ -73,6 +74,9 @@ void race_quantize(benchmark::State& state, const FormatInfo& format, MatrixView
   DynamicMatrix matrix(format, side, side);
   rivals.push_back(memcpy_rival());
   race(state, {count, "Gvalues/s", [&] { quantize_into(source, matrix, options_for(format), with); }, rivals});
+  if (const auto reading = state.counters.find("x_reading"); reading != state.counters.end()) {
+    state.counters["reading_x_memcpy"] = state.counters["x_memcpy"] / reading->second;
+  }
   check(state, source, matrix, nullptr);
 }
 
@@ -104,6 +108,7 @@ void add_quantize_benchmarks() {
     };
     add("quantize/" + name, turns, [&format](benchmark::State& state) {
       std::vector<Rival> rivals;
+      rivals.push_back({"reading", [] { read_in_eight_streams(data().only_read); }});
       if (format.name == "mxfp4") add_ggml_quantize(rivals, data().other_floats);
       race_quantize(state, format, view(data().floats, side, side), context(), rivals);
     });

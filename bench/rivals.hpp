@@ -21,15 +21,22 @@ struct FloatProduct {
   std::size_t m, n, k;
 };
 
-/// Built with -O3 -march=native.
+// These three are built with -O3 -march=native.
 void eigen_gemv(const FloatProduct& product);
+/// sums += weight * values.
+void eigen_add_weighted(const float* values, std::size_t count, float weight, float* sums);
+/// Only reads, which is the limit for one core.
+void read_in_eight_streams(const std::vector<float>& values);
 
 /// Names the kernel that OpenBLAS chose, which an old release gets wrong on a new CPU.
 const char* openblas_version();
 
-/// These are empty where the library is missing. Both run on one thread.
+/// Empty where the library is missing. It runs on one thread.
 std::function<void()> openblas_sgemm(const FloatProduct& product);
-/// Quantizes the weights to MXFP4 and repacks them now; each run quantizes the activations to Q8_0 and multiplies.
-std::function<void()> ggml_mxfp4_product(const FloatProduct& product);
+
+/// Each quantizes the weights to MXFP4 and repacks them now; a run quantizes the activations to int8 and multiplies, on
+/// one thread. All products of one shape must have the same weights.
+void add_ggml_product(std::vector<Rival>& rivals, const FloatProduct& product);
+void add_ik_product(std::vector<Rival>& rivals, const FloatProduct& product);
 
 }  // namespace mxq::bench
