@@ -7,6 +7,7 @@ foreach(name custom_format golden_model grouped_gemm_operands kv_cache own_threa
 endforeach()
 
 add_subdirectory(io)
+add_subdirectory(llama)
 if(TARGET mxq_cuda_development)
   add_subdirectory(cuda)
 endif()

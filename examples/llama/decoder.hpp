@@ -1,0 +1,67 @@
+// A Llama decoder with a quantized KV cache. mxq does the products and the quantizing, and Eigen the rest.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <span>
+#include <vector>
+
+#include <mxq/dynamic_matrix.hpp>
+#include <mxq/gemm_scratch.hpp>
+#include <mxq/options.hpp>
+
+#include "model.hpp"
+
+namespace llama {
+
+/// What meets weights that have an integer product. All others meet floats.
+enum class Activations { int8, floats };
+
+class Decoder {
+ public:
+  /// For up to `capacity` tokens in all, and `batch` at a time. It allocates all its memory now.
+  Decoder(const Model& model, std::size_t capacity, std::size_t batch, Activations activations);
+
+  /// Takes the next tokens, and returns the logits after the last of them.
+  std::span<const float> step(std::span<const std::size_t> tokens);
+
+  /// Forgets all tokens.
+  void restart() { position_ = 0; }
+
+ private:
+  using Rows = mxq::MatrixView<float>;
+
+  /// Of one layer and one key-value head, with a row for each token.
+  struct Cache {
+    mxq::DynamicMatrix keys, values;
+  };
+
+  /// The input of some linear layers, which is quantized when the first of them needs that.
+  struct Input {
+    Rows floats;
+    bool is_quantized = false;
+  };
+
+  void embed(std::size_t token, Rows to) const;
+  Input normalize(Rows x, const std::vector<float>& gains);
+  void apply(const Linear& linear, Input& input, Rows y, mxq::Output output = mxq::Output::overwrite);
+  void rotate(Rows heads) const;
+  void attend(const Cache& cache, Rows group);
+  void add_attention(const Layer& layer, std::span<Cache> caches, Rows x);
+  void add_mlp(const Layer& layer, Rows x);
+
+  const Model& model_;
+  const Sizes& sizes_;
+  Activations activations_;
+  std::size_t position_ = 0;
+  std::vector<Cache> caches_;
+  std::vector<float> cosines_, sines_;  ///< [capacity, head / 2].
+  std::vector<float> x_, normalized_, queries_, keys_, values_, heads_, scores_, gates_, ups_, logits_;
+  std::map<std::size_t, mxq::DynamicMatrix> int8_;  ///< By width.
+  mxq::GemmScratch scratch_{1};
+};
+
+/// The first token with the largest logit.
+std::size_t likeliest(std::span<const float> logits);
+
+}  // namespace llama
