@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,10 +19,13 @@ def first_commands(build: Path) -> dict[Path, dict[str, str]]:
     """One command per file: clang-tidy would check a file again for each time that it is compiled."""
     commands: dict[Path, dict[str, str]] = {}
     for command in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(command["file"]).resolve()
-        # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
-        if file.suffix == ".cpp" and not file.is_relative_to(build):
-            commands.setdefault(file, command)
+        compiled = command["file"]
+        is_unity = Path(compiled).parent.name == "Unity"
+        for name in re.findall(r'#include "(.*)"', Path(compiled).read_text()) if is_unity else [compiled]:
+            file = Path(name).resolve()
+            # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
+            if file.suffix == ".cpp" and not file.is_relative_to(build):
+                commands.setdefault(file, {key: text.replace(compiled, name) for key, text in command.items()})
     return commands
 
 

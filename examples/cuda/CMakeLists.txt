@@ -1,4 +1,4 @@
-add_executable(example_gpu_product gpu_product.cu)
+add_executable(example_gpu_product EXCLUDE_FROM_ALL gpu_product.cu)
 target_link_libraries(example_gpu_product PRIVATE mxq_cuda_development)
 add_test(NAME cuda_example COMMAND example_gpu_product)
-set_tests_properties(cuda_example PROPERTIES SKIP_RETURN_CODE 77)
+set_tests_properties(cuda_example PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)

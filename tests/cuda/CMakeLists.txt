@@ -2,11 +2,12 @@ if(NOT TARGET mxq_cuda_development)
   return()
 endif()
 
-add_library(mxq_cuda_harness OBJECT main.cpp memory_test.cpp)
+# These take minutes to compile, so the default build and the default tests leave them out.
+add_library(mxq_cuda_harness OBJECT EXCLUDE_FROM_ALL main.cpp memory_test.cpp)
 target_link_libraries(mxq_cuda_harness PUBLIC mxq_cuda_development)
 
 set(sources quantize_test.cu gemm_test.cu element_test.cu swizzle_test.cu)
-add_executable(mxq_cuda_tests ${sources})
+add_executable(mxq_cuda_tests EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(mxq_cuda_tests PRIVATE mxq_cuda_harness)
 
 # The same tests under the flags most likely to change a result: fast math, and the instructions of the oldest card.
@@ -17,7 +18,7 @@ set_target_properties(mxq_cuda_fast_math_tests PROPERTIES CUDA_ARCHITECTURES 80)
 
 add_test(NAME cuda_argument_checks COMMAND mxq_cuda_tests --no-gpu)
 add_test(NAME cuda_kernels COMMAND mxq_cuda_tests)
-set_tests_properties(cuda_kernels PROPERTIES SKIP_RETURN_CODE 77)
+set_tests_properties(cuda_argument_checks cuda_kernels PROPERTIES LABELS cuda SKIP_RETURN_CODE 77)
 
 add_test(NAME cuda_refuses_host_views
          COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80 -I${PROJECT_SOURCE_DIR}/include -c

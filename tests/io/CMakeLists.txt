@@ -1,6 +1,7 @@
 mxq_add_test(io_test SOURCES checkpoint_test.cpp convert_test.cpp readers_test.cpp writer_test.cpp
              LIBRARIES mxq::dynamic mxq::io)
 target_compile_options(io_test PRIVATE -O0)  # It builds in half the time, and nothing here computes much.
+set_target_properties(io_test PROPERTIES UNITY_BUILD ON)  # The headers take most of the time to compile.
 
 # Built only when asked for, and with clang: see docs/checkpoints.md.
 set(is_gguf 0)

@@ -24,7 +24,7 @@ io::Chooser all_as(const std::string& format) {
   };
 }
 
-std::vector<float> values_of(const io::Weight& weight) {
+std::vector<float> decoded_values(const io::Weight& weight) {
   std::vector<float> values(weight.size());
   if (weight.is_quantized()) {
     dequantize(weight.view(), view(values, weight.view().rows(), weight.view().cols()));
@@ -71,9 +71,9 @@ TEST_F(Convert, GivesEachWeightWhatItsCallerChose) {
   EXPECT_THAT(done.left,
               ElementsAre(Pair("1-D or scalar", ElementsAre("norm.weight")), Pair("mine", ElementsAre("b.weight"))));
   const io::Checkpoint written(out);
-  EXPECT_EQ(values_of(written.at("a.weight")), faked("mxfp4", {.scale_rule = ScaleRule::even}));
-  EXPECT_EQ(values_of(written.at("b.weight")), original);
-  EXPECT_EQ(values_of(written.at("embed.weight")), faked("fp8_tile"));
+  EXPECT_EQ(decoded_values(written.at("a.weight")), faked("mxfp4", {.scale_rule = ScaleRule::even}));
+  EXPECT_EQ(decoded_values(written.at("b.weight")), original);
+  EXPECT_EQ(decoded_values(written.at("embed.weight")), faked("fp8_tile"));
   EXPECT_EQ(written.config().at("hidden_size"), 160);
 }
 
@@ -86,7 +86,7 @@ TEST_F(Convert, FakesMeasuresAndDequantizesTheSameValuesInEveryFormat) {
     io::quantize_checkpoint(model, out / (name + "-fake"), all_as(name), {.store = io::Store::fake});
     for (const char* const kind : {"", "-plain", "-fake"}) {
       const io::Checkpoint written(out / (name + kind));
-      EXPECT_EQ(values_of(written.at("b.weight")), faked(name)) << kind;
+      EXPECT_EQ(decoded_values(written.at("b.weight")), faked(name)) << kind;
     }
 
     const io::Report report = io::measure_checkpoint(model, {all_as(name)});
@@ -107,7 +107,7 @@ TEST_F(Convert, TheWriterTakesTheViewsThatAWeightGives) {
   writer.write("w", quantized.at("a.weight").view());
   writer.commit();
   const io::Checkpoint copy(folder / "copy.safetensors");
-  EXPECT_EQ(values_of(copy.at("w")), faked("nvfp4"));
+  EXPECT_EQ(decoded_values(copy.at("w")), faked("nvfp4"));
 }
 
 TEST_F(Convert, ProgressRisesToItsTotal) {
@@ -157,7 +157,7 @@ TEST_F(Convert, RoundsASecondTimeOnlyIfAllowed) {
 
 TEST_F(Convert, ATemporaryCheckpointHandsOutCopies) {
   std::vector<float> last;
-  for (const io::Weight& weight : io::Checkpoint(folder / "in").weights()) last = values_of(weight);
+  for (const io::Weight& weight : io::Checkpoint(folder / "in").weights()) last = decoded_values(weight);
   EXPECT_THAT(last, testing::ElementsAreArray(original.data(), cols));
   std::size_t values = 0;
   for (const io::Tensor& tensor : io::SafetensorsFile(folder / "in/model.safetensors").tensors())

@@ -9,7 +9,7 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr std::size_t count = 3;
+constexpr std::size_t expert_count = 3;
 constexpr std::size_t hidden = 96;
 constexpr std::size_t inner = 64;
 
@@ -18,7 +18,8 @@ class Experts : public Models {
   /// With `summed` -2, the stacks are [experts, in, out].
   void put_experts(const std::string& type, int summed) {
     const auto stack = [&](const char* name, std::size_t out, std::size_t in) {
-      return random_tensor(module + name, summed == -1 ? io::Shape{count, out, in} : io::Shape{count, in, out});
+      return random_tensor(module + name,
+                           summed == -1 ? io::Shape{expert_count, out, in} : io::Shape{expert_count, in, out});
     };
     up = stack(".gate_up_proj", 2 * inner, hidden);
     down = stack(".down_proj", hidden, inner);
@@ -29,7 +30,7 @@ class Experts : public Models {
   static RawTensor layer_of(const RawTensor& stack, int summed, std::size_t expert, std::size_t first,
                             std::size_t rows) {
     const std::vector<float> values = floats_in(stack.pattern);
-    const auto stored = view(&values[expert * values.size() / count], stack.shape[1], stack.shape[2]);
+    const auto stored = view(&values[expert * values.size() / expert_count], stack.shape[1], stack.shape[2]);
     const auto matrix = summed == -1 ? stored : stored.transposed();
     std::vector<float> layer;
     for (std::size_t row = first; row < first + rows; ++row) {
@@ -73,14 +74,14 @@ TEST_F(Experts, CompressedTensorsGetsThreeLayersForEach) {
     SCOPED_TRACE(type);
     put_experts(type, summed);
     quantize_model("--format mxfp4 --layout compressed-tensors");
-    EXPECT_EQ(formats_in("out").size(), 3 * count + 1);
+    EXPECT_EQ(formats_in("out").size(), 3 * expert_count + 1);
     succeed("dequantize out -o plain --force");
     expect_stacks("plain", "mxfp4", summed);
 
     // Without its type, a model's layers stay as they are stored.
     folder.put("out/config.json", Json{{"quantization_config", config_in("out")["quantization_config"]}}.dump());
     succeed("dequantize out -o layers --force");
-    for (std::size_t expert = 0; expert < count; ++expert) {
+    for (std::size_t expert = 0; expert < expert_count; ++expert) {
       const auto found = [&](const char* layer) { return values_in("layers", join({module, ".", expert, layer})); };
       EXPECT_EQ(found(".gate_proj.weight"), rounded(layer_of(up, summed, expert, 0, inner), "mxfp4"));
       EXPECT_EQ(found(".up_proj.weight"), rounded(layer_of(up, summed, expert, inner, inner), "mxfp4"));
@@ -119,7 +120,7 @@ TEST_F(Experts, AGptOssModelGoesToItsBlocksAndBack) {
   EXPECT_THAT(tensors_in("out"), ElementsAre(down.name + "_blocks", down.name + "_scales", up.name + "_blocks",
                                              up.name + "_scales", attention.name));
   const io::SafetensorsFile blocks(file_of("out"));
-  EXPECT_THAT(blocks.at(up.name + "_blocks").shape(), ElementsAre(count, 2 * inner, hidden / 32, 16));
+  EXPECT_THAT(blocks.at(up.name + "_blocks").shape(), ElementsAre(expert_count, 2 * inner, hidden / 32, 16));
   EXPECT_EQ(config_in("out")["quantization_config"]["quant_method"], "mxfp4");
 
   succeed("dequantize out -o plain");
