@@ -43,9 +43,9 @@ struct Sizes {
 };
 
 /// No tokens, no routes, empty experts, several batches of one expert, and several waves.
-constexpr Sizes all_sizes[] = {{0, 2, 3, 5, 32},    {3, 0, 2, 5, 32},    {2, 2, 3, 0, 32},
-                               {2, 2, 3, 5, 0},     {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46},
-                               {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33}, {300, 8, 64, 9, 64}};
+constexpr Sizes all_sizes[] = {{0, 2, 3, 5, 32},    {3, 0, 2, 5, 32},  {2, 2, 3, 0, 32},    {2, 2, 3, 5, 0},
+                               {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46}, {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33},
+                               {300, 8, 64, 9, 64}, {5, 2, 3, 48, 40}, {40, 3, 4, 592, 33}};
 
 /// A quantized matrix, and its exact values.
 struct Factor {

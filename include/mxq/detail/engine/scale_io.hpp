@@ -28,6 +28,10 @@ inline void move_scale_row(Direction direction, const ScaleGrid& scales, std::si
                            std::size_t count, std::uint8_t* flat) noexcept {
   const Grid& grid = scales.grid;
   if (!scales.is_swizzled) {
+    if (direction == Direction::load && count >= 16 && grid.has_runs()) {
+      std::memcpy(flat, grid.at(row, col), count * grid.item);
+      return;
+    }
     if (grid.item == 4) return move_pieces<4>(direction, grid.at(row, col), grid.col_stride, flat, count);
     if (grid.item == 2) return move_pieces<2>(direction, grid.at(row, col), grid.col_stride, flat, count);
     return move_pieces<1>(direction, grid.at(row, col), grid.col_stride, flat, count);

@@ -50,7 +50,8 @@ class GroupedJob {
         floats_(kernels_for<Converting<float, float>>(context.isa)),
         width_(output.values.grid.cols),
         pitch_(round_up(width_, kernel_step)),
-        has_totals_(output.values.grid.rows != routing.routes()) {}
+        has_totals_(output.values.grid.rows != routing.routes()),
+        adds_in_place_(holds_float_runs(output.values.grid) && width_ % max_lanes == 0) {}
 
   MXQ_NOINLINE void run(GemmScratch* scratch) {
     const Grid& out = output_.values.grid;
@@ -117,7 +118,7 @@ class GroupedJob {
     place(sorted_, routing_.routes(), 1);
     place(batches_, wave_rows, 1);
     place(products_, wave_rows, pitch_);
-    place(totals_, has_totals_ ? routing_.tokens() : 1, pitch_);
+    place(totals_, has_totals_ && !adds_in_place_ ? routing_.tokens() : 1, pitch_);
     place(task_memory_, tasks_, task_bytes_);
     return size;
   }
@@ -209,8 +210,13 @@ class GroupedJob {
         const std::size_t route = sorted_[place];
         const std::size_t row = routing_.row_in(output_.values.grid.rows, route);
         const Grid out = output_.values.grid.part({row, col, 1, cols});
-        float* const total = totals_ + (has_totals_ ? row : 0) * pitch_ + col;
         const std::size_t earlier = has_totals_ ? routes_before(route) : 0;
+        if (adds_in_place_) {
+          if (earlier == 0 && output_.read_old == nullptr) std::memset(out.data, 0, cols * sizeof(float));
+          add_weighted(product_at(place) + col, cols, routing_.weight(route), reinterpret_cast<float*>(out.data));
+          continue;
+        }
+        float* const total = totals_ + (has_totals_ ? row : 0) * pitch_ + col;
         if (earlier == 0) {
           std::memset(total, 0, round_up(cols, kernel_step) * sizeof(float));
           if (output_.read_old != nullptr) output_.read_old(out, detail::grid_of(total, 1, cols, cols));
@@ -247,7 +253,8 @@ class GroupedJob {
   const Context& context_;
   ConvertKernel floats_;
   std::size_t width_, pitch_;
-  bool has_totals_;  ///< Whether several routes add to one row of the output.
+  bool has_totals_;     ///< Whether several routes add to one row of the output.
+  bool adds_in_place_;  ///< Whether the output is whole vectors of floats, and so serves as the totals.
   std::size_t tasks_ = 0, task_bytes_ = 0;
   Wave wave_ = {};
 

@@ -66,7 +66,7 @@ template <class Item>
 inline constexpr SumKernels kernels<Summing<Item>>{&lift_values, &scale_values};
 
 template <class Item>
-inline constexpr WeighKernel kernels<Weighing<Item>> = &narrow::add_weighted;
+inline constexpr WeighKernel kernels<Weighing<Item>> = &add_weighted;
 
 /// Without vectors, sharing a decoded weight among rows gains less than it costs to compile.
 inline constexpr std::size_t pass_rows = lanes == 1 ? 1 : max_pass_rows;
