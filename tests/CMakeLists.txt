@@ -15,7 +15,7 @@ function(mxq_add_test name)
 endfunction()
 
 # mxq_list_for_tools(name source...) shows clang-tidy and editors the files that a test compiles for itself. Such tests
-# have the label "compiles", or "toolchains" if they need another compiler, an emulator or over a minute.
+# have the label "compiles", or "toolchains" if they depend on the compiler, or need an emulator or over a minute.
 function(mxq_list_for_tools name)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PRIVATE mxq_development mxq::io)

@@ -11,3 +11,9 @@ target_link_libraries(mxq_program PRIVATE mxq_development mxq::dynamic mxq::io C
 
 add_executable(mxq_generate generate/generate.cpp)
 target_link_libraries(mxq_generate PRIVATE mxq_development mxq::io)
+
+# Nothing in these is worth the time that full optimization takes.
+if(MXQ_BUILD_TESTS AND NOT CMAKE_BUILD_TYPE)
+  set_source_files_properties(program/inspect.cpp program/main.cpp program/selection.cpp generate/generate.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1)
+endif()

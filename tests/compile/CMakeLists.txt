@@ -20,7 +20,7 @@ add_compile_test(headers_clang22_cxx23 toolchains headers clang++-22 -std=c++23 
 add_compile_test(misuse compiles misuse ${CMAKE_CXX_COMPILER} -std=c++20)
 add_compile_test(old_standard compiles old_standard ${CMAKE_CXX_COMPILER})
 foreach(test lifetimes valid_temporaries)
-  add_compile_test(${test} compiles ${test} ${CMAKE_CXX_COMPILER} -std=c++20 -Wall -Wextra)
+  add_compile_test(${test} toolchains ${test} ${CMAKE_CXX_COMPILER} -std=c++20 -Wall -Wextra)
   add_compile_test(${test}_clang22 toolchains ${test} clang++-22 -std=c++20 -Wall -Wextra)
 endforeach()
 add_compile_test(documented_programs compiles programs ${CMAKE_CXX_COMPILER} -std=c++20 -fopenmp -Wall -Wextra -Werror)

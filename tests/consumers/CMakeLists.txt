@@ -13,5 +13,8 @@ endforeach()
 if(TEST consumer_dynamic)
   set_tests_properties(consumer_dynamic PROPERTIES LABELS toolchains)  # It compiles every format twice.
 endif()
+if(TEST consumer_cuda)
+  set_tests_properties(consumer_cuda PROPERTIES LABELS cuda)
+endif()
 
 mxq_list_for_tools(consumer_sources project/main.cpp project/io.cpp project/plugin.cpp project/dynamic.cpp)
