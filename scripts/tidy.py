@@ -15,23 +15,32 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def is_unity(file: Path) -> bool:
+    """Whether CMake wrote the file to compile several sources as one."""
+    return file.parent.name == "Unity"
+
+
+def sources_in(file: Path) -> list[Path]:
+    names = re.findall(r'#include "(.*)"', file.read_text()) if is_unity(file) else [file]
+    return [Path(name).resolve() for name in names]
+
+
 def first_commands(build: Path) -> dict[Path, dict[str, str]]:
     """One command per file: clang-tidy would check a file again for each time that it is compiled."""
     commands: dict[Path, dict[str, str]] = {}
     for command in json.loads((build / "compile_commands.json").read_text()):
-        compiled = command["file"]
-        is_unity = Path(compiled).parent.name == "Unity"
-        for name in re.findall(r'#include "(.*)"', Path(compiled).read_text()) if is_unity else [compiled]:
-            file = Path(name).resolve()
-            # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
-            if file.suffix == ".cpp" and not file.is_relative_to(build):
-                commands.setdefault(file, {key: text.replace(compiled, name) for key, text in command.items()})
+        file = Path(command["file"]).resolve()
+        # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
+        if is_unity(file) or (file.suffix == ".cpp" and not file.is_relative_to(build)):
+            commands.setdefault(file, command)
     return commands
 
 
 def check(file: Path, database: str) -> bool:
     started = time.monotonic()
     command = ["clang-tidy-14", "--quiet", "-p", database, "--extra-arg=-Wno-unknown-warning-option", str(file)]
+    if is_unity(file):
+        command += [f"--config-file={ROOT / '.clang-tidy'}", "--checks=-bugprone-suspicious-include"]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     findings = "" if result.returncode == 0 else "\n" + result.stdout
     print(f"{time.monotonic() - started:5.1f} s  {os.path.relpath(file, ROOT)}{findings}", flush=True)
@@ -46,7 +55,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     commands = first_commands(arguments.build.resolve())
-    files = [file for file in commands if any(file.is_relative_to(path.resolve()) for path in arguments.paths)]
+    paths = [path.resolve() for path in arguments.paths]
+    files = [file for file in commands if any(one.is_relative_to(path) for one in sources_in(file) for path in paths)]
     if not files:
         parser.error("the build compiles no such file")
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:

@@ -144,8 +144,11 @@
 #define MXQ_ANY_CPU
 #endif
 
-/// Unrolls a loop of constant length completely, which keeps arrays of vectors in registers at -O2.
-#if MXQ_GNU && defined(__clang__)
+/// Unrolls a loop of constant length completely, which keeps arrays of vectors in registers at -O2. With a
+/// sanitizer's checks, unrolled kernels would take minutes to compile.
+#if MXQ_SANITIZED
+#define MXQ_UNROLL
+#elif MXQ_GNU && defined(__clang__)
 #define MXQ_UNROLL MXQ_PRAGMA(clang loop unroll(full))
 #elif MXQ_GNU
 #define MXQ_UNROLL MXQ_PRAGMA(GCC unroll 32)

@@ -169,7 +169,7 @@ class WeightLanes {
         transpose<Across>(square);
         MXQ_UNROLL
         for (std::size_t i = 0; i < rows; ++i) {
-          if (Across == 1 && first + i >= blocks) break;
+          if (Across == 1 && first + i >= blocks) continue;
           factors[i * weight_vectors + v] = lane_factors(PolicyOf<F>{}, square[i], global_scale);
         }
       }
