@@ -30,7 +30,7 @@ endforeach()
 
 # Sanitized code takes twice as long to compile when it is optimized, which pays only where the tests spend their time.
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
-  foreach(target mxq_test_support core_test)
+  foreach(target mxq_dynamic mxq_test_support core_test)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
 endif()
