@@ -5,10 +5,11 @@ inline std::uint32_t largest_magnitude(const float* values, std::size_t count, L
   Lookahead ahead = lookahead;
   U32 largest[4] = {};
   for (std::size_t first = 0; first < count; first += byte_lanes) {
-    if (lanes > 1) ahead.fetch(byte_lanes);
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i)
+    for (std::size_t i = 0; i < 4; ++i) {
       largest[i] = lane_max(largest[i], magnitudes(load<F32>(values + first + i * lanes)));
+    }
+    if (lanes > 1) ahead.fetch(byte_lanes);  // Not first: nvcc 12.0 misplaces a pragma that follows an `if`.
   }
   lookahead = ahead;
   return reduce_max(lane_max(lane_max(largest[0], largest[1]), lane_max(largest[2], largest[3])));
