@@ -1,11 +1,14 @@
 // The grouped product. Routes are sorted by expert and cut into batches, which are taken a wave at a time:
 //
-//              batch 0   batch 1       batch 2      1. multiply: each task takes an equal share of the wave's work,
-//            +---------+-----------+------------+      which is a run of columns of one batch after the other. It
-//            gathers
-//   columns  | task 0  |     |     |   task 1   |      a batch's activations, and leaves the products as floats.
-//            +---------+-----------+------------+   2. combine: each task takes some of the output's columns, and adds
-//                                                      every product, times its weight, to its row's total.
+//              batch 0   batch 1       batch 2
+//            +---------+-----------+------------+
+//   columns  | task 0  |     |     |   task 1   |
+//            +---------+-----------+------------+
+//
+// 1. multiply: each task takes an equal share of the wave's work, which is a run of columns of one batch after the
+//    other. It gathers a batch's activations, and leaves the products as floats.
+// 2. combine: each task takes some of the output's columns, and adds every product, times its weight, to its row's
+//    total.
 //
 // Batches follow from the routing alone, and totals are added to in the sorted order. So neither the waves nor the
 // shares have a say in a result.

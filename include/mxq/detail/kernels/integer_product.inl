@@ -178,13 +178,13 @@ class WeightLanes {
 
   MXQ_INLINE void read_span(std::size_t v, std::size_t col, U32 (&words)[span_words]) const noexcept {
     constexpr std::size_t bits = storage_bits<typename F::element_type>;
+    constexpr std::size_t loaded_bits = bits == 6 ? 6 : 8;  // 4-bit codes stay in pairs.
     MXQ_UNROLL
     for (std::size_t word = 0; word < span_words; word += rows) {
       U32 square[rows];
       MXQ_UNROLL
       for (std::size_t i = 0; i < rows; ++i) {
-        square[i] =
-            load_codes < bits == 6 ? 6 : 8 > (rows_[v * rows + i] + (col + word * S::codes_per_word) * bits / 8);
+        square[i] = load_codes<loaded_bits>(rows_[v * rows + i] + (col + word * S::codes_per_word) * bits / 8);
       }
       if constexpr (Across == 1) {
         transpose(square);
