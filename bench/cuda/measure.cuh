@@ -4,15 +4,23 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <functional>
-#include <mxq/cuda/cuda.cuh>
+#include <map>
+#include <mxq/cuda/dequantize.cuh>
+#include <mxq/cuda/memory.hpp>
+#include <mxq/cuda/quantize.cuh>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "report.hpp"
+
 namespace bench {
 
-using Matrix = mxq::cuda::Matrix<__nv_bfloat16>;
+namespace cuda = mxq::cuda;
+using Matrix = cuda::Matrix<__nv_bfloat16>;
+using ConstView = cuda::MatrixView<const mxq::BFloat16>;
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
@@ -34,21 +42,40 @@ inline Matrix gaussian(std::size_t rows, std::size_t cols) {
   return matrix;
 }
 
+/// So many copies of weights fill 256 MB, so that no call finds its own in the L2 cache.
+inline std::size_t copies_of(double bytes) { return static_cast<std::size_t>(std::ceil(256e6 / bytes)); }
+
+/// Whole turns through the copies, and enough calls to hide the start of a graph.
+inline std::size_t calls_for(std::size_t copies) { return (15 / copies + 1) * copies; }
+
+/// Quantizes `values`, and replaces them by what the result holds.
+template <class F>
+std::vector<cuda::QuantizedMatrix<F>> quantized_copies(Matrix& values, std::size_t count = 0) {
+  if (count == 0) count = copies_of(static_cast<double>(values.rows() * values.cols()) * F::bits_per_value / 8);
+  const cuda::Buffer workspace(cuda::quantize_workspace_size<F>());
+  std::vector<cuda::QuantizedMatrix<F>> copies;
+  while (copies.size() < count) {
+    cuda::quantize_into(values.view(), copies.emplace_back(values.rows(), values.cols()),
+                        cuda::QuantizeOptions{.workspace = workspace});
+  }
+  cuda::dequantize(copies[0], values.view());
+  return copies;
+}
+
 /// The values of a corner of `matrix`, at most 64 x 1024: the last rows and columns.
-inline std::vector<float> corner_of(const Matrix& matrix) {
+inline std::vector<float> corner_of(ConstView matrix) {
   const std::size_t rows = std::min<std::size_t>(matrix.rows(), 64);
   const std::size_t cols = std::min<std::size_t>(matrix.cols(), 1024);
   std::vector<mxq::BFloat16> values(rows * cols);
-  mxq::cuda::copy(matrix.view().slice_rows(matrix.rows() - rows, rows).slice_cols(matrix.cols() - cols, cols),
+  mxq::cuda::copy(matrix.slice_rows(matrix.rows() - rows, rows).slice_cols(matrix.cols() - cols, cols),
                   mxq::view(values, rows, cols));
   check(cudaDeviceSynchronize());
   return {values.begin(), values.end()};
 }
 
-/// A timing counts only if its result was right: the relative distance of the corners is at most `limit`.
-inline void require_close(const std::string& job, const Matrix& found, const Matrix& expected, double limit) {
-  const std::vector<float> a = corner_of(found);
-  const std::vector<float> b = corner_of(expected);
+/// A timing counts only if its result was right: the relative distance is at most `limit`.
+inline void require_close(const std::string& job, const std::vector<float>& a, const std::vector<float>& b,
+                          double limit) {
   double error = 0;
   double total = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
@@ -56,6 +83,10 @@ inline void require_close(const std::string& job, const Matrix& found, const Mat
     total += std::pow(b[i], 2);
   }
   if (!(std::sqrt(error / total) <= limit)) throw std::runtime_error(job + " gave a wrong result");
+}
+
+inline void require_close(const std::string& job, ConstView found, ConstView expected, double limit) {
+  require_close(job, corner_of(found), corner_of(expected), limit);
 }
 
 inline double median(std::vector<double> samples) {
@@ -89,6 +120,21 @@ inline std::vector<double> time_in_turns(const std::vector<std::function<void()>
   std::vector<double> medians(jobs.size());
   std::ranges::transform(times, medians.begin(), median);
   return medians;
+}
+
+/// The median microseconds of one call, over 9 replays of a graph that holds `job(0, stream)` to `job(calls - 1,
+/// stream)`.
+inline double time_graph(std::size_t calls, const std::function<void(std::size_t, cudaStream_t)>& job) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t runnable = nullptr;
+  check(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal));
+  for (std::size_t call = 0; call < calls; ++call) job(call, cudaStreamPerThread);
+  check(cudaStreamEndCapture(cudaStreamPerThread, &graph));
+  check(cudaGraphInstantiate(&runnable, graph));
+  const double time = time_in_turns({[&] { check(cudaGraphLaunch(runnable, nullptr)); }}, 1, 9)[0];
+  check(cudaGraphExecDestroy(runnable));
+  check(cudaGraphDestroy(graph));
+  return time / static_cast<double>(calls);
 }
 
 }  // namespace bench

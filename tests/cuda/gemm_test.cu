@@ -1,139 +1,13 @@
 // gemm_nt against the reference, within the bound of docs/cuda.md. Every product runs as a captured graph.
 #include <cmath>
-#include <functional>
 #include <mxq/cuda/gemm.cuh>
+#include <mxq/cuda/quantize.cuh>
 
-#include "../support/small_integers.hpp"
-#include "mirror.cuh"
+#include "products.cuh"
 
 namespace {
 
 using namespace test;
-using mxq::BFloat16;
-using mxq::Float16;
-using mxq::ScaleKind;
-
-cublasLtHandle_t blas() {
-  static const mxq::cuda::BlasHandle handle;
-  return handle;
-}
-
-/// Gaussian values whose size changes from row to row and block to block, so that a wrong scale shows.
-double draw(std::size_t row, std::size_t col) {
-  return std::ldexp(std::normal_distribution<double>()(random_bits()), int((row * 5 + col / 16 * 3) % 4 + row % 3) - 8);
-}
-
-struct Doubles {
-  Shape shape;
-  std::vector<double> values = std::vector<double>(shape.rows * shape.cols);
-
-  mxq::MatrixView<double> view() { return mxq::view(values, shape.rows, shape.cols); }
-};
-
-template <class T>
-Doubles doubles_of(Mirror<T>& matrix) {
-  Doubles result{mxq::detail::shape_of(matrix.host())};
-  for (std::size_t i = 0; i < result.values.size(); ++i) {
-    result.values[i] = static_cast<float>(matrix.host()(i / result.shape.cols, i % result.shape.cols));
-  }
-  return result;
-}
-
-template <class F, mxq::ScaleLayout Layout>
-Doubles doubles_of(QuantizedMirror<F, Layout>& matrix) {
-  Doubles result{matrix.shape};
-  mxq::reference::dequantize(matrix.host(), result.view());
-  return result;
-}
-
-template <class T>
-Mirror<T> activations(Shape shape, Order order) {
-  Mirror<T> result(shape, order);
-  result.fill(draw);
-  return result;
-}
-
-template <class F, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain>
-QuantizedMirror<F, Layout> quantized(Shape shape, Order order) {
-  Doubles values{shape};
-  for (std::size_t i = 0; i < values.values.size(); ++i) values.values[i] = draw(i / shape.cols, i % shape.cols);
-  QuantizedMirror<F, Layout> result(shape, order);
-  mxq::reference::quantize_into(values.view(), result.host());
-  result.upload();
-  return result;
-}
-
-struct Case {
-  std::size_t m, n, k;
-  Order order = Order::dense;
-  bool has_bias = false;
-  mxq::Output output = mxq::Output::overwrite;
-};
-
-struct Bound {
-  double operands;          ///< Relative to the sum of |a * b|.
-  double weight_floor = 0;  ///< Relative to the sum of |a|.
-};
-
-template <class T, class F>
-constexpr Bound weight_only_bound() {
-  constexpr bool is_half = std::is_same_v<T, Float16>;
-  return {F::scale_kind == ScaleKind::e8m0 ? 0 : (is_half ? 0x1p-10 : 0x1p-7), is_half ? 0x1p-24 : 0};
-}
-
-template <class Out>
-struct Calls {
-  std::function<std::size_t(mxq::cuda::MatrixView<Out>, const mxq::cuda::GemmOptions&)> workspace_size;
-  std::function<void(mxq::cuda::MatrixView<Out>, const mxq::cuda::GemmOptions&, cudaStream_t)> multiply;
-};
-
-/// The operands behind `calls` hold the values `a` and `b`.
-template <class Out>
-void check_against(const Case& test, Doubles a, Doubles b, Bound bound, const Calls<Out>& calls) {
-  current_case() += text(" m ", test.m, " n ", test.n, " k ", test.k, " order ", int(test.order), " bias ",
-                         test.has_bias, " mode ", int(test.output), " output bytes ", sizeof(Out));
-  Mirror<Out> output({test.m, test.n}, test.order);
-  if (test.output == mxq::Output::accumulate) output.fill(draw);
-  Mirror<float> bias = activations<float>({1, test.has_bias ? test.n : 0}, Order::unaligned);
-  const mxq::GemmOptions host{.bias = {bias.host().data(), bias.host().size()}, .output = test.output};
-  Doubles expected = doubles_of(output);
-  Doubles magnitudes = expected;
-  mxq::reference::gemm_nt(a.view(), b.view(), expected.view(), host);
-  mxq::reference::abs_gemm_nt(a.view(), b.view(), magnitudes.view(), host);
-
-  mxq::cuda::GemmOptions options{.bias = bias.device(), .output = test.output, .blas = blas()};
-  const std::size_t size = calls.workspace_size(output.device(), options);
-  const mxq::cuda::Buffer workspace(size + 1);
-  check(cudaMemset(workspace.data(), 0xFF, size + 1));
-  options.workspace = {workspace.data() + 1, size};
-  run_as_graph([&](cudaStream_t stream) { calls.multiply(output.device(), options, stream); });
-
-  const std::vector<std::uint8_t> before = output.bytes();
-  output.download();
-  const double ulp = std::is_same_v<Out, float> ? 0x1p-23 : (std::is_same_v<Out, Float16> ? 0x1p-10 : 0x1p-7);
-  for (std::size_t m = 0; m < test.m; ++m) {
-    double floor = std::is_same_v<Out, Float16> ? 0x1p-24 : 0;
-    for (std::size_t k = 0; k < test.k; ++k) floor += bound.weight_floor * std::abs(a.view()(m, k));
-    for (std::size_t n = 0; n < test.n; ++n) {
-      const double found = static_cast<float>(output.host()(m, n));
-      const double exact = expected.view()(m, n);
-      const double limit =
-          (bound.operands + double(test.k + 8) * 0x1p-22) * magnitudes.view()(m, n) + floor + ulp * std::abs(exact);
-      CHECK(std::isnan(exact) ? std::isnan(found) : std::abs(found - exact) <= limit, "at ", m, ", ", n, ": ", found,
-            ", expected ", exact, " +- ", limit);
-      const auto offset = reinterpret_cast<const std::uint8_t*>(&output.host()(m, n)) - output.bytes().data();
-      std::memcpy(&output.host()(m, n), before.data() + offset, sizeof(Out));
-    }
-  }
-  CHECK(output.bytes() == before, "something outside the output was written");
-}
-
-template <class Out, class A, class B>
-void check_product(const Case& test, A&& a, B&& b, Bound bound) {
-  const Calls<Out> calls{[&](auto... rest) { return mxq::cuda::gemm_workspace_size(a.device(), b.device(), rest...); },
-                         [&](auto... rest) { mxq::cuda::gemm_nt(a.device(), b.device(), rest...); }};
-  check_against(test, doubles_of(a), doubles_of(b), bound, calls);
-}
 
 constexpr Case cases[] = {
     {0, 8, 32},
@@ -152,17 +26,13 @@ constexpr Case cases[] = {
     {200, 48, 128, Order::rows, false, mxq::Output::accumulate},
     {201, 33, 160, Order::dense, true},
     {1, 16, 46},
+    {19, 70, 46, Order::rows},
+    {150, 65, 1021, Order::rows, true},
+    {300, 272, 640},
     {4, 7, 33, Order::unaligned},
     {6, 16, 64, Order::columns},
     {3, 9, 31, Order::scattered, true, mxq::Output::accumulate},
 };
-
-template <class T, class F, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain, class Out = float>
-void check_weight_only(const Case& test) {
-  current_case() = text(F::name, std::is_same_v<T, Float16> ? " half" : " bfloat16", " layout ", int(Layout));
-  check_product<Out>(test, activations<T>({test.m, test.k}, test.order),
-                     quantized<F, Layout>({test.n, test.k}, test.order), weight_only_bound<T, F>());
-}
 
 template <class A, class B, class Out>
 void check_two_quantized(double operands) {
@@ -173,20 +43,8 @@ void check_two_quantized(double operands) {
   }
 }
 
-template <class F>
-QuantizedMirror<F> small_weights(Shape shape) {
-  QuantizedMirror<F> result(shape, Order::dense);
-  mxq::test::fill_with_small_integers(result.host(), random_bits());
-  result.upload();
-  return result;
-}
-
-template <class T>
-Mirror<T> small_activations(Shape shape) {
-  Mirror<T> result(shape, Order::dense);
-  result.fill([](std::size_t, std::size_t) { return mxq::test::small_integer(random_bits()); });
-  return result;
-}
+using Strips = mxq::PerTile<mxq::E4M3, 1, 128>;
+using Tiles = mxq::PerTile<mxq::E4M3, 128, 128>;
 
 /// `uses_blas` is the method that the operands must take.
 template <class A, class B>
@@ -210,20 +68,22 @@ TEST(ProductsOfSmallIntegersAreExact, gpu) {
   using Rows = mxq::PerRow<mxq::E4M3>;
   const std::size_t n = 48;
   const std::size_t k = 17088;
+  const bool has_wgmma = runs_sm_90a();
   for (const std::size_t m : {1, 9, 17, 40, 128, 130}) {
     const auto check_weights = [&]<class T, class F>(T, F, std::size_t depth, bool uses_blas) {
       current_case() = F::name;
       check_exact(small_activations<T>({m, depth}), small_weights<F>({n, depth}), uses_blas);
     };
     for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3, Rows>(
-        [&](auto format) { check_weights(BFloat16{}, format, k, m > 128); });
+        [&](auto format) { check_weights(BFloat16{}, format, k, m > 128 && !has_wgmma); });
     for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTile<mxq::E4M3, 128, 128>>(
-        [&](auto format) { check_weights(Float16{}, format, k, m > 128); });
+        [&](auto format) { check_weights(Float16{}, format, k, m > 128 && !has_wgmma); });
     check_weights(BFloat16{}, mxq::MXINT8{}, k, true);
-    check_weights(BFloat16{}, mxq::MXFP4{}, 17001, true);
+    check_weights(BFloat16{}, mxq::MXFP4{}, 17001, m > 1 || !has_wgmma);  // Only a first row is aligned.
     current_case() = "both quantized";
     check_exact(small_weights<mxq::MXFP8_E4M3>({m, k}), small_weights<mxq::MXFP4>({n, k}), true);
     check_exact(small_weights<Rows>({m, k}), small_weights<Rows>({n, k}), true);
+    check_exact(small_weights<Strips>({m, k}), small_weights<Tiles>({3 * n, k}), true);
   }
 }
 
@@ -260,8 +120,28 @@ TEST(ProductsOfTwoQuantizedMatricesStayWithinTheBound, gpu) {
   check_two_quantized<mxq::PerTensor<mxq::E5M2>, mxq::PerTensor<mxq::E5M2>, float>(0x1p-7);
 }
 
+TEST(DeepSeekProductsStayWithinTheBound, gpu) {
+  check_two_quantized<Strips, Tiles, BFloat16>(0x1p-7);
+  check_two_quantized<Strips, Tiles, float>(0x1p-7);
+  check_two_quantized<Strips, Strips, Float16>(0x1p-7);
+  check_two_quantized<Tiles, mxq::PerTile<mxq::E5M2, 1, 128>, float>(0x1p-7);
+  for (const Case test :
+       {Case{1, 576, 7168}, Case{7, 144, 2880, Order::rows, true}, Case{128, 256, 512}, Case{4, 16, 16}}) {
+    current_case() = "blocks of 128";
+    auto a = quantized<Strips>({test.m, test.k}, test.order);
+    auto b = quantized<Tiles>({test.n, test.k}, test.order);
+    check_product<BFloat16>(test, a, b, {0x1p-7});
+    Mirror<float> y({test.m, test.n}, Order::dense);
+    cudaDeviceProp card{};
+    check(cudaGetDeviceProperties(&card, 0));
+    CHECK(
+        mxq::cuda::gemm_method(a.device(), b.device(), y.device()) ==
+        (CUDART_VERSION >= 12090 && card.major == 9 ? mxq::cuda::GemmMethod::fp8 : mxq::cuda::GemmMethod::dequantized));
+  }
+}
+
 TEST(NanScalesAndCodesReachOnlyTheirOutputs, gpu) {
-  for (const Case test : {Case{2, 40, 160}, Case{200, 40, 160}}) {
+  for (const Case test : {Case{2, 40, 160}, Case{40, 40, 160}, Case{200, 40, 160}}) {
     for_each_type<BFloat16, Float16>([&]<class T>(T) {
       for_each_type<mxq::MXFP4, mxq::MXFP8_E4M3, mxq::MXFP8_E5M2>([&]<class F>(F) {
         current_case() = F::name;
@@ -296,27 +176,34 @@ TEST(ScalesAtTheEndsOfTheRangeAreExact, gpu) {
   }
 }
 
-// The kernel may start before the one in front of it has ended, and must still see what that one wrote.
+// A kernel may start before the one in front of it has ended, and must still see what that one wrote: activations,
+// and here also weights.
 TEST(AChainOfProductsNeedsNoWaiting, gpu) {
   const std::size_t size = 1024;
-  auto weights = quantized<mxq::MXFP4>({size, size}, Order::dense);
-  Mirror<BFloat16> start = activations<BFloat16>({2, size}, Order::dense);
-  Mirror<BFloat16> both({2, size}, Order::dense);
-  const auto run_chain = [&](cudaStream_t stream, bool waits) {
-    mxq::cuda::copy(start.device(), both.device(), stream);
-    for (std::size_t link = 0; link < 12; ++link) {
-      mxq::cuda::gemm_nt(both.device().slice_rows(link % 2, 1), weights.device(),
-                         both.device().slice_rows(1 - link % 2, 1), {}, stream);
-      if (waits) check(cudaStreamSynchronize(stream));
-    }
-  };
-  run_chain(nullptr, true);
-  both.download();
-  CHECK(std::isnormal(static_cast<float>(both.host()(0, 0))));
-  run_chain(nullptr, false);
-  both.check_same("on a stream");
-  run_as_graph([&](cudaStream_t stream) { run_chain(stream, false); });
-  both.check_same("in a graph");
+  Mirror<BFloat16> values = activations<BFloat16>({size + 12, size}, Order::dense);
+  QuantizedMirror<mxq::MXFP4> weights({size, size}, Order::dense);
+  for (const std::size_t m : {2, 48}) {
+    Mirror<BFloat16> start = activations<BFloat16>({2 * m, size}, Order::dense);
+    Mirror<BFloat16> both({2 * m, size}, Order::dense);
+    const auto run_chain = [&](cudaStream_t stream, bool waits) {
+      mxq::cuda::copy(start.device(), both.device(), stream);
+      for (std::size_t link = 0; link < 12; ++link) {
+        if (link % 3 == 0)
+          mxq::cuda::quantize_into(values.device().slice_rows(link, size), weights.device(), {}, stream);
+        if (waits) check(cudaStreamSynchronize(stream));
+        mxq::cuda::gemm_nt(both.device().slice_rows(link % 2 * m, m), weights.device(),
+                           both.device().slice_rows(m - link % 2 * m, m), {}, stream);
+        if (waits) check(cudaStreamSynchronize(stream));
+      }
+    };
+    run_chain(nullptr, true);
+    both.download();
+    CHECK(std::isnormal(static_cast<float>(both.host()(0, 0))));
+    run_chain(nullptr, false);
+    both.check_same("on a stream");
+    run_as_graph([&](cudaStream_t stream) { run_chain(stream, false); });
+    both.check_same("in a graph");
+  }
 }
 
 // Over 2^32 weights, all zero but the last rows.
@@ -345,9 +232,11 @@ TEST(GemmRefusesMisuse, nothing) {
   alignas(16) static std::uint8_t memory[1 << 16];
   const auto at = [](std::size_t offset) { return reinterpret_cast<BFloat16*>(memory + offset); };
   const mxq::cuda::QuantizedView<mxq::MXFP4> w(mxq::cuda::view(memory, 8, 16), mxq::cuda::view(memory + 128, 8, 1), 32);
-  const auto x = mxq::cuda::view(at(1024), 300, 32);
+  const auto x = mxq::cuda::view(at(1026), 300, 32);  // Unaligned, so that it needs a workspace on every card.
   const auto y = mxq::cuda::view(at(32768), 300, 8);
-  CHECK(mxq::cuda::gemm_workspace_size(x.slice_rows(0, 16), w, y.slice_rows(0, 16)) == 0);
+  CHECK(mxq::cuda::gemm_workspace_size(mxq::cuda::view(at(1024), 16, 32), w, y.slice_rows(0, 16)) == 0);
+  CHECK(mxq::cuda::gemm_method(x, w, y) == mxq::cuda::GemmMethod::dequantized);
+  CHECK(mxq::cuda::gemm_method(x.slice_rows(0, 0), w, y.slice_rows(0, 0)) == mxq::cuda::GemmMethod::none);
   const std::size_t size = mxq::cuda::gemm_workspace_size(x, w, y);
   CHECK_REFUSED("the output has shape [300, 7], expected [300, 8]", mxq::cuda::gemm_nt(x, w, y.slice_cols(0, 7)));
   CHECK_REFUSED("the right operand has shape [8, 32], expected [8, 31]", mxq::cuda::gemm_nt(x.slice_cols(0, 31), w, y));

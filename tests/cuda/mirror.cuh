@@ -31,31 +31,51 @@ inline void require_free_gigabytes(std::size_t count) {
   if (free_bytes >> 30 < count) throw Skip{text("it needs ", count, " GiB of GPU memory")};
 }
 
-/// Captures what `work(stream)` queues, runs it and returns its number of steps. Capturing fails if the work allocates,
-/// waits or uses the default stream.
+/// What `work(stream)` queues. Capturing fails if the work allocates, waits or uses the default stream.
+class Graph {
+ public:
+  template <class Work>
+  explicit Graph(Work work) {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamCreate(&stream_));
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    try {
+      work(stream_);
+    } catch (...) {
+      cudaStreamEndCapture(stream_, &graph);  // Or the tests after this one would fail too.
+      throw;
+    }
+    check(cudaStreamEndCapture(stream_, &graph));
+    check(cudaGraphGetNodes(graph, nullptr, &steps_));
+    check(cudaGraphInstantiate(&runnable_, graph));
+    check(cudaGraphDestroy(graph));
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() {
+    cudaGraphExecDestroy(runnable_);
+    cudaStreamDestroy(stream_);
+  }
+
+  std::size_t steps() const { return steps_; }
+
+  void run() const {
+    check(cudaGraphLaunch(runnable_, stream_));
+    check(cudaStreamSynchronize(stream_));
+  }
+
+ private:
+  cudaStream_t stream_ = nullptr;
+  cudaGraphExec_t runnable_ = nullptr;
+  std::size_t steps_ = 0;
+};
+
+/// Captures and runs `work`, and returns its number of steps.
 template <class Work>
 std::size_t run_as_graph(Work work) {
-  cudaStream_t stream = nullptr;
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t runnable = nullptr;
-  std::size_t steps = 0;
-  check(cudaStreamCreate(&stream));
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  try {
-    work(stream);
-  } catch (...) {
-    cudaStreamEndCapture(stream, &graph);  // Or the tests after this one would fail too.
-    throw;
-  }
-  check(cudaStreamEndCapture(stream, &graph));
-  check(cudaGraphGetNodes(graph, nullptr, &steps));
-  check(cudaGraphInstantiate(&runnable, graph));
-  check(cudaGraphLaunch(runnable, stream));
-  check(cudaStreamSynchronize(stream));
-  check(cudaGraphExecDestroy(runnable));
-  check(cudaGraphDestroy(graph));
-  check(cudaStreamDestroy(stream));
-  return steps;
+  const Graph graph(work);
+  graph.run();
+  return graph.steps();
 }
 
 /// How a matrix lies in its buffer.

@@ -57,8 +57,11 @@ std::vector<Case> draw_cases() {
   for (const Shape shape : shapes) {
     for (const auto& order : orders) cases.push_back({shape, order[0], order[1], Flavour(below(flavours)), below(4)});
   }
-  for (unsigned i = 0; i < flavours * 4; ++i)
-    cases.push_back({{40, 160}, Order::dense, Order::dense, Flavour(i / 4), i % 4});
+  for (unsigned i = 0; i < flavours * 4; ++i) {
+    for (const Shape shape : {Shape{40, 160}, Shape{i % 2 == 0 ? 1U : 15U, 608}}) {
+      cases.push_back({shape, Order::dense, Order::dense, Flavour(i / 4), i % 4});
+    }
+  }
   return cases;
 }
 
@@ -307,7 +310,7 @@ TEST(BothPassesRunInAGraphAndASliceLeavesTheRestAlone, gpu) {
     mxq::cuda::quantize_into(source.values.device(), slice(cache.device()), {}, stream);
     mxq::cuda::dequantize(whole.device(), source.values.device(), {}, stream);
   });
-  CHECK(steps == 5, "", steps);
+  CHECK(steps == 3, "", steps);
   mxq::reference::dequantize(whole.host(), source.values.host());
   whole.check_same();
   cache.check_same();

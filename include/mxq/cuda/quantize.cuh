@@ -7,6 +7,7 @@
 #include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
 #include "detail/amax_kernel.cuh"
+#include "detail/quantize_few_rows.cuh"
 #include "detail/quantize_kernels.cuh"
 #include "view.hpp"
 
@@ -46,16 +47,20 @@ template <class F, Sink To>
 void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination, const cuda::QuantizeOptions& options) {
   const QuantizeSettings settings = gpu::settings_of(options);
   Arena arena(options.workspace.data);
-  if (const std::optional<float*> amax = To == Sink::elements ? std::nullopt : gpu::take_amax<F>(arena, settings)) {
+  const std::optional<float*> amax = To == Sink::elements ? std::nullopt : gpu::take_amax<F>(arena, settings);
+  if (amax) {
     const Argument workspace = require_workspace(queue.call, options.workspace, arena.size());
     require_apart(queue.call, workspace, {"the source", job.source.grid});
     check_input(queue.call, "the destination", destination, workspace);
-    launch_amax(queue, job.source.grid, job.source.type, *amax);
     job.matrix_amax = *amax;
   }
   job.scale_rule = settings.scale_rule;
   job.supplied = value_or(settings.scale, value_or(settings.global_scale, 0.0F));
   job.supplied_scales = settings.scales;
+  if constexpr (To == Sink::matrix && has_few_row_kernel<F>) {
+    if (gpu::try_few_rows<F>(queue, job)) return;
+  }
+  if (amax) launch_amax(queue, job.source.grid, job.source.type, *amax);
   gpu::launch_quantize<F, To>(queue, job);
 }
 

@@ -7,31 +7,21 @@
 #include <cstdint>
 
 #include "../blas.hpp"
-#include "epilogue.cuh"
+#include "walk.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
-inline constexpr std::size_t blas_alignment = 16;
 inline constexpr std::size_t blas_workspace_size = std::size_t{32} << 20;  // What NVIDIA advises for Hopper.
 
 inline cudaDataType blas_type(DeviceType type) noexcept {
   return type == DeviceType::float32 ? CUDA_R_32F : (type == DeviceType::float16 ? CUDA_R_16F : CUDA_R_16BF);
 }
 
-/// Whether cuBLASLt can use the matrix in place, at full speed.
-inline bool suits_blas(const Grid& grid) noexcept {
-  return is_aligned(grid, blas_alignment) && (grid.rows <= 1 || grid.row_stride >= as_signed(grid.cols * grid.item));
-}
-
-template <class T>
-DeviceValues take_matrix(Arena& arena, Shape shape) {
-  const std::size_t pitch = round_up(shape.cols, blas_alignment / sizeof(T));
-  return gpu::values_of(cuda::view(arena.take<T>(shape.rows * pitch), shape.rows, shape.cols, as_signed(pitch)));
-}
-
 struct BlasOperand {
   Grid grid;
   cudaDataType type;
+  const float* block_scales = nullptr;  ///< Of blocks of 128 columns, as fp8_gemm.cuh lays them out.
+  bool has_square_blocks = false;
 };
 
 struct BlasProduct {
@@ -48,24 +38,10 @@ inline bool blas_can_scale(const char* call, const RowFactors& left, const RowFa
     return left.stride == stride && right.stride == stride &&
            (reinterpret_cast<std::uintptr_t>(left.first.stored) |
             reinterpret_cast<std::uintptr_t>(right.first.stored)) %
-                   blas_alignment ==
+                   vector_bytes ==
                0;
   };
   return all(0) || (CUDART_VERSION >= 12090 && all(1) && card_capability(call) == 90);
-}
-
-inline BlasProduct plan_blas(const char* call, Arena& arena, BlasOperand left, BlasOperand right,
-                             const Epilogue& epilogue) {
-  const DeviceValues& output = epilogue.output;
-  // cuBLASLt may round a product to 16 bits before it adds the old output, which would round twice.
-  const bool takes_type =
-      output.type == DeviceType::float32 ||
-      (epilogue.mode == Output::overwrite && (left.grid.item == 1 || blas_type(output.type) == left.type));
-  const bool is_direct = suits_blas(output.grid) && takes_type && epilogue.bias == nullptr &&
-                         blas_can_scale(call, epilogue.left, epilogue.right);
-  return {left,       right,
-          epilogue,   is_direct ? output : gpu::take_matrix<float>(arena, output.grid.shape()),
-          !is_direct, arena.take<std::uint8_t>(blas_workspace_size)};
 }
 
 /// The descriptors live on the stack, so nothing is allocated.
@@ -89,10 +65,22 @@ inline void launch_blas(const Queue& queue, cublasLtHandle_t handle, const BlasP
 #endif
   }
 
+#if CUDART_VERSION >= 12090
+  if (product.left.block_scales != nullptr) {
+    const auto mode_of = [](const BlasOperand& matrix) {
+      return matrix.has_square_blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
+                                      : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    };
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.right.block_scales);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.left.block_scales);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode_of(product.right));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode_of(product.left));
+  }
+#endif
+
   const auto layout_of = [&](const BlasOperand& matrix) {
     const Grid& grid = matrix.grid;
-    const std::size_t pitch =
-        grid.rows > 1 ? absolute(grid.row_stride) : round_up(grid.cols * grid.item, blas_alignment);
+    const std::size_t pitch = grid.rows > 1 ? absolute(grid.row_stride) : round_up(grid.cols * grid.item, vector_bytes);
     cublasLtMatrixLayoutOpaque_t layout{};
     describing(cublasLtMatrixLayoutInit(&layout, matrix.type, grid.cols, grid.rows, as_signed(pitch / grid.item)));
     return layout;
@@ -112,7 +100,7 @@ inline void launch_blas(const Queue& queue, cublasLtHandle_t handle, const BlasP
   for (const auto attribute :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-    prefer(attribute, std::uint32_t{blas_alignment});
+    prefer(attribute, std::uint32_t{vector_bytes});
   }
 
   constexpr const char* choosing = "choosing a cuBLASLt kernel";
@@ -128,7 +116,23 @@ inline void launch_blas(const Queue& queue, cublasLtHandle_t handle, const BlasP
   gpu::check(queue.call, "running cuBLASLt",
              cublasLtMatmul(handle, &operation, &alpha, product.right.grid.data, &a, product.left.grid.data, &b, &beta,
                             sums, &d, sums, &d, &choice.algo, product.workspace, blas_workspace_size, queue.stream));
-  if (product.needs_epilogue) launch_finish(queue, product.sums, epilogue);
+}
+
+/// `left` may have more rows than the output; their products are dropped.
+inline void walk_blas(Walk& walk, cublasLtHandle_t handle, const BlasOperand& left, const BlasOperand& right,
+                      const Epilogue& epilogue) {
+  const DeviceValues& output = epilogue.output;
+  // cuBLASLt may round a product to 16 bits before it adds the old output, which would round twice.
+  const bool takes_type =
+      output.type == DeviceType::float32 ||
+      (epilogue.mode == Output::overwrite && (left.grid.item == 1 || blas_type(output.type) == left.type));
+  const bool is_direct = has_vector_rows(output.grid) && output.grid.rows == left.grid.rows && takes_type &&
+                         epilogue.bias == nullptr && blas_can_scale(walk.queue.call, epilogue.left, epilogue.right);
+  const DeviceValues sums =
+      is_direct ? output : gpu::values_of(walk.take_matrix<float>({left.grid.rows, output.grid.cols}));
+  void* const workspace = walk.arena.take<std::uint8_t>(blas_workspace_size);
+  if (walk.runs) launch_blas(walk.queue, handle, {left, right, epilogue, sums, !is_direct, workspace});
+  if (!is_direct) walk.finish(sums, epilogue);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

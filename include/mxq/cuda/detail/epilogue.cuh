@@ -32,6 +32,12 @@ RowFactors row_factors(const DeviceMatrix& blocks) noexcept {
           F::block_rows == 1 ? scales.row_stride / as_signed(sizeof(float)) : 0};
 }
 
+__device__ __forceinline__ void put(const DeviceValues& output, Output mode, Position at, float value) {
+  std::uint8_t* const place = address(output.grid, at.row, at.col);
+  if (mode == Output::accumulate) value += load_value(place, output.type);
+  store_value(place, output.type, value);
+}
+
 struct Epilogue {
   DeviceValues output;
   const float* bias;
@@ -40,11 +46,9 @@ struct Epilogue {
   RowFactors right = {};
 
   __device__ void finish(std::size_t row, std::size_t col, float sum) const {
-    std::uint8_t* const place = address(output.grid, row, col);
     float value = exact_multiply(exact_multiply(sum, right.at(col)), left.at(row));
     if (bias != nullptr) value += bias[col];
-    if (mode == Output::accumulate) value += load_value(place, output.type);
-    store_value(place, output.type, value);
+    put(output, mode, {row, col}, value);
   }
 };
 
@@ -60,6 +64,7 @@ template <int Rows>
 __global__ void __launch_bounds__(CellLayout::threads) finish_cells(const __grid_constant__ FinishJob job) {
   const Position cell = job.layout.cell();
   const Grid& output = job.epilogue.output.grid;
+  take_turn();
   if (cell.col >= output.cols) return;
   float sums[Rows] = {};
 #pragma unroll
@@ -78,7 +83,8 @@ __global__ void __launch_bounds__(CellLayout::threads) finish_cells(const __grid
 inline void launch_finish(const Queue& queue, const DeviceValues& source, const Epilogue& epilogue) {
   const Shape cells{ceil_div(epilogue.output.grid.rows, FinishJob::cell_rows), epilogue.output.grid.cols};
   const FinishJob job{source, epilogue, CellLayout::along_rows(cells.cols)};
-  queue.launch(finish_cells<FinishJob::cell_rows>, job.layout.grid(queue, cells), CellLayout::threads, job);
+  queue.launch(finish_cells<FinishJob::cell_rows>, job.layout.grid(queue, cells), CellLayout::threads, job, 0,
+               Start::early);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

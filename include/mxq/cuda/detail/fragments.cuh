@@ -164,6 +164,15 @@ __device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::ui
   return reinterpret_cast<const std::uint32_t&>(product);
 }
 
+/// Both values of `a` times the lower (0) or the upper (1) one of `b`. Written so, it is one instruction.
+template <class T>
+__device__ __forceinline__ std::uint32_t multiply_by_half(std::uint32_t a, std::uint32_t b, int half) {
+  std::uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(b));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(b) : "h"(halves[half]));
+  return gpu::multiply_pairs<T>(a, b);
+}
+
 /// sums[16, 8] += a[16, 16] * b[16, 8], spread over a warp as mma.m16n8k16 defines it.
 template <class T>
 __device__ __forceinline__ void multiply_add(float (&sums)[4], const std::uint32_t (&a)[4], std::uint32_t b0,

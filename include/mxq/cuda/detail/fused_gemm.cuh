@@ -14,10 +14,11 @@
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
-/// Beyond this many tokens, dequantizing once for cuBLASLt is faster.
+/// Beyond this many tokens of a plain product, dequantizing once for cuBLASLt is faster.
 inline constexpr std::size_t max_fused_tokens = 128;
 
 inline constexpr int max_fused_threads = 256;
+inline constexpr unsigned narrowest_fused = 8;
 
 /// A band in tiles of the 16 rows of one mma, and a group of eight codes in mma. fragments.cuh has the drawing.
 inline constexpr int row_tiles = lane_rows / 2;
@@ -110,8 +111,8 @@ MXQ_DEVICE constexpr unsigned sum_pitch(unsigned bands) { return bands * band_ro
 
 /// Adds up the slices in a fixed order, through shared memory, and stores the block's outputs.
 template <int Tokens>
-__device__ __forceinline__ void finish_block(const Epilogue& epilogue, const float (&sums)[row_tiles][Tokens / 8][4],
-                                             float* shared) {
+__device__ __forceinline__ void finish_block(const TiledProduct& product, const TokenTile& tile,
+                                             const float (&sums)[row_tiles][Tokens / 8][4], float* shared) {
   const unsigned rows = blockDim.z * band_rows;
   const unsigned pitch = sum_pitch(blockDim.z);
   __syncthreads();
@@ -127,27 +128,32 @@ __device__ __forceinline__ void finish_block(const Epilogue& epilogue, const flo
   __syncthreads();
   const unsigned row = threadIdx.z * band_rows + threadIdx.x;
   const std::size_t n = std::size_t{blockIdx.x} * rows + row;
-  if (n >= epilogue.output.grid.cols) return;
-  const unsigned tokens = gpu::token_count<Tokens>(epilogue.output.grid);
-  for (unsigned token = threadIdx.y; token < tokens; token += blockDim.y) {
+  if (n >= product.output.grid.cols) return;
+  const Column column = product.column(tile, n);
+  for (unsigned token = threadIdx.y; token < tile.count; token += blockDim.y) {
     float sum = 0;
 #pragma unroll 1
     for (unsigned slice = 0; slice < blockDim.y; ++slice) sum += shared[(slice * Tokens + token) * pitch + row];
-    epilogue.finish(blockIdx.y * Tokens + token, n, sum);
+    const Destination to = product.destination(tile, token);
+    put(product.output, product.mode, {to.row, n}, column.finish(sum, to.weight));
   }
 }
 
 template <class F, class T, int Tokens>
 __global__ void __launch_bounds__(max_fused_threads, Tokens > 32 ? 1 : 2)
-    fused_gemm(const __grid_constant__ FusedJob job) {
+    fused_gemm(const __grid_constant__ TiledProduct job) {
   using Layout = FusedShape<typename F::element_type, Tokens>;
   extern __shared__ uint4 fused_shared[];
   const unsigned stage_bytes = Layout::stage_bytes(blockDim.z);
   const std::uint8_t* const stages = reinterpret_cast<std::uint8_t*>(fused_shared) + threadIdx.y * 2 * stage_bytes;
   const auto stages_address = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
 
-  StepReader<F, Tokens> reader(job);
-  await_turn();
+  if (job.is_grouped()) take_turn();
+  if (outer_block() >= job.tile_count(Tokens)) return;
+  const TokenTile tile = job.tile(outer_block(), Tokens);
+  StepReader<F, Tokens> reader(job, tile);
+  if (!job.is_grouped()) gpu::prefetch_rows<F>(job.weights);
+  take_turn();
   LaneScales<F> next_scales = reader.next_scales();
   reader.copy_next(stages_address);
   float sums[row_tiles][Tokens / 8][4] = {};
@@ -167,7 +173,7 @@ __global__ void __launch_bounds__(max_fused_threads, Tokens > 32 ? 1 : 2)
     stage ^= stage_bytes;
   }
   await_copies();
-  gpu::finish_block<Tokens>(job.epilogue, sums, reinterpret_cast<float*>(fused_shared));
+  gpu::finish_block<Tokens>(job, job.tile(outer_block(), Tokens), sums, reinterpret_cast<float*>(fused_shared));
 }
 
 /// Whether fused_gemm takes these operands, if their format has fragments.
@@ -175,18 +181,18 @@ inline bool can_fuse(const Grid& activations, const DeviceMatrix& weights) noexc
   constexpr std::size_t limit = std::size_t{1} << 24;  // Offsets within a band are 32 bits wide.
   const Grid& elements = weights.elements;
   const Grid& scales = weights.scales.grid;
-  return activations.rows <= max_fused_tokens && activations.cols % lane_codes == 0 && activations.cols < limit &&
-         is_aligned(activations, piece_bytes) && is_aligned(elements, piece_bytes) &&
-         elements.cols % piece_bytes == 0 && static_cast<std::size_t>(elements.row_stride) < limit &&
-         absolute(scales.row_stride) < limit && absolute(scales.col_stride) < limit;
+  return activations.cols % lane_codes == 0 && activations.cols < limit && is_aligned(activations, piece_bytes) &&
+         is_aligned(elements, piece_bytes) && elements.cols % piece_bytes == 0 &&
+         static_cast<std::size_t>(elements.row_stride) < limit && absolute(scales.row_stride) < limit &&
+         absolute(scales.col_stride) < limit;
 }
 
 template <class F, class T, int Tokens>
-void launch_fused_tokens(const Queue& queue, const FusedJob& job) {
+void launch_fused_tokens(const Queue& queue, const TiledProduct& job, const TokenSpread& spread) {
   using Layout = FusedShape<typename F::element_type, Tokens>;
-  const auto processors = static_cast<std::size_t>(card_attribute(queue.call, cudaDevAttrMultiProcessorCount));
-  const auto shared_limit =
-      static_cast<std::size_t>(card_attribute(queue.call, cudaDevAttrMaxSharedMemoryPerBlockOptin));
+  const auto kernel = fused_gemm<F, T, Tokens>;
+  const std::size_t processors = count_processors(queue.call);
+  const std::size_t shared_limit = gpu::reserve_shared(queue.call, kernel);
   const auto shared_bytes = [](unsigned bands, unsigned slices) {
     return slices * larger<std::size_t>(2 * Layout::stage_bytes(bands), Tokens * sum_pitch(bands) * sizeof(float));
   };
@@ -195,7 +201,7 @@ void launch_fused_tokens(const Queue& queue, const FusedJob& job) {
   // is too short to fill the card that way; slices make up the warps that hide the memory's latency. The numbers are
   // the fastest on an H100.
   const std::size_t all_bands = ceil_div(job.weights.elements.rows, band_rows);
-  const std::size_t slabs = ceil_div(job.activations.rows, Tokens);
+  const std::size_t slabs = spread.likely_tiles(Tokens);
   unsigned bands = Tokens == 16 && F::element_type::bits == 4 ? 1 : smaller(Tokens / 8, 4);
   const std::size_t fewest_blocks = Tokens > 32 ? processors * 7 / 8 : processors;
   while (bands > 1 && all_bands * slabs < bands * fewest_blocks) bands /= 2;
@@ -206,21 +212,26 @@ void launch_fused_tokens(const Queue& queue, const FusedJob& job) {
     slices /= 2;
   }
 
-  const auto kernel = fused_gemm<F, T, Tokens>;
-  gpu::check(queue.call, "reserving shared memory",
-             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_limit)));
-  queue.launch(kernel, queue.grid(ceil_div(all_bands, bands), slabs), dim3(warp_size, slices, bands), job,
-               shared_bytes(bands, slices), Start::early);
+  queue.launch(kernel, queue.grid(ceil_div(all_bands, bands), spread.most_tiles(Tokens)),
+               dim3(warp_size, slices, bands), job, shared_bytes(bands, slices), Start::early);
+}
+
+/// The width of the tiles.
+inline unsigned fused_width(const TokenSpread& spread) noexcept {
+  unsigned width = narrowest_fused;
+  while (width < 64 && spread.likely_tiles(width) > spread.likely_tiles(2 * width) * 9 / 8) width *= 2;
+  return width;
 }
 
 template <class F, class T>
-void launch_fused(const Queue& queue, const FusedJob& job) {
+void launch_fused(const Queue& queue, const TiledProduct& job, const TokenSpread& spread) {
   card_capability(queue.call);
-  const std::size_t tokens = job.activations.rows;
-  if (tokens <= 8) return gpu::launch_fused_tokens<F, T, 8>(queue, job);
-  if (tokens <= 16) return gpu::launch_fused_tokens<F, T, 16>(queue, job);
-  if (tokens <= 32) return gpu::launch_fused_tokens<F, T, 32>(queue, job);
-  gpu::launch_fused_tokens<F, T, 64>(queue, job);
+  switch (fused_width(spread)) {
+    case 8: return gpu::launch_fused_tokens<F, T, 8>(queue, job, spread);
+    case 16: return gpu::launch_fused_tokens<F, T, 16>(queue, job, spread);
+    case 32: return gpu::launch_fused_tokens<F, T, 32>(queue, job, spread);
+    default: return gpu::launch_fused_tokens<F, T, 64>(queue, job, spread);
+  }
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

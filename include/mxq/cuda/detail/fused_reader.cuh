@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "fragments.cuh"
+#include "tiled_product.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
@@ -13,12 +14,6 @@ inline constexpr int lane_rows = band_rows / 8;
 inline constexpr int step_depth = 4 * lane_codes;
 inline constexpr int piece_bytes = 16;  ///< What one asynchronous copy moves.
 inline constexpr int token_pieces = step_depth * 2 / piece_bytes;
-
-struct FusedJob {
-  Grid activations;
-  DeviceMatrix weights;
-  Epilogue epilogue;
-};
 
 template <class E, int Tokens>
 struct FusedShape {
@@ -39,17 +34,22 @@ __device__ __forceinline__ void copy_piece(std::uint32_t to, const std::uint8_t*
                : "memory");
 }
 
-__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
 /// Where a token's piece lies in shared memory, so that neither copies nor reads meet in a bank.
 __device__ __forceinline__ unsigned activation_offset(unsigned token, unsigned piece) {
   return (token * token_pieces + (piece ^ (piece >> 2 & 2) ^ (token & 1))) * piece_bytes;
 }
 
-/// The tokens of this thread block.
-template <int Tokens>
-__device__ unsigned token_count(const Grid& grid) {
-  return min(static_cast<unsigned>(grid.rows) - blockIdx.y * Tokens, unsigned{Tokens});
+/// Asks for the start of each of the band's rows, while the kernel in front still runs. More would slow that one down.
+template <class F>
+__device__ __forceinline__ void prefetch_rows(const DeviceMatrix& weights) {
+  constexpr unsigned line = 128;
+  const std::size_t row = (std::size_t{blockIdx.x} * blockDim.z + threadIdx.z) * band_rows + threadIdx.x;
+  if (row >= weights.elements.rows) return;
+  if (threadIdx.y == 0) prefetch_line(weights.scales.grid.data + weights.scales.offset(row / F::block_rows, 0));
+  const std::uint8_t* const first = address(weights.elements, row, 0);
+  const unsigned end = min(2 * line, static_cast<unsigned>(weights.elements.cols));
+#pragma unroll 1
+  for (unsigned byte = threadIdx.y * line; byte < end; byte += blockDim.y * line) prefetch_line(first + byte);
 }
 
 template <class F>
@@ -67,7 +67,8 @@ class StepReader {
   static constexpr int step_bytes = Layout::row_pieces * piece_bytes;
 
  public:
-  __device__ __forceinline__ explicit StepReader(const FusedJob& job) : job_(job) {
+  __device__ __forceinline__ StepReader(const TiledProduct& job, const TokenTile& tile)
+      : job_(job), tokens_(tile.count) {
     const Grid& elements = job.weights.elements;
     const DeviceScales& scales = job.weights.scales;
     const std::size_t top =
@@ -75,18 +76,18 @@ class StepReader {
     const auto last = static_cast<unsigned>(smaller<std::size_t>(elements.rows - 1 - top, band_rows));
     const unsigned k = threadIdx.y * step_depth;
     copy_left_ = static_cast<int>(job.activations.cols - k);
-    weights_ = address(elements, top, threadIdx.y * step_bytes);
+    weights_ = tile.weights.elements + as_signed(top) * elements.row_stride + threadIdx.y * step_bytes;
 #pragma unroll
     for (int i = 0; i < Layout::row_pieces; ++i) {
       weight_offsets_[i] =
           gpu::pinned(min(piece_row(i), last) * static_cast<unsigned>(elements.row_stride) + piece_byte(i));
     }
-    activations_ = address(job.activations, blockIdx.y * Tokens + first_token(), k + token_col());
+    activations_ = address(job.activations, tile.first + first_token(), k + token_col());
 
     const unsigned col = k + threadIdx.x % 4 * lane_codes;
     scales_left_ = static_cast<int>(job.activations.cols - col);
     const auto row_offset = [&](unsigned row) { return scales.offset((top + min(row, last)) / F::block_rows, 0); };
-    scales_ = scales.grid.data + row_offset(0) + scales.offset(0, col / F::block_cols);
+    scales_ = tile.weights.scales + row_offset(0) + scales.offset(0, col / F::block_cols);
     scale_step_ = gpu::pinned(static_cast<int>(scales.offset(0, blockDim.y * step_depth / F::block_cols)));
 #pragma unroll
     for (int r = 0; r < lane_rows; ++r) {
@@ -109,7 +110,7 @@ class StepReader {
 
     // The bands share this. Tokens past the end keep whatever is there, since each feeds only its own outputs.
     const std::uint8_t* from = activations_;
-    const std::uint32_t end = stage + gpu::token_count<Tokens>(job_.activations) * token_pieces * piece_bytes;
+    const std::uint32_t end = stage + tokens_ * token_pieces * piece_bytes;
     std::uint32_t to = stage + activation_offset(first_token(), threadIdx.x % token_pieces);
 #pragma unroll 1
     while (to < end) {
@@ -151,7 +152,8 @@ class StepReader {
   __device__ static unsigned first_token() { return 2 * threadIdx.z + threadIdx.x / token_pieces; }
   __device__ static unsigned token_col() { return threadIdx.x % token_pieces * (step_depth / token_pieces); }
 
-  const FusedJob& job_;
+  const TiledProduct& job_;
+  unsigned tokens_;
   const std::uint8_t* weights_;
   const std::uint8_t* activations_;
   const std::uint8_t* scales_;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 #include "../../detail/arguments/grid.hpp"
@@ -50,6 +51,27 @@ inline int card_capability(const char* call) {
   return capability;
 }
 
+/// The current device. Without one, a method is still chosen, so that sizes can be asked for and misuse is refused.
+inline std::optional<int> find_device() noexcept {
+  int device = 0;
+  if (cudaGetDevice(&device) == cudaSuccess) return device;
+  static_cast<void>(cudaGetLastError());
+  return {};
+}
+
+inline std::size_t count_processors(const char* call) {
+  return static_cast<std::size_t>(card_attribute(call, cudaDevAttrMultiProcessorCount));
+}
+
+/// Lets the kernel have all the shared memory that a thread block can, and returns that.
+template <class Job>
+std::size_t reserve_shared(const char* call, void (*kernel)(Job)) {
+  const int bytes = card_attribute(call, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  gpu::check(call, "reserving shared memory",
+             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  return static_cast<std::size_t>(bytes);
+}
+
 enum class Start {
   in_turn,
   early,  ///< While the kernel before it finishes. It must call await_turn() before it reads or writes memory.
@@ -61,6 +83,30 @@ __device__ __forceinline__ void await_turn() {
 #endif
 }
 
+/// Awaits its turn, and then lets the next kernel start early, once every thread block has come here or ended.
+__device__ __forceinline__ void take_turn() {
+  await_turn();
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// It only fills the L2 cache, which stays coherent, so it may come before await_turn().
+__device__ __forceinline__ void prefetch_line(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
+/// Waits for the thread's cp.async instructions.
+__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Clusters of `blocks` thread blocks along x.
+inline cudaLaunchAttribute cluster_of(unsigned blocks) noexcept {
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {blocks, 1, 1};
+  return cluster;
+}
+
 /// Where a call's work goes, and the name that its errors carry.
 struct Queue {
   const char* call;
@@ -68,15 +114,18 @@ struct Queue {
 
   template <class Job>
   void launch(void (*kernel)(Job), dim3 grid, dim3 block, const Job& job, std::size_t shared_bytes = 0,
-              Start start = Start::in_turn) const {
-    cudaLaunchAttribute early{};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
+              Start start = Start::in_turn, unsigned cluster_blocks = 1) const {
+    cudaLaunchAttribute attributes[2]{};
+    cudaLaunchConfig_t config{grid, block, shared_bytes, stream, attributes, 0};
+    if (cluster_blocks > 1) attributes[config.numAttrs++] = cluster_of(cluster_blocks);
     cudaFuncAttributes built{};
     if (start == Start::early) gpu::check(call, "querying a kernel", cudaFuncGetAttributes(&built, kernel));
     // Code built for an older card cannot wait by itself, and an older runtime cannot capture an early start.
-    const bool can_start_early = built.ptxVersion >= 90 && CUDART_VERSION >= 12030;
-    const cudaLaunchConfig_t config{grid, block, shared_bytes, stream, &early, can_start_early ? 1U : 0U};
+    if (built.ptxVersion >= 90 && CUDART_VERSION >= 12030) {
+      cudaLaunchAttribute& early = attributes[config.numAttrs++];
+      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      early.val.programmaticStreamSerializationAllowed = 1;
+    }
     const cudaError_t status = cudaLaunchKernelEx(&config, kernel, job);
     if (status != cudaSuccess) card_capability(call);  // An old card is the clearer cause.
     gpu::check(call, "launching a kernel", status);

@@ -24,8 +24,8 @@ inline bool is_aligned(const Grid& grid, std::size_t alignment) noexcept {
          (grid.rows <= 1 || absolute(grid.row_stride) % alignment == 0);
 }
 
-inline Access access_of(const Grid& grid, std::size_t vector_bytes) noexcept {
-  if (is_aligned(grid, vector_bytes)) return Access::row_vectors;
+inline Access access_of(const Grid& grid, std::size_t alignment) noexcept {
+  if (is_aligned(grid, alignment)) return Access::row_vectors;
   return grid.is_column_major() && is_aligned(grid.transposed(), 2 * grid.item) ? Access::column_pairs : Access::items;
 }
 
@@ -37,7 +37,7 @@ __device__ T* address(const Grid& grid, std::size_t row, std::size_t col) {
 enum class DeviceType { float32, float16, bfloat16 };
 
 template <class T>
-constexpr DeviceType value_type_of() noexcept {
+MXQ_DEVICE constexpr DeviceType value_type_of() noexcept {
   static_assert(Value<T> && sizeof(T) <= sizeof(float), "mxq: values on a GPU must be float, __half or __nv_bfloat16");
   if (std::is_same_v<const T, const float>) return DeviceType::float32;
   return std::is_same_v<const T, const Float16> ? DeviceType::float16 : DeviceType::bfloat16;

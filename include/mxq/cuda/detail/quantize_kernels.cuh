@@ -21,16 +21,28 @@ constexpr std::size_t count_lanes() noexcept {
 template <class F, Sink To>
 inline constexpr std::size_t lanes_per_block = gpu::count_lanes<F, To>();
 
+/// The largest magnitude among each `Lanes` neighbouring lanes.
+template <unsigned Lanes>
+__device__ __forceinline__ float pool_in_lanes(float amax) {
+#pragma unroll
+  for (unsigned distance = 1; distance < Lanes; distance *= 2) {
+    amax = larger_magnitude(amax, __shfl_xor_sync(all_lanes, amax, distance));
+  }
+  return amax;
+}
+
 template <class F, Sink To>
 __global__ void __launch_bounds__(CellLayout::threads, 4) quantize_by_lanes(const __grid_constant__ QuantizeJob job) {
   constexpr unsigned lanes = lanes_per_block<F, To>;
   const Position cell = job.layout.cell();
   Run runs[2];
   Floats<run_length> values[2];
+  take_turn();
   gpu::load_cell<F::padded_to>(job.source, cell, runs, values);
 
   const bool is_first = cell.row == 0 && cell.col == 0;
-  const float global_scale = gpu::settle_global_scale<F, To>(job, is_first);
+  const float matrix_amax = gpu::stored_amax<F>(job);
+  const float global_scale = gpu::settle_global_scale<F, To>(job, matrix_amax, is_first);
   const auto block_at = [&](unsigned r) {
     constexpr std::size_t runs_per_block = F::block_cols / run_length;
     return Position{F::block_rows == whole_axis ? 0 : (2 * cell.row + r) / F::block_rows,
@@ -39,11 +51,7 @@ __global__ void __launch_bounds__(CellLayout::threads, 4) quantize_by_lanes(cons
   typename F::scale_type scales[2];
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    float amax = gpu::amax_of(values[r]);
-#pragma unroll
-    for (unsigned distance = 1; distance < lanes; distance *= 2) {
-      amax = larger_magnitude(amax, __shfl_xor_sync(all_lanes, amax, distance));
-    }
+    const float amax = is_per_tensor<F> ? matrix_amax : gpu::pool_in_lanes<lanes>(gpu::amax_of(values[r]));
     scales[r] = gpu::choose_scale<F, To>(job, block_at(r), amax, global_scale);
   }
   if constexpr (writes_scales<To> && is_per_tensor<F>) {
@@ -69,6 +77,7 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
   const unsigned member = threadIdx.x >> job.team_bits;
   const unsigned members = blockDim.x >> job.team_bits;
   if (threadIdx.x < teams) team_amax[team] = 0;
+  take_turn();
   __syncthreads();
 
   const Grid& grid = job.source.grid;
@@ -111,7 +120,8 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
   if (threadIdx.x % warp_size < teams) atomicMax(&team_amax[team], bits_of(amax));
   __syncthreads();
 
-  const float global_scale = gpu::settle_global_scale<F, To>(job, block.row == 0 && block.col == 0 && member == 0);
+  const float global_scale =
+      gpu::settle_global_scale<F, To>(job, gpu::stored_amax<F>(job), block.row == 0 && block.col == 0 && member == 0);
   const auto scale = gpu::choose_scale<F, To>(job, block, float_of(team_amax[team]), global_scale);
   if (writes_scales<To> && member == 0) gpu::store_scale(job.matrix.scales, block, scale);
   if constexpr (To != Sink::scales) {
@@ -140,7 +150,7 @@ void launch_by_lanes(const Queue& queue, QuantizeJob job) {
     const bool stays_in_columns = (To == Sink::values ? job.values.grid : job.matrix.elements).is_column_major();
     job.layout = {larger(stays_in_columns ? 1 : 3, ceil_log2(lanes)), 0, stays_in_columns};
   }
-  queue.launch(quantize_by_lanes<F, To>, job.layout.grid(queue, cells), CellLayout::threads, job);
+  queue.launch(quantize_by_lanes<F, To>, job.layout.grid(queue, cells), CellLayout::threads, job, 0, Start::early);
 }
 
 template <class F, Sink To>
@@ -162,7 +172,7 @@ void launch_by_teams(const Queue& queue, QuantizeJob job) {
   const std::size_t threads = smaller<std::size_t>(round_up(members << job.team_bits, warp_size), max_team_threads);
   queue.launch(quantize_by_teams<F, To>,
                queue.grid(ceil_div(written.rows, std::size_t{1} << job.team_bits), written.cols),
-               static_cast<unsigned>(threads), job);
+               static_cast<unsigned>(threads), job, 0, Start::early);
 }
 
 template <class F, Sink To>

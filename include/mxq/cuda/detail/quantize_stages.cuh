@@ -32,15 +32,21 @@ struct QuantizeJob {
   int team_bits;  ///< A thread block has 2^team_bits teams.
 };
 
+/// What a first pass has found, or 0.
+template <class F>
+__device__ float stored_amax(const QuantizeJob& job) {
+  return (is_per_tensor<F> || has_global_scale<F>)&&job.matrix_amax != nullptr ? *job.matrix_amax : 0.0F;
+}
+
 /// The global scale, which the `is_first` thread also stores.
 template <class F, Sink To>
-__device__ float settle_global_scale(const QuantizeJob& job, bool is_first) {
+__device__ float settle_global_scale(const QuantizeJob& job, float matrix_amax, bool is_first) {
   if constexpr (!has_global_scale<F>) {
     return 1.0F;
   } else if constexpr (To == Sink::elements) {
     return job.matrix.global_scale.get();
   } else {
-    const float scale = job.matrix_amax != nullptr ? global_scale_for<F>(*job.matrix_amax) : job.supplied;
+    const float scale = job.matrix_amax != nullptr ? global_scale_for<F>(matrix_amax) : job.supplied;
     if (writes_scales<To> && is_first && job.matrix.global_scale.stored != nullptr)
       *job.matrix.global_scale.stored = scale;
     return scale;
@@ -61,8 +67,7 @@ __device__ Scale choose_scale(const QuantizeJob& job, Position block, float amax
       }
       if (bits_of(job.supplied) != 0) return job.supplied;
     }
-    return PolicyOf<F>::template choose<typename F::element_type>(is_per_tensor<F> ? *job.matrix_amax : amax,
-                                                                  {job.scale_rule, global_scale});
+    return PolicyOf<F>::template choose<typename F::element_type>(amax, {job.scale_rule, global_scale});
   }
 }
 

@@ -16,6 +16,12 @@ struct Floats {
   float at[Count];
 };
 
+__device__ inline float exact_multiply_add(float a, float b, float c) {
+  float result;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+  return result;
+}
+
 /// The larger of `largest` and the magnitude of `value`; a NaN beats everything.
 __device__ inline float larger_magnitude(float largest, float value) {
   float result;

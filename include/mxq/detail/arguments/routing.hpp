@@ -48,8 +48,8 @@ struct Routing {
   }
 };
 
-template <class Index>
-Grid index_grid(MatrixView<Index> indices) noexcept {
+template <class Index, class Memory>
+Grid index_grid(MatrixView<Index, Memory> indices) noexcept {
   static_assert(detail::holds < std::is_integral_v<Index> && std::is_signed_v<Index> &&
                     (sizeof(Index) == 4 || sizeof(Index) == 8) >,
                 "mxq: the indices of experts must be signed integers of 32 or 64 bits");
@@ -68,7 +68,7 @@ decltype(auto) expert_at(const Experts& experts, std::size_t index) {
 template <class Experts>
 using ExpertOf = std::remove_cvref_t<decltype(*std::begin(std::declval<const Experts&>()))>;
 
-/// All checks of a grouped product but those of each expert.
+/// All checks of a grouped product but those of each expert and each index.
 MXQ_NOINLINE inline void check_routing(const char* call, const Footprint& a, std::size_t experts,
                                        const Routing& routing, const Grid& output, const Grid& bias) {
   checked_area(call, routing.tokens(), routing.top_k());
@@ -90,7 +90,9 @@ MXQ_NOINLINE inline void check_routing(const char* call, const Footprint& a, std
   check_input(call, "indices", footprint_of(routing.indices), values);
   check_input(call, "route_weights", footprint_of(routing.weights), values);
   check_input(call, "bias", footprint_of(bias), values);
+}
 
+MXQ_NOINLINE inline void check_indices(const char* call, std::size_t experts, const Routing& routing) {
   for (std::size_t token = 0; token < routing.tokens(); ++token) {
     for (std::size_t slot = 0; slot < routing.top_k(); ++slot) {
       const std::int64_t index = routing.index(token, slot);
@@ -113,6 +115,7 @@ template <class A, class Experts>
 void check_grouped(const char* call, const A& a, const Experts& experts, const Routing& routing, const Grid& output,
                    const GroupedOptions& options) {
   check_routing(call, detail::footprint_of(a), std::size(experts), routing, output, detail::grid_of(options.bias));
+  check_indices(call, std::size(experts), routing);
   for (std::size_t i = 0; i < std::size(experts); ++i) {
     check_expert(call, i, detail::footprint_of(detail::operand_view(detail::expert_at(experts, i))), shape_of(a),
                  output);

@@ -106,6 +106,7 @@ void multiply_grouped_dynamic(const char* call, const Any& a, const AnyExperts& 
   const Grid output = grid_of(y);
   check_context(call, context);
   check_routing(call, left, experts.count, routing, output, detail::grid_of(options.bias));
+  check_indices(call, experts.count, routing);
 
   ConstDynamicView first_view;
   ConstDynamicView view;

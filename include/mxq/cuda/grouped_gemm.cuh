@@ -1,0 +1,137 @@
+// The product of a mixture of experts on a GPU.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "../detail/arguments/routing.hpp"
+#include "../options.hpp"
+#include "detail/grouped_walk.cuh"
+#include "view.hpp"
+
+namespace mxq {
+namespace cuda {
+
+struct GroupedOptions {
+  /// [E, N]: a row for each expert, added to its products; or empty.
+  MatrixView<const float> bias = {};
+  /// In the shape of the indices: what each route's product, with its bias, is multiplied by; or empty.
+  MatrixView<const float> route_weights = {};
+  Output output = Output::overwrite;
+  /// At least grouped_gemm_workspace_size() bytes.
+  Workspace workspace = {};
+};
+
+}  // namespace cuda
+
+namespace detail::inline MXQ_ABI::gpu {
+
+/// The kernels know one layout, and each expert's addresses.
+inline void require_same_layout(const char* call, std::size_t index, const DeviceMatrix& expert,
+                                const DeviceMatrix& first) {
+  const auto require_strides = [&](const char* name, const Grid& found, const Grid& expected) {
+    require((found.rows <= 1 || found.row_stride == expected.row_stride) &&
+                (found.cols <= 1 || found.col_stride == expected.col_stride),
+            call, ": the ", name, " of expert ", index, " have strides of ", found.row_stride, " and ",
+            found.col_stride, " bytes, expected those of expert 0: ", expected.row_stride, " and ",
+            expected.col_stride);
+  };
+  require_strides("elements", expert.elements, first.elements);
+  require_strides("scales", expert.scales.grid, first.scales.grid);
+}
+
+/// The arguments of a grouped product, checked in all but the workspace.
+template <class A, class Experts>
+class GroupedCall {
+ public:
+  template <class Index, class IndexMemory, class T, class Memory>
+  GroupedCall(const char* call, const A& a, const Experts& experts, MatrixView<Index, IndexMemory> indices,
+              MatrixView<T, Memory> output, const cuda::GroupedOptions& options)
+      : call_(call), a_(a), experts_(experts) {
+    static_assert(Quantized<ExpertOf<Experts>>, "mxq: experts on a GPU must be quantized");
+    gpu::assert_on_device<IndexMemory>();
+    assert_output_type<T>();
+    const auto given = [](const Grid& option) { return option.empty() ? Grid{} : option; };
+    const Routing routing{detail::index_grid(indices), detail::grid_of(options.route_weights)};
+    const std::size_t count = std::size(experts);
+    check_routing(call, detail::footprint_of(left()), count, routing, detail::grid_of(output),
+                  detail::grid_of(options.bias));
+    require(count <= max_experts && (count != 0 || routing.routes() == 0), call, ": there are ", count,
+            " experts, expected 1 to ", max_experts);
+    constexpr std::size_t limit = std::size_t{1} << 24;
+    require(routing.routes() < limit && output.cols() < limit && a.cols() < limit, call, ": there are ",
+            routing.routes(), " routes to experts of shape ", Shape{output.cols(), a.cols()},
+            ", expected each number below ", limit);
+    product_ = {{routing.indices, given(routing.weights)},
+                static_cast<unsigned>(count),
+                given(detail::grid_of(options.bias)),
+                gpu::values_of(output),
+                options.output};
+    for (std::size_t i = 0; i < count; ++i) {
+      check_expert(call, i, detail::footprint_of(expert(i)), detail::shape_of(left()), product_.output.grid);
+      require_same_layout(call, i, matrix(i), matrix(0));
+    }
+  }
+
+  [[nodiscard]] std::size_t workspace_size() const { return walk({{call_, nullptr}, Arena(), false}); }
+
+  void run(cuda::Workspace memory, cudaStream_t stream) const {
+    if (const std::size_t size = workspace_size(); size != 0) {
+      const Argument workspace = require_workspace(call_, memory, size);
+      check_input(call_, "the left operand", detail::footprint_of(left()), workspace);
+      check_input(call_, "the output", footprint_of(product_.output.grid), workspace);
+      check_input(call_, "indices", footprint_of(product_.routing.indices), workspace);
+      check_input(call_, "route_weights", footprint_of(product_.routing.weights), workspace);
+      check_input(call_, "bias", footprint_of(product_.bias), workspace);
+      for (std::size_t i = 0; i < product_.experts; ++i) {
+        check_input(call_, "an expert", detail::footprint_of(expert(i)), workspace);
+      }
+    }
+    walk({{call_, stream}, Arena(memory.data), true});
+  }
+
+ private:
+  auto left() const { return gpu::device_operand(a_); }
+  auto expert(std::size_t i) const { return gpu::device_operand(detail::expert_at(experts_, i)); }
+  DeviceMatrix matrix(std::size_t i) const { return gpu::matrix_of<general_codes>(expert(i)); }
+
+  std::size_t walk(Walk walk) const {
+    gpu::walk_grouped<format_of<ExpertOf<Experts>>>(
+        walk, left(), [&](std::size_t i) { return matrix(i); }, product_);
+    return walk.arena.size();
+  }
+
+  const char* call_;
+  const A& a_;
+  const Experts& experts_;
+  GroupedProduct product_{};
+};
+
+}  // namespace detail::inline MXQ_ABI::gpu
+
+namespace cuda::inline MXQ_ABI {
+
+/// The workspace that grouped_gemm_nt needs for these arguments, whatever the indices hold.
+template <class A, class Experts, class Index, class IndexMemory, class T, class Memory>
+[[nodiscard]] std::size_t grouped_gemm_workspace_size(const A& a, const Experts& experts,
+                                                      mxq::MatrixView<Index, IndexMemory> indices,
+                                                      mxq::MatrixView<T, Memory> output,
+                                                      const GroupedOptions& options = {}) {
+  return detail::gpu::GroupedCall<A, Experts>("cuda::grouped_gemm_workspace_size", a, experts, indices, output, options)
+      .workspace_size();
+}
+
+/// mxq::grouped_gemm_nt on a GPU. `experts` is a range on the host, of quantized device matrices with the same strides.
+/// The indices are read on the device only, so a captured graph serves any routing. One that names no expert makes its
+/// row of the output NaN, and touches nothing else.
+/// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
+template <class A, class Experts, class Index, class IndexMemory, class T, class Memory>
+void grouped_gemm_nt(const A& a, const Experts& experts, mxq::MatrixView<Index, IndexMemory> indices,
+                     mxq::MatrixView<T, Memory> output, const GroupedOptions& options = {},
+                     cudaStream_t stream = nullptr) {
+  detail::gpu::GroupedCall<A, Experts>("cuda::grouped_gemm_nt", a, experts, indices, output, options)
+      .run(options.workspace, stream);
+}
+
+}  // namespace cuda::inline MXQ_ABI
+}  // namespace mxq

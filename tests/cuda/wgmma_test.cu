@@ -1,0 +1,156 @@
+// The wgmma kernel in every layout, whichever of them the planner would choose, and under every scale.
+#include "products.cuh"
+
+namespace {
+
+using namespace test;
+using mxq::cuda::GemmMethod;
+namespace gpu = mxq::detail::gpu;
+namespace hopper = gpu::hopper;
+
+void require_wgmma() {
+  if (!runs_sm_90a()) throw Skip{"it needs sm_90a code"};
+}
+
+/// Exact sums, with ragged edges on all three axes. A thread block that has all of K gets several tiles.
+template <class T, class F>
+void check_every_layout(Shape weight_shape, std::size_t tokens) {
+  auto a = small_activations<T>({tokens, weight_shape.cols}, Order::rows);
+  auto b = small_weights<F>(weight_shape, Order::rows);
+  Mirror<float> output({tokens, weight_shape.rows}, Order::rows);
+  const std::vector<std::uint8_t> stale = output.bytes();
+  mxq::reference::gemm_nt(a.host(), b.host(), output.host());
+
+  const gpu::DeviceMatrix weights = gpu::matrix_of<gpu::lane_codes>(b.device());
+  const gpu::TiledProduct product{mxq::detail::grid_of(a.device()), weights,
+                                  gpu::row_factors<F>(weights),     {},
+                                  gpu::values_of(output.device()),  mxq::Output::overwrite};
+  const hopper::Kernels kernels = hopper::kernels_for<F, T>();
+  for (const unsigned width : hopper::widths) {
+    for (unsigned bands = 1; bands <= hopper::max_bands(width); ++bands) {
+      for (const unsigned splits : {1, 2, 3, 8}) {
+        current_case() = text(F::name, " width ", width, " bands ", bands, " splits ", splits);
+        const std::size_t tiles = (tokens + width - 1) / width * ((weight_shape.rows + 64 * bands - 1) / (64 * bands));
+        hopper::Plan plan{};
+        plan.layout = {F::element_type::bits, hopper::scale_words<F>, width, bands, splits, 2};
+        plan.clusters = splits == 1 ? 3 : static_cast<unsigned>(tiles);
+        check(cudaMemcpy(output.device().data(), stale.data(), stale.size(), cudaMemcpyHostToDevice));
+        hopper::launch({"test", nullptr}, kernels, plan, product, hopper::Layers{weights.elements.data});
+        output.check_same("the product");
+      }
+    }
+  }
+}
+
+/// Row r has scale byte r in one block, and zero codes in the others, whose scales are ordinary. Each token picks a
+/// column.
+template <class T, class F>
+void check_every_scale(std::uint8_t ordinary) {
+  using E = typename F::element_type;
+  const Case test{160, 256, 640};
+  QuantizedMirror<F> b({test.n, test.k}, Order::dense);
+  b.elements.fill([](std::size_t, std::size_t) { return 0; });
+  b.scales.fill([&](std::size_t, std::size_t) { return ordinary; });
+  b.global_scale.fill([](std::size_t, std::size_t) { return 0.25F; });
+  for (std::size_t row = 0; row < test.n; ++row) {
+    const double scale = F::scale_kind == ScaleKind::e8m0 ? std::ldexp(1.0, int(row) - 127) : 1;
+    const bool is_in_range =
+        scale * E::max <= (std::is_same_v<T, Float16> ? 65504 : 0x1p127) && scale * E::min_subnormal >= 0x1p-126;
+    const std::size_t block = row * 7 % b.blocks.cols;
+    if (is_in_range || row == 255 || scale < 1) b.host().scales()(row, block) = static_cast<std::uint8_t>(row);
+    for (std::size_t i = 0; is_in_range && i < F::block_cols; ++i) {
+      b.host().set_code(row, block * F::block_cols + i,
+                        static_cast<std::uint8_t>(below(E::max_code + 1) | below(2) * E::sign_mask));
+    }
+  }
+  b.upload();
+  Mirror<T> a({test.m, test.k}, Order::dense);
+  a.fill([](std::size_t row, std::size_t col) { return col == 4 * row + row / 4 % 4 ? 1.0F : 0.0F; });
+  Mirror<float> y({test.m, test.n}, Order::dense);
+  CHECK(mxq::cuda::gemm_method(a.device(), b.device(), y.device()) == GemmMethod::wgmma);
+  current_case() = text(F::name, std::is_same_v<T, Float16> ? " half" : " bfloat16");
+  check_product<float>(test, a, b, {0, weight_only_bound<T, F>().weight_floor});
+}
+
+}  // namespace
+
+TEST(EveryWgmmaLayoutIsExact, gpu) {
+  require_wgmma();
+  check_every_layout<BFloat16, mxq::MXFP4>({261, 1187}, 267);
+  check_every_layout<Float16, mxq::NVFP4>({130, 1040}, 9);
+  check_every_layout<BFloat16, mxq::MXFP6_E2M3>({70, 1056}, 33);
+  check_every_layout<Float16, mxq::PerTile<mxq::E4M3, 128, 128>>({200, 1100}, 20);
+}
+
+TEST(WgmmaTakesEveryScaleByte, gpu) {
+  require_wgmma();
+  for_each_type<BFloat16, Float16>([]<class T>(T) {
+    for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3>([]<class F>(F) { check_every_scale<T, F>(120); });
+    check_every_scale<T, mxq::NVFP4>(0x38);
+  });
+}
+
+// Ordinary scales only, so that no neighbour hides one that takes the wrong path.
+TEST(WgmmaIsRightOnBothSidesOfEachLimitOfScales, gpu) {
+  require_wgmma();
+  for_each_type<BFloat16, Float16>([]<class T>(T) {
+    auto a = small_activations<T>({160, 512});
+    auto b = small_weights<mxq::MXFP4>({1, 512});
+    for (int scale = std::is_same_v<T, Float16> ? 96 : 124; scale < 133; ++scale) {
+      current_case() = text("scale ", scale);
+      b.scales.fill([&](std::size_t, std::size_t) { return scale; });
+      check_product<float>({160, 1, 512}, a, b, weight_only_bound<T, mxq::MXFP4>());
+    }
+  });
+}
+
+TEST(WgmmaRepeatsItsBits, gpu) {
+  require_wgmma();
+  auto a = activations<BFloat16>({130, 4096}, Order::dense);
+  auto b = quantized<mxq::MXFP4>({200, 4096}, Order::dense);
+  Mirror<float> y({130, 200}, Order::dense);
+  CHECK(mxq::cuda::gemm_method(a.device(), b.device(), y.device()) == GemmMethod::wgmma);
+  for (int run = 0; run < 8; ++run) {
+    mxq::cuda::gemm_nt(a.device(), b.device(), y.device());
+    if (run == 0) y.download();
+    y.check_same("a later run");
+  }
+}
+
+TEST(EveryPlanFitsTheCardAndCoversItsTiles, nothing) {
+  for (const hopper::Card& card :
+       {hopper::Card{232448, {132, 66, 39, 30, 22, 17, 15, 15}}, hopper::Card{232448, {16, 8}}}) {
+    for (int trial = 0; trial < 2000; ++trial) {
+      const auto size = [](unsigned bits) { return std::size_t{1} + below(1U << below(bits)); };
+      const gpu::Work work{4 + 2 * below(3), below(9), 6, {size(17), below(2) == 0 ? 1 : size(12)}, size(17), size(16)};
+      current_case() =
+          text(work.spread.tokens, " tokens, ", work.spread.experts, " experts of ", work.rows, " x ", work.cols);
+      const auto [layout, clusters, microseconds] = hopper::plan_for(card, work);
+      const std::size_t tiles = work.spread.most_tiles(layout.width) * ((work.rows - 1) / layout.height() + 1);
+      CHECK(layout.stages >= 2 && layout.shared_bytes() <= card.shared_bytes && card.clusters[layout.splits - 1] != 0);
+      CHECK(clusters >= 1 && clusters <= 65535 && (layout.splits == 1 ? clusters <= tiles : clusters == tiles));
+      CHECK((layout.splits - 1) * hopper::step_cols < work.cols && std::isfinite(microseconds));
+    }
+  }
+}
+
+// Only shapes and addresses decide, so these operands need no memory.
+TEST(TheMethodFollowsFromShapeAndMeans, gpu) {
+  const auto at = [](std::uintptr_t place) { return reinterpret_cast<std::uint8_t*>(place << 34); };
+  const auto method = [&](std::size_t m, const mxq::cuda::GemmOptions& options) {
+    constexpr std::size_t size = 4096;
+    const mxq::cuda::QuantizedView<mxq::MXFP4> w(mxq::cuda::view(at(1), size, size / 2),
+                                                 mxq::cuda::view(at(2), size, size / 32), size);
+    const auto x = mxq::cuda::view(reinterpret_cast<BFloat16*>(at(3)), m, size);
+    const auto y = mxq::cuda::view(reinterpret_cast<BFloat16*>(at(4)), m, size);
+    CHECK(m > 128 || mxq::cuda::gemm_workspace_size(x, w, y) == 0);
+    return mxq::cuda::gemm_method(x, w, y, options);
+  };
+  const mxq::cuda::GemmOptions ample{.workspace = {at(5), std::size_t{1} << 30}, .blas = blas()};
+  const bool has_wgmma = runs_sm_90a();
+  CHECK(method(1, ample) == GemmMethod::mma);
+  CHECK(method(128, ample) == (has_wgmma ? GemmMethod::wgmma : GemmMethod::mma));
+  CHECK(method(256, ample) == (has_wgmma ? GemmMethod::wgmma : GemmMethod::dequantized));
+  CHECK(method(65536, ample) == GemmMethod::dequantized);
+  CHECK(method(65536, {}) == (has_wgmma ? GemmMethod::wgmma : GemmMethod::dequantized));
+}
