@@ -34,6 +34,11 @@ def make_layer(case: Case) -> Any:
     return layer
 
 
+def make_copies(case: Case) -> list[Any]:
+    layer = make_layer(case)
+    return [copy.deepcopy(layer) for _ in range(copies_of(layer.weight.nbytes + layer.weight_scale.nbytes))]
+
+
 def make_job(copies: list[Any], m: int) -> Callable[[int], object]:
     import torch
     from humming.tune import get_heuristics_config
@@ -55,10 +60,7 @@ def time_humming() -> Iterator[tuple[str, float]]:
     # Each kernel takes seconds to compile, and is then cached on disk.
     with ProcessPoolExecutor(min(multiprocessing.cpu_count(), 16), multiprocessing.get_context("spawn")) as pool:
         list(pool.map(compile_case, cases))
-    for case in cases:
-        layer = make_layer(case)
-        count = copies_of(layer.weight.nbytes + layer.weight_scale.nbytes)
-        copies = [copy.deepcopy(layer) for _ in range(count)]
-        name, (n, k) = case
-        for m in BATCHES:
-            yield f"humming_{name}_{n}x{k}_{m}", time_graph(calls_for(count), make_job(copies, m))
+    copies = {case: make_copies(case) for case in cases}
+    for m, (name, (n, k)) in itertools.product(BATCHES, cases):
+        layers = copies[name, (n, k)]
+        yield f"humming_{name}_{n}x{k}_{m}", time_graph(calls_for(len(layers)), make_job(layers, m))

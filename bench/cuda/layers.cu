@@ -1,5 +1,6 @@
 // bfloat16 activations times the quantized weights of seven layers of real models.
 #include <array>
+#include <memory>
 #include <mxq/cuda/gemm.cuh>
 
 #include "cublas.cuh"
@@ -27,54 +28,74 @@ void print_row(const std::string& name, const Row& row) {
 
 std::string name_of(Layer layer) { return std::to_string(layer.n) + "x" + std::to_string(layer.k); }
 
-Row time_cublas(Layer layer) {
+/// Microseconds, for each layer.
+using Table = std::array<Row, std::size(all_layers)>;
+
+/// Times one way to multiply by one layer, for a number of tokens.
+using Contender = std::function<double(std::size_t)>;
+
+Contender cublas_on(Layer layer) {
   const std::size_t count = copies_of(2.0 * static_cast<double>(layer.n * layer.k));
-  const Matrix copies = gaussian(count * layer.n, layer.k);
-  Row times{};
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    const Matrix x = gaussian(batches[i], layer.k);
-    Matrix y(batches[i], layer.n);
+  const auto copies = std::make_shared<Matrix>(gaussian(count * layer.n, layer.k));
+  return [=](std::size_t m) {
+    const Matrix x = gaussian(m, layer.k);
+    Matrix y(m, layer.n);
     const auto multiply = [&](std::size_t call, cudaStream_t stream) {
-      cublas_gemm_nt(x.view(), copies.view().slice_rows(call % count * layer.n, layer.n), y.view(), stream);
+      cublas_gemm_nt(x.view(), copies->view().slice_rows(call % count * layer.n, layer.n), y.view(), stream);
     };
     multiply(0, nullptr);  // It sets itself up, which a graph cannot capture.
-    times[i] = time_graph(calls_for(count), multiply);
-  }
-  return times;
+    return time_graph(calls_for(count), multiply);
+  };
 }
 
 template <class F>
-Row time_mxq(Layer layer) {
+Contender mxq_on(Layer layer) {
   static const cuda::BlasHandle blas;
-  Matrix values = gaussian(layer.n, layer.k);
-  const auto copies = quantized_copies<F>(values);
-  Row times{};
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    const Matrix x = gaussian(batches[i], layer.k);
-    Matrix y(batches[i], layer.n);
-    Matrix expected(batches[i], layer.n);
-    const cuda::Buffer workspace(cuda::gemm_workspace_size(x.view(), copies[0], y.view()));
-    times[i] = time_graph(calls_for(copies.size()), [&](std::size_t call, cudaStream_t stream) {
-      cuda::gemm_nt(x.view(), copies[call % copies.size()], y.view(),
+  const auto values = std::make_shared<Matrix>(gaussian(layer.n, layer.k));
+  const auto copies = std::make_shared<std::vector<cuda::QuantizedMatrix<F>>>(quantized_copies<F>(*values));
+  return [=](std::size_t m) {
+    const Matrix x = gaussian(m, layer.k);
+    Matrix y(m, layer.n);
+    Matrix expected(m, layer.n);
+    const cuda::Buffer workspace(cuda::gemm_workspace_size(x.view(), copies->front(), y.view()));
+    const double time = time_graph(calls_for(copies->size()), [&](std::size_t call, cudaStream_t stream) {
+      cuda::gemm_nt(x.view(), (*copies)[call % copies->size()], y.view(),
                     cuda::GemmOptions{.workspace = workspace, .blas = blas}, stream);
     });
-    cublas_gemm_nt(x.view(), values.view(), expected.view());
+    cublas_gemm_nt(x.view(), values->view(), expected.view());
     require_close(std::string(F::name) + " " + name_of(layer), y.view(), expected.view(), 0.005);
-  }
-  return times;
+    return time;
+  };
 }
 
-template <class F>
-void compare(const std::vector<Row>& cublas, const Row& targets = {}) {
-  const std::string name(F::name);
-  std::vector<Row> times;
-  std::puts("");
+/// All cases of one M are timed together, and the heavier ones later, so that they meet the card in the same state.
+std::vector<Table> time_all(const std::vector<Contender (*)(Layer)>& ways) {
+  std::vector<Contender> contenders;
   for (const Layer layer : all_layers) {
-    times.push_back(time_mxq<F>(layer));
-    print_row(name + " " + name_of(layer) + ", us", times.back());
+    for (const auto way : ways) contenders.push_back(way(layer));
+  }
+  std::vector<Table> tables(ways.size());
+  for (std::size_t i = 0; i < std::size(batches); ++i) {
+    for (std::size_t c = 0; c < contenders.size(); ++c)
+      tables[c % ways.size()][c / ways.size()][i] = contenders[c](batches[i]);
+  }
+  return tables;
+}
+
+void print_table(const std::string& name, const Table& times) {
+  std::puts("");
+  for (std::size_t layer = 0; layer < times.size(); ++layer)
+    print_row(name + " " + name_of(all_layers[layer]) + ", us", times[layer]);
+}
+
+void compare(const std::string& name, const Table& times, const Table& cublas, const Row& targets) {
+  print_table(name, times);
+  for (std::size_t layer = 0; layer < times.size(); ++layer) {
     for (std::size_t i = 1; i < std::size(batches); ++i) {
-      if (times.back()[i - 1] > 1.05 * times.back()[i])
-        std::printf("  MISSED: M = %zu is slower than the next\n", batches[i - 1]);
+      if (times[layer][i - 1] > 1.05 * times[layer][i]) {
+        std::printf("  MISSED: %s is slower at M = %zu than at the next\n", name_of(all_layers[layer]).c_str(),
+                    batches[i - 1]);
+      }
     }
   }
   for (std::size_t i = 0; i < std::size(batches); ++i) {
@@ -94,22 +115,19 @@ void compare(const std::vector<Row>& cublas, const Row& targets = {}) {
   }
 }
 
-}  // namespace
-
-void layers() {
+template <class... F>
+void compare_formats() {
+  const std::vector<Table> tables = time_all({cublas_on, mxq_on<F>...});
   std::printf("\n%-28s", "N x K, and M:");
   for (const std::size_t m : batches) std::printf(" %7zu", m);
-  std::puts("");
-  std::vector<Row> cublas;
-  for (const Layer layer : all_layers) {
-    cublas.push_back(time_cublas(layer));
-    print_row("cuBLAS " + name_of(layer) + ", us", cublas.back());
-  }
-  compare<mxq::MXFP4>(cublas, mxfp4_targets);
-  compare<mxq::NVFP4>(cublas);
-  compare<mxq::MXFP6_E2M3>(cublas);
-  compare<mxq::MXFP8_E4M3>(cublas);
-  compare<mxq::PerRow<mxq::E4M3>>(cublas);
+  print_table("cuBLAS", tables[0]);
+  std::size_t next = 0;
+  (compare(std::string(F::name), tables[++next], tables[0], std::is_same_v<F, mxq::MXFP4> ? mxfp4_targets : Row{}),
+   ...);
 }
+
+}  // namespace
+
+void layers() { compare_formats<mxq::MXFP4, mxq::NVFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3, mxq::PerRow<mxq::E4M3>>(); }
 
 }  // namespace bench

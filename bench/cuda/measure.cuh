@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -12,6 +13,7 @@
 #include <mxq/cuda/quantize.cuh>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "report.hpp"
@@ -122,8 +124,8 @@ inline std::vector<double> time_in_turns(const std::vector<std::function<void()>
   return medians;
 }
 
-/// The median microseconds of one call, over 9 replays of a graph that holds `job(0, stream)` to `job(calls - 1,
-/// stream)`.
+/// The median microseconds of one call, over 9 replays of a graph of `job(0, stream)` to `job(calls - 1, stream)`.
+/// After heavy work a card keeps its clock low for a while, so it rests first.
 inline double time_graph(std::size_t calls, const std::function<void(std::size_t, cudaStream_t)>& job) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t runnable = nullptr;
@@ -131,6 +133,8 @@ inline double time_graph(std::size_t calls, const std::function<void(std::size_t
   for (std::size_t call = 0; call < calls; ++call) job(call, cudaStreamPerThread);
   check(cudaStreamEndCapture(cudaStreamPerThread, &graph));
   check(cudaGraphInstantiate(&runnable, graph));
+  check(cudaDeviceSynchronize());
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
   const double time = time_in_turns({[&] { check(cudaGraphLaunch(runnable, nullptr)); }}, 1, 9)[0];
   check(cudaGraphExecDestroy(runnable));
   check(cudaGraphDestroy(graph));

@@ -17,7 +17,10 @@ def scaled_mm() -> Times:
     a, b = (torch.randn(8192, 8192, device="cuda") for _ in range(2))
     scale_a, scale_b = (x.abs().amax(dim=1, keepdim=True) / 448 for x in (a, b))
     a, b = (a / scale_a).to(torch.float8_e4m3fn), (b / scale_b).to(torch.float8_e4m3fn)
-    yield "torch_scaled_mm", time_job(lambda: torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), out_dtype=torch.bfloat16))
+    yield (
+        "torch_scaled_mm",
+        time_job(lambda: torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), out_dtype=torch.bfloat16)),
+    )
 
 
 def scaled_mm_blocks(size: int = 4096) -> Times:
@@ -67,7 +70,11 @@ def compiled_mxfp4() -> Times:
 
 def main() -> None:
     """The arguments, if any, name the packages to time."""
-    rivals = {"torch": [scaled_mm, scaled_mm_blocks, grouped_mm], "torchao": [compiled_mxfp4], "humming": [time_humming]}
+    rivals = {
+        "torch": [scaled_mm, scaled_mm_blocks, grouped_mm],
+        "torchao": [compiled_mxfp4],
+        "humming": [time_humming],
+    }
     for package in sys.argv[1:] or rivals:
         if importlib.util.find_spec(package) is None:
             print(f"Leaving out {package}, which is not installed.", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable
 
 
@@ -29,6 +30,8 @@ def time_graph(calls: int, job: Callable[[int], object]) -> float:
     with torch.cuda.graph(graph):
         for call in range(calls):
             job(call)
+    torch.cuda.synchronize()
+    time.sleep(0.03)
     return time_job(graph.replay, calls=1, samples=9) / calls
 
 

@@ -24,3 +24,8 @@ add_test(NAME cuda_refuses_host_views
          COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -arch=sm_80 -I${PROJECT_SOURCE_DIR}/include -c
                  ${CMAKE_CURRENT_SOURCE_DIR}/host_view.cu)
 set_tests_properties(cuda_refuses_host_views PROPERTIES PASS_REGULAR_EXPRESSION "mxq: this matrix is in host memory")
+
+add_test(NAME cuda_wgmma_products_overlap
+         COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -gencode=arch=compute_90a,code=sm_90a --Werror=all-warnings -Xptxas=-v
+                 -I${PROJECT_SOURCE_DIR}/include -cubin ${CMAKE_CURRENT_SOURCE_DIR}/wgmma_kernels.cu)
+set_tests_properties(cuda_wgmma_products_overlap PROPERTIES LABELS cuda FAIL_REGULAR_EXPRESSION "Performance Loss")

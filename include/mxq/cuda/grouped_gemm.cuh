@@ -123,7 +123,7 @@ template <class A, class Experts, class Index, class IndexMemory, class T, class
 
 /// mxq::grouped_gemm_nt on a GPU. `experts` is a range on the host, of quantized device matrices with the same strides.
 /// The indices are read on the device only, so a captured graph serves any routing. One that names no expert makes its
-/// row of the output NaN, and touches nothing else.
+/// row of the output NaN, and touches nothing outside the arguments.
 /// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
 template <class A, class Experts, class Index, class IndexMemory, class T, class Memory>
 void grouped_gemm_nt(const A& a, const Experts& experts, mxq::MatrixView<Index, IndexMemory> indices,

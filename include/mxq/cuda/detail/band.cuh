@@ -39,8 +39,9 @@ class BandFinisher {
     cols_ = min(static_cast<int>(output.cols) - static_cast<int>(first), 2);
     top_row_ = address(output, 0, first);
 #pragma unroll
-    for (int r = 0; r < 2; ++r)
+    for (int r = 0; r < 2; ++r) {
       columns_[r] = product.column(tile, min(first + r, static_cast<unsigned>(output.cols) - 1));
+    }
   }
 
   [[nodiscard]] __device__ unsigned rounds() const { return (tokens_ + round_tokens - 1) / round_tokens; }
@@ -139,8 +140,8 @@ class BandFinisher {
   unsigned lane_token_;
   Destination first_;
   unsigned tokens_;
-  int cols_;  ///< Those of the two that exist, or less than 0.
-  std::uint8_t* top_row_;
+  int cols_;               ///< How many of the two exist, if that is above 0.
+  std::uint8_t* top_row_;  ///< Their place in the first row of the output.
   Column columns_[2];
 };
 

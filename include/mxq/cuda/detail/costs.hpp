@@ -24,7 +24,7 @@ struct Work {
   /// The time that the codes take to come from memory.
   [[nodiscard]] float streaming() const noexcept {
     const std::size_t matrices = smaller(spread.likely_tiles(spread.tokens), spread.experts);
-    return static_cast<float>(matrices * code_bits) * weights() / 8 / 2.5e6F;
+    return static_cast<float>(matrices * code_bits) * weights() / 8 / 2.8e6F;
   }
 };
 
@@ -34,18 +34,18 @@ float overlapped(Times... times) noexcept {
   return std::sqrt(std::sqrt((... + (times * times * times * times))));
 }
 
-/// The kernel of fused_gemm.cuh with one tile of `width` tokens.
-inline float fused_time(const Work& work, unsigned width, std::size_t processors) noexcept {
-  const std::size_t steps = ceil_div(work.rows, 32 * processors) * ceil_div(work.cols, 128);
-  const float step = 0.0097F * work.pair_cost + 0.0052F * static_cast<float>(width);
-  return 2.6F + overlapped(static_cast<float>(steps) * step, work.streaming());
+/// The kernel of fused_gemm.cuh with one tile of `width` tokens, where a multiprocessor has up to `bands`.
+inline float fused_time(const Work& work, unsigned width, std::size_t bands) noexcept {
+  const float step = 0.0154F * work.pair_cost + 0.0029F * static_cast<float>(width);
+  const auto steps = static_cast<float>(bands * ceil_div(work.cols, 128));
+  return 1.9F + 0.066F * static_cast<float>(width) + overlapped(steps * step, work.streaming());
 }
 
 /// Writing the weights out in 16 bits, and cuBLASLt.
 inline float dequantized_time(const Work& work, std::size_t processors) noexcept {
-  const float copying = (2 + static_cast<float>(work.code_bits) / 8) / 2.56e6F;
-  const float multiplying = static_cast<float>(work.spread.tokens) / static_cast<float>(processors) / 3.3e6F;
-  return 5.5F + work.weights() * (copying + multiplying);
+  const float copying = (2 + static_cast<float>(work.code_bits) / 8) / 2.7e6F;
+  const float multiplying = static_cast<float>(work.spread.tokens) / static_cast<float>(processors) / 3.15e6F;
+  return 4 + work.weights() * (copying + multiplying);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

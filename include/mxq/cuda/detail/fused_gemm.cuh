@@ -1,5 +1,5 @@
-// The product of a few rows of activations ("tokens") with quantized weights, which are read once and dequantized in
-// registers.
+// The product of a tile of a few rows of activations ("tokens") with quantized weights, which are read once and
+// dequantized in registers.
 //
 // A thread block is a grid of warps: "bands" of 32 weight rows, by "slices" that take turns along K in steps of 128.
 // While it multiplies one step, the next is copied into shared memory. In a step, the four lanes that hold a row in
@@ -187,6 +187,15 @@ inline bool can_fuse(const Grid& activations, const DeviceMatrix& weights) noexc
          absolute(scales.col_stride) < limit;
 }
 
+/// The bands of a thread block. Small blocks spread best over the multiprocessors. More bands share the copying of more
+/// tokens, unless there are too few in all to fill the card that way. The numbers are the fastest on an H100.
+inline unsigned fused_bands(unsigned code_bits, unsigned width, std::size_t in_all, std::size_t processors) noexcept {
+  unsigned bands = width == 16 && code_bits == 4 ? 1 : smaller(width / 8, 4U);
+  const std::size_t fewest_blocks = width > 32 ? processors * 7 / 8 : processors;
+  while (bands > 1 && in_all < bands * fewest_blocks) bands /= 2;
+  return bands;
+}
+
 template <class F, class T, int Tokens>
 void launch_fused_tokens(const Queue& queue, const TiledProduct& job, const TokenSpread& spread) {
   using Layout = FusedShape<typename F::element_type, Tokens>;
@@ -197,14 +206,10 @@ void launch_fused_tokens(const Queue& queue, const TiledProduct& job, const Toke
     return slices * larger<std::size_t>(2 * Layout::stage_bytes(bands), Tokens * sum_pitch(bands) * sizeof(float));
   };
 
-  // Small blocks spread best over the multiprocessors. More bands share the copying of more tokens, unless the matrix
-  // is too short to fill the card that way; slices make up the warps that hide the memory's latency. The numbers are
-  // the fastest on an H100.
+  // Slices make up the warps that hide the memory's latency.
   const std::size_t all_bands = ceil_div(job.weights.elements.rows, band_rows);
   const std::size_t slabs = spread.likely_tiles(Tokens);
-  unsigned bands = Tokens == 16 && F::element_type::bits == 4 ? 1 : smaller(Tokens / 8, 4);
-  const std::size_t fewest_blocks = Tokens > 32 ? processors * 7 / 8 : processors;
-  while (bands > 1 && all_bands * slabs < bands * fewest_blocks) bands /= 2;
+  const unsigned bands = fused_bands(F::element_type::bits, Tokens, all_bands * slabs, processors);
   const unsigned warps = all_bands * slabs < 2 * processors ? max_fused_threads / warp_size : 4;
   unsigned slices = warps / bands;
   while (slices > 1 &&

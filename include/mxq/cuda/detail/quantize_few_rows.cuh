@@ -18,7 +18,7 @@ inline constexpr std::size_t few_row_lanes = F::block_cols == whole_axis ? 0 : l
 
 template <class F>
 inline constexpr bool has_few_row_kernel = few_row_lanes<F> != 0 || is_per_tensor<F> ||
-                                           (F::block_rows == 1 && F::block_cols == whole_axis);
+                                           (F::block_rows == 1 && F::block_cols == whole_axis && !has_global_scale<F>);
 
 template <class F>
 __global__ void __launch_bounds__(max_block_threads) quantize_few_rows(const __grid_constant__ QuantizeJob job) {

@@ -23,9 +23,13 @@ Work work_of(const TiledProduct& product, const TokenSpread& spread) noexcept {
 /// The estimates are good to several percent, so wgmma must promise that much more than a simpler method.
 inline bool is_worth_it(const char* call, const hopper::Plan& plan, const Work& work, bool fuses, bool may_stage) {
   const float time = 1.05F * plan.microseconds;
-  const unsigned width = fused_width(work.spread);
-  if (fuses && width <= hopper::widths[0]) return time < fused_time(work, width, count_processors(call));
-  return !may_stage || work.spread.tokens <= max_fused_tokens || time < dequantized_time(work, count_processors(call));
+  const std::size_t processors = count_processors(call);
+  if (const unsigned width = fused_width(work.spread); fuses && width <= 32) {
+    const std::size_t in_all = ceil_div(work.rows, band_rows);
+    const unsigned bands = fused_bands(work.code_bits, width, in_all, processors);
+    return time < fused_time(work, width, ceil_div(in_all, bands * processors) * bands);
+  }
+  return !may_stage || work.spread.tokens <= max_fused_tokens || time < dequantized_time(work, processors);
 }
 
 /// Walks the product unless it returns GemmMethod::dequantized. Without `may_stage` it does that only if it must.

@@ -1,4 +1,4 @@
-// The wgmma kernel: a producer that copies by TMA, and bands that decode weights and multiply. layout.hpp has the
+// The wgmma kernel: a producer that copies by TMA, and bands that decode weights and multiply. layout.cuh has the
 // picture. blockIdx.x is the share of K, and blockIdx.y the first of the thread block's tiles.
 #pragma once
 
@@ -123,7 +123,7 @@ __device__ __forceinline__ void multiply_step(Ring& ring, Decoder<E, T>& decoder
   // too few registers for that, the compiler would wait for each.
   constexpr int width = 2 * Count;
   constexpr int batch = How == Scaling::twice || width > 64 ? 1 : width == 64 ? 2 : 4;
-  constexpr int running = How == Scaling::twice ? 0 : width > 128 ? 2 : 1;
+  constexpr int running = How == Scaling::twice ? 0 : 1;
   const std::uint32_t stage = ring.stage();
   typename ScaleTable<F, T>::template Entries<How> entries;
   typename Decoder<E, T>::Rows codes;
@@ -246,13 +246,16 @@ __global__ void __launch_bounds__(thread_bound(Width), 1) wgmma_gemm([[maybe_unu
   if (threadIdx.x < job.layout.stages) Ring(ring).initialize(threadIdx.x);
   __syncthreads();
 
+  // A thread block starts with 96 or 168 registers a thread, which is the 65536 of a multiprocessor over max_threads().
+  [[maybe_unused]] constexpr int producer_registers = Width == 128 ? 32 : 40;
+  [[maybe_unused]] constexpr int band_registers = Width == 128 ? 112 : 232;
   // By way of a shuffle, the compiler knows that the warp agrees on it.
   const unsigned band = __shfl_sync(all_lanes, threadIdx.x / warpgroup_size, 0);
   if (band == job.layout.bands) {
-    if constexpr (trades_registers(Width)) shrink_registers<Width == 128 ? 32 : 40>();
+    if constexpr (trades_registers(Width)) shrink_registers<producer_registers>();
     if (threadIdx.x % warpgroup_size == 0) produce(job, ring);
   } else {
-    if constexpr (trades_registers(Width)) grow_registers<Width == 128 ? 112 : 232>();
+    if constexpr (trades_registers(Width)) grow_registers<band_registers>();
     hopper::consume<F, T, Width>(job, ring, band, shared_address(wgmma_shared) + stage_alignment);
   }
 #endif

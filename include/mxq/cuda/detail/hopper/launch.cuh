@@ -79,8 +79,8 @@ struct Layers {
 /// Whether TMA can read the matrix, and the kernel count its rows and columns in 32 bits.
 inline bool suits_tma(const Grid& grid) noexcept {
   constexpr std::size_t limit = std::size_t{1} << 28;
-  return is_aligned(grid, 16) && grid.rows < 4 * limit && grid.cols < limit &&
-         (grid.rows <= 1 || (grid.row_stride > 0 && static_cast<std::size_t>(grid.row_stride) < 1024 * limit));
+  return has_vector_rows(grid) && grid.rows < 4 * limit && grid.cols < limit &&
+         absolute(grid.row_stride) < 1024 * limit;
 }
 
 /// Whether the scales lie in aligned words, as ScaleTable copies them.

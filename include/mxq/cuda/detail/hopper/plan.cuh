@@ -25,16 +25,18 @@ inline float estimate(const Work& work, const Layout& layout, std::size_t blocks
   const auto width = static_cast<float>(layout.width);
   const auto bands = static_cast<float>(layout.bands);
   const auto splits = static_cast<float>(layout.splits);
-  const auto copied = static_cast<float>(layout.copied_bytes(work.spread.tokens));
+  const std::size_t sharing = work.spread.experts == 1 ? work.spread.most_tiles(layout.width) : 1;
+  const float uncached = static_cast<float>(layout.height() * layout.step_bytes()) / static_cast<float>(sharing);
 
-  // A step waits for one band's chain of instructions, for the tensor cores or the decoding of all, for the L2 cache,
+  // A step waits for one band's chain of instructions, for the tensor cores or the decoding of all, for the copies,
   // or for a short ring to fill again.
-  const float chain = 0.23F + 0.0019F * width + 0.017F * work.pair_cost;
-  const float band = overlapped(0.002F * width, 0.041F * work.pair_cost + 0.0012F * width);
-  const float refill = 0.43F / static_cast<float>(layout.stages - 1);
+  const float chain = 0.21F + 0.0024F * width + 0.015F * work.pair_cost;
+  const float band = overlapped(0.0019F * width, 0.041F * work.pair_cost + 0.0013F * width);
+  const float copying = static_cast<float>(layout.copied_bytes(work.spread.tokens)) / 88e3F + uncached / 97e3F;
+  const float refill = 0.38F / static_cast<float>(layout.stages - 1);
   const auto step = [&](std::size_t count) {
     const auto together = static_cast<float>(count);
-    return count == 0 ? 0 : overlapped(chain, together * bands * band, together * copied / 73e3F, refill);
+    return count == 0 ? 0 : overlapped(chain, together * bands * band, together * copying, refill);
   };
   const std::size_t together = smaller(blocks, slots);
   const std::size_t full_waves = blocks / together;
@@ -42,9 +44,9 @@ inline float estimate(const Work& work, const Layout& layout, std::size_t blocks
   const float multiplying = steps * (static_cast<float>(full_waves) * step(together) + step(blocks % together));
 
   const float busy_bands = static_cast<float>(together) * bands;
-  const float tile_ends = 1.7F * static_cast<float>(ceil_div(blocks, together)) + 0.24F * busy_bands;
-  const float adding = layout.splits == 1 ? 0 : 0.008F * width * busy_bands * (splits - 1) / splits + 0.13F * splits;
-  const float late_start = together == slots ? 0.37F : 0;  // The next kernel finds no room until this one ends.
+  const float tile_ends = 1.7F * static_cast<float>(ceil_div(blocks, together)) + 0.25F * busy_bands;
+  const float adding = layout.splits == 1 ? 0 : 0.008F * width * busy_bands * (splits - 1) / splits + 0.12F * splits;
+  const float late_start = together == slots ? 0.38F : 0;  // The next kernel finds no room until this one ends.
   return overlapped(multiplying, work.streaming()) + tile_ends + adding + late_start;
 }
 

@@ -1,0 +1,14 @@
+// Only compiled, for sm_90a: the wgmma kernel for each kind of element and of scale. When it is short of registers,
+// ptxas makes each product wait for the last, and merely remarks on that.
+#include <mxq/cuda/detail/hopper/launch.cuh>
+
+namespace hopper = mxq::detail::gpu::hopper;
+
+hopper::Kernels all_kernels[] = {
+    hopper::kernels_for<mxq::MXFP4, mxq::BFloat16>(),
+    hopper::kernels_for<mxq::NVFP4, mxq::Float16>(),
+    hopper::kernels_for<mxq::MXFP6_E2M3, mxq::BFloat16>(),
+    hopper::kernels_for<mxq::MXFP8_E4M3, mxq::Float16>(),
+    hopper::kernels_for<mxq::PerRow<mxq::E4M3>, mxq::BFloat16>(),
+    hopper::kernels_for<mxq::PerTile<mxq::E4M3, 128, 128>, mxq::BFloat16>(),
+};
