@@ -46,7 +46,7 @@ void check_two_quantized(double operands) {
 using Strips = mxq::PerTile<mxq::E4M3, 1, 128>;
 using Tiles = mxq::PerTile<mxq::E4M3, 128, 128>;
 
-/// `uses_blas` is the method that the operands must take.
+/// Unless the operands must take cuBLASLt, they get neither workspace nor handle, and up to 128 rows ask for none.
 template <class A, class B>
 void check_exact(A&& a, B&& b, bool uses_blas) {
   Doubles left = doubles_of(a);
@@ -54,10 +54,11 @@ void check_exact(A&& a, B&& b, bool uses_blas) {
   current_case() += text(" m ", left.shape.rows, " n ", right.shape.rows, " k ", left.shape.cols);
   Mirror<float> output({left.shape.rows, right.shape.rows}, Order::dense);
   mxq::reference::gemm_nt(left.view(), right.view(), output.host());
-  const mxq::cuda::Buffer workspace(mxq::cuda::gemm_workspace_size(a.device(), b.device(), output.device()));
-  CHECK((workspace.size() != 0) == uses_blas);
+  const std::size_t size = mxq::cuda::gemm_workspace_size(a.device(), b.device(), output.device());
+  CHECK(uses_blas ? size != 0 : size == 0 || left.shape.rows > 128);
+  const mxq::cuda::Buffer workspace(uses_blas ? size : 0);
   mxq::cuda::gemm_nt(a.device(), b.device(), output.device(),
-                     mxq::cuda::GemmOptions{.workspace = workspace, .blas = blas()});
+                     mxq::cuda::GemmOptions{.workspace = workspace, .blas = uses_blas ? blas() : nullptr});
   output.check_same("the product");
 }
 
