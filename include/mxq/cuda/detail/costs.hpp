@@ -45,7 +45,8 @@ inline float fused_time(const Work& work, unsigned width, std::size_t bands) noe
 inline float dequantized_time(const Work& work, std::size_t processors) noexcept {
   const float copying = (2 + static_cast<float>(work.code_bits) / 8) / 2.7e6F;
   const float multiplying = static_cast<float>(work.spread.tokens) / static_cast<float>(processors) / 3.15e6F;
-  return 4 + work.weights() * (copying + multiplying);
+  const float one_tile = 0.0017F * static_cast<float>(work.cols);
+  return 3.5F + work.weights() * copying + overlapped(work.weights() * multiplying, one_tile);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

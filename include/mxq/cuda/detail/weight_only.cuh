@@ -26,6 +26,8 @@ inline bool is_worth_it(const char* call, const hopper::Plan& plan, const Work& 
   const std::size_t processors = count_processors(call);
   if (const unsigned width = fused_width(work.spread); fuses && width <= 32) {
     const std::size_t in_all = ceil_div(work.rows, band_rows);
+    // These thread blocks are too large to share a multiprocessor. They keep up only if one wave just fills the card.
+    if (work.code_bits == 8 && width == 16 && (in_all > processors || in_all < processors * 7 / 8)) return true;
     const unsigned bands = fused_bands(work.code_bits, width, in_all, processors);
     return time < fused_time(work, width, ceil_div(in_all, bands * processors) * bands);
   }
