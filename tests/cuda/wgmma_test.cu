@@ -76,9 +76,9 @@ void check_every_scale(std::uint8_t ordinary) {
 
 TEST(EveryWgmmaLayoutIsExact, gpu) {
   require_wgmma();
-  check_every_layout<BFloat16, mxq::MXFP4>({261, 1187}, 267);
-  check_every_layout<Float16, mxq::NVFP4>({130, 1040}, 9);
-  check_every_layout<BFloat16, mxq::MXFP6_E2M3>({70, 1056}, 33);
+  check_every_layout<BFloat16, mxq::MXFP4>({261, 1251}, 267);
+  check_every_layout<Float16, mxq::NVFP4>({130, 1075}, 9);
+  check_every_layout<BFloat16, mxq::MXFP6_E2M3>({70, 1130}, 33);
   check_every_layout<Float16, mxq::PerTile<mxq::E4M3, 128, 128>>({200, 1100}, 20);
 }
 
@@ -132,6 +132,15 @@ TEST(EveryPlanFitsTheCardAndCoversItsTiles, nothing) {
       CHECK((layout.splits - 1) * hopper::step_cols < work.cols && std::isfinite(microseconds));
     }
   }
+}
+
+TEST(WgmmaLeavesScalesThatEndWithinAWord, nothing) {
+  alignas(4) static std::uint8_t memory[1024];
+  const auto suits = [](std::size_t first, std::size_t rows, std::size_t cols, std::ptrdiff_t stride) {
+    return hopper::suits_table({{memory + first, rows, cols, stride, 1, 1}, 0, 0, 0, {rows, cols}});
+  };
+  CHECK(suits(0, 4, 90, 90) && suits(90, 1, 90, 90) && suits(270, 4, 90, -90));
+  CHECK(!suits(0, 3, 90, 90) && !suits(1, 4, 8, 8) && !suits(180, 3, 90, -90));
 }
 
 // Only shapes and addresses decide, so these operands need no memory.

@@ -40,10 +40,6 @@ __device__ __forceinline__ void store_shared(std::uint32_t address, Words<4> wor
                : "memory");
 }
 
-__device__ __forceinline__ void store_shared_byte(std::uint32_t address, unsigned byte) {
-  asm volatile("st.shared.u8 [%0], %1;" ::"r"(address), "r"(byte) : "memory");
-}
-
 /// Starts to copy the first `bytes` of an aligned word, with zeros for the others.
 __device__ __forceinline__ void copy_word(std::uint32_t to, const std::uint8_t* from, int bytes) {
   asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");

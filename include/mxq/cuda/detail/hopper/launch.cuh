@@ -83,11 +83,16 @@ inline bool suits_tma(const Grid& grid) noexcept {
          absolute(grid.row_stride) < 1024 * limit;
 }
 
-/// Whether the scales lie in aligned words, as ScaleTable copies them.
+/// Whether the scales lie in aligned words, as ScaleTable copies them. It would copy only the bytes that exist of a
+/// last word that is not whole, but compute-sanitizer reports the others; and copying those singly costs every product
+/// a tenth.
 inline bool suits_table(const DeviceScales& scales) noexcept {
   const Grid& grid = scales.grid;
   if (grid.item == sizeof(float)) return true;
-  return grid.col_stride == 1 && (scales.per_4_cols == 0 || reinterpret_cast<std::uintptr_t>(grid.data) % 4 == 0);
+  const bool is_swizzled = scales.per_4_cols != 0;
+  const std::uint8_t* const edge =
+      is_swizzled ? grid.data : grid.at(grid.row_stride < 0 ? 0 : grid.rows - 1, grid.cols);
+  return grid.col_stride == 1 && reinterpret_cast<std::uintptr_t>(edge) % 4 == 0;
 }
 
 /// Whether the kernel takes these operands, if their format has fragments.

@@ -64,12 +64,6 @@ class ScaleTable {
     next_ = scales + weights_.scales.offset(row / F::block_rows, col);
     bytes_left_ =
         (static_cast<int>(weights_.scales.grid.cols) - static_cast<int>(col)) * int{sizeof(typename F::scale_type)};
-    if constexpr (!has_float_scales<F>) {
-      const Grid& grid = weights_.scales.grid;
-      const std::ptrdiff_t last_row = grid.row_stride < 0 ? 0 : as_signed(grid.rows - 1);
-      const std::ptrdiff_t spare = (last_row - as_signed(row / F::block_rows)) * grid.row_stride;
-      ends_in_word_ = weights_.scales.per_4_cols == 0 && spare < 3 && (skew() + bytes_left_ + spare) % 4 != 0;
-    }
   }
 
   __device__ __forceinline__ void prefetch() const {
@@ -79,20 +73,10 @@ class ScaleTable {
   /// Starts to copy the next period.
   __device__ __forceinline__ void load() {
     const std::ptrdiff_t word_stride = weights_.scales.offset(0, has_float_scales<F> ? 1 : 4);
-    const int count = min(bytes_left_, lane_bytes);
-    if (ends_in_word_ && bytes_left_ < lane_bytes + 3) {
-      // A copy of part of a word reads no more than that, but compute-sanitizer would report the rest of the last one.
-#pragma unroll 1
-      for (int byte = 0; byte < 4 * words; ++byte) {
-        const int index = byte - skew();
-        store_shared_byte(slot(byte / 4) + byte % 4, index >= 0 && index < count ? next_[index] : 0);
-      }
-    } else {
 #pragma unroll
-      for (int i = 0; i < words; ++i) {
-        const int bytes = count > 0 ? min(max(count + skew() - 4 * i, 0), 4) : 0;
-        copy_word(slot(i), next_ - skew() + i * word_stride, bytes);
-      }
+    for (int i = 0; i < words; ++i) {
+      const int wanted = min(bytes_left_, lane_bytes) + skew() - 4 * i;
+      copy_word(slot(i), next_ - skew() + i * word_stride, bytes_left_ > 0 ? min(max(wanted, 0), 4) : 0);
     }
     next_ += 2 * lane_bytes / 4 * word_stride;
     bytes_left_ -= 2 * lane_bytes;
@@ -220,7 +204,6 @@ class ScaleTable {
   std::uint32_t scratch_;
   const std::uint8_t* next_ = nullptr;
   int bytes_left_ = 0;
-  bool ends_in_word_ = false;  ///< The lane's row reaches a word in which the scales of the matrix end.
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper
