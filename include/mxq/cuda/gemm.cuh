@@ -19,7 +19,7 @@ struct GemmOptions {
   /// One value per output column, as a contiguous [1, N] matrix; or empty.
   MatrixView<const float> bias = {};
   Output output = Output::overwrite;
-  /// At least gemm_workspace_size() bytes.
+  /// At least gemm_workspace_size() bytes. With less, a call takes a method that needs none, or is refused.
   Workspace workspace = {};
   /// Needed whenever a workspace is: a BlasHandle, or one from cublasLtCreate.
   cublasLtHandle_t blas = nullptr;
