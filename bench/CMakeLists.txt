@@ -3,7 +3,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_executable(mxq_bench harness.cpp cliff_bench.cpp gemm_bench.cpp grouped_bench.cpp layout_bench.cpp
-                         quantize_bench.cpp small_call_bench.cpp
+                         quantize_bench.cpp recipe_bench.cpp small_call_bench.cpp
                          eigen_rival.cpp ggml_rival.cpp ik_rival.cpp openblas_rival.cpp reading_rival.cpp)
 target_link_libraries(mxq_bench PRIVATE mxq_development mxq::dynamic benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
 # g++ 12 warns that its own AVX-512 intrinsics, which Eigen uses, read an uninitialized vector.

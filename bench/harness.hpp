@@ -67,6 +67,7 @@ Context two_threads();
 std::vector<float> gaussian(std::size_t count);
 
 void add_quantize_benchmarks();
+void add_recipe_benchmarks();
 void add_layout_benchmarks();
 void add_gemm_benchmarks();
 void add_grouped_benchmarks();

@@ -1,5 +1,6 @@
 // Quantizing, dequantizing and swizzling.
 #include <chrono>
+#include <mxq/cuda/hadamard.cuh>
 #include <mxq/cuda/swizzle.cuh>
 
 #include "measure.cuh"
@@ -45,7 +46,65 @@ void convert(const Matrix& x, Matrix& y, Matrix& expected) {
   }
 }
 
+/// Against the default options. Both are given NVFP4's global scale, so that each is one pass.
+template <class F>
+void try_option(const std::string& job, cuda::QuantizeOptions options, double target, const Matrix& x, Matrix& y) {
+  cuda::QuantizeOptions plain;
+  if (mxq::format_info<F>.has_global_scale) options.global_scale = plain.global_scale = 0.004F;
+  cuda::QuantizedMatrix<F> ours(x.rows(), x.cols());
+  cuda::QuantizedMatrix<F> theirs(x.rows(), x.cols());
+  const auto times = time_in_turns(
+      {[&] { cuda::quantize_into(x.view(), ours, options); }, [&] { cuda::quantize_into(x.view(), theirs, plain); }}, 4,
+      7);
+  cuda::dequantize(ours, y.view());
+  require_close(job, y.view(), x.view(), 0.3);
+  report(std::string(F::name) + " " + job, times[0], times[1] / times[0], "plain", target);
+}
+
+template <class F>
+void try_options(const Matrix& x, Matrix& y) {
+  cuda::QuantizeOptions options;
+  options.rounding = mxq::Rounding::stochastic;
+  try_option<F>("stochastic", options, 0.7, x, y);
+  options.rounding = mxq::Rounding::upward;
+  try_option<F>("upward", options, 0, x, y);
+  options = {};
+  options.shared_rows = F::block_cols;
+  if (!mxq::format_info<F>.has_float_scales()) try_option<F>("2-D blocks", options, 0.7, x, y);
+}
+
+void try_hadamard(std::size_t size, bool by_column, const Matrix& x, Matrix& y) {
+  const auto orient = [&](auto view) { return by_column ? view.transposed() : view; };
+  const mxq::HadamardOptions options{size, 0xD7E8};
+  const auto times = time_in_turns(
+      {[&] { cuda::copy(x.view(), y.view()); }, [&] { cuda::hadamard(orient(x.view()), orient(y.view()), options); }},
+      4, 7);
+  cuda::inverse_hadamard(orient(y.view()), orient(y.view()), options);
+  const std::string job = "hadamard " + std::to_string(size) + (by_column ? ", columns" : "");
+  require_close(job, y.view(), x.view(), 0.01);
+  report(job, times[1], times[0] / times[1], "copy", 0.85);
+}
+
 }  // namespace
+
+void recipes() {
+  constexpr std::size_t size = 16384;
+  const Matrix x = gaussian(size, size);
+  Matrix y(size, size);
+  std::printf("\nOptions on bfloat16 %zu x %zu\n", size, size);
+  const auto each = [&]<class... F>(F...) { (try_options<F>(x, y), ...); };
+  each(mxq::MXFP8_E4M3{}, mxq::MXFP6_E2M3{}, mxq::MXFP4{}, mxq::MXINT8{}, mxq::NVFP4{}, mxq::PerRow<mxq::E4M3>{});
+  cuda::QuantizeOptions options;
+  options.recipe = mxq::Nvfp4Recipe::four_over_six_mae;
+  try_option<mxq::NVFP4>("four over six", options, 0, x, y);
+  options.recipe = mxq::Nvfp4Recipe::transformer_engine;
+  try_option<mxq::NVFP4>("TransformerEngine", options, 0, x, y);
+  options.rounding = mxq::Rounding::stochastic;
+  try_option<mxq::NVFP4>("TransformerEngine, stochastic", options, 0.7, x, y);
+  for (const bool by_column : {false, true}) {
+    for (const std::size_t block : {16U, 32U, 64U, 128U}) try_hadamard(block, by_column, x, y);
+  }
+}
 
 void conversions() {
   constexpr std::size_t size = 16384;

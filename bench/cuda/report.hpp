@@ -7,6 +7,7 @@ namespace bench {
 
 void fp8_rows();
 void conversions();
+void recipes();
 void swizzles();
 void one_row();
 void layers();

@@ -27,10 +27,11 @@ auto as_matrix(Items& items) {
 // Each argument is a MatrixView or a contiguous range, and both have the same shape.
 inline namespace MXQ_ABI {
 
-/// codes = encode<E>(values). Throws std::invalid_argument if E has nothing to overflow to and is asked not to
+/// codes = encode_rounded<E>(values). Throws std::invalid_argument if E has nothing to overflow to and is asked not to
 /// saturate.
 template <Element E, class Source, class Destination>
-void encode_into(const Source& values, Destination&& codes, CastOptions options = {}, const Context& context = {}) {
+void encode_into(const Source& values, Destination&& codes, const CastOptions& options = {},
+                 const Context& context = {}) {
   using namespace detail;
   const auto in = detail::as_matrix(values);
   const auto out = detail::as_matrix(codes);
@@ -42,7 +43,8 @@ void encode_into(const Source& values, Destination&& codes, CastOptions options 
   } else if (options.overflow == Overflow::non_finite) {
     kernels = &kernels_for<Casting<E, Overflow::non_finite>>(context.isa);
   }
-  encode_grid(detail::input_values(in, context.isa), detail::grid_of(out), *kernels, context);
+  encode_grid(detail::input_values(in, context.isa), detail::grid_of(out), *kernels, rounding_of(options),
+              !E::is_integer, context);
 }
 
 /// values = decode<E>(codes), rounded once to the type of the values.

@@ -99,6 +99,26 @@ enum class Overflow {
   non_finite,  ///< If it is still too large after rounding: infinity where the format has one, otherwise NaN.
 };
 
+namespace detail::inline MXQ_ABI {
+
+/// Up to 127 steps, an integer's magnitudes are those of a float with one exponent bit and this bias.
+template <class E>
+MXQ_DEVICE constexpr int bias_of() noexcept {
+  if constexpr (E::is_integer) {
+    return 1 - E::max_exponent;
+  } else {
+    return E::bias;
+  }
+}
+
+template <class E>
+MXQ_DEVICE constexpr std::uint8_t signed_code(std::uint32_t magnitude, bool is_negative) noexcept {
+  if (!is_negative || (E::specials == Specials::fnuz && magnitude == 0)) return static_cast<std::uint8_t>(magnitude);
+  return static_cast<std::uint8_t>(E::is_integer ? 0 - magnitude : magnitude | E::sign_mask);
+}
+
+}  // namespace detail::inline MXQ_ABI
+
 inline namespace MXQ_ABI {
 
 /// Rounds `value` once, to nearest with ties to the even code, and keeps the sign of zero. NaN gives E::nan_code.
@@ -115,19 +135,10 @@ template <class E, Overflow O = Overflow::saturate, class T>
     static_assert(O == Overflow::saturate || E::specials != Specials::none,
                   "mxq: this element has no infinity or NaN, so it always saturates");
     if (magnitude > detail::infinity_bits) return E::nan_code;
-    const bool negative = bits != magnitude;
-    if constexpr (E::is_integer) {
-      // Up to 127 steps, the integers are the subnormals of a float with 7 mantissa bits.
-      const auto steps =
-          detail::smaller<std::uint32_t>(detail::round_magnitude(magnitude, 7, E::fraction_bits - 6), E::max_code);
-      return static_cast<std::uint8_t>(negative ? 0 - steps : steps);
-    } else {
-      // The code after the largest finite one is the infinity or NaN that overflow asks for.
-      const auto code = detail::smaller<std::uint32_t>(detail::round_magnitude(magnitude, E::mantissa_bits, E::bias),
-                                                       E::max_code + (O == Overflow::saturate ? 0U : 1U));
-      if (E::specials == Specials::fnuz && code == 0) return 0;
-      return static_cast<std::uint8_t>(negative ? code | E::sign_mask : code);
-    }
+    // The code after the largest finite one is the infinity or NaN that overflow asks for.
+    const std::uint32_t code = detail::round_magnitude(magnitude, E::mantissa_bits, detail::bias_of<E>());
+    return detail::signed_code<E>(
+        detail::smaller<std::uint32_t>(code, E::max_code + (O == Overflow::saturate ? 0U : 1U)), bits != magnitude);
   }
 }
 

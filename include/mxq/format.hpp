@@ -99,6 +99,10 @@ namespace detail::inline MXQ_ABI {
 template <class F>
 inline constexpr bool is_per_tensor = (F::block_rows == whole_axis) && (F::block_cols == whole_axis);
 
+/// Whether Nvfp4Recipe applies.
+template <class F>
+inline constexpr bool takes_recipe = F::name == NVFP4::name;
+
 /// How many scales cover `extent` values. A whole axis has its scale even when it is empty.
 MXQ_DEVICE constexpr std::size_t block_count(std::size_t extent, std::size_t block) noexcept {
   return block == whole_axis ? 1 : ceil_div(extent, block);

@@ -23,6 +23,7 @@ struct FormatInfo {
   std::size_t scale_bytes;
   bool has_global_scale;
   bool takes_scale_rule;
+  bool has_integer_elements;
 
   [[nodiscard]] MXQ_HOST_MEMBER constexpr bool has_float_scales() const noexcept {
     return scale_bytes == sizeof(float);
@@ -61,9 +62,18 @@ constexpr FormatInfo describe() noexcept {
   static_assert(AssertWholeBytes<E, F::block_cols>::holds);
   static_assert(F::padded_to == codes_per_group<E> || (F::padded_to == F::block_cols && F::block_cols != whole_axis),
                 "mxq: rows are padded to whole blocks or to whole bytes");
-  return {F::name,       F::bits_per_value,   storage_bits<E>,        E::max,
-          F::block_rows, F::block_cols,       F::padded_to,           F::scale_kind,
-          sizeof(Scale), has_global_scale<F>, PolicyOf<F>::takes_rule};
+  return {F::name,
+          F::bits_per_value,
+          storage_bits<E>,
+          E::max,
+          F::block_rows,
+          F::block_cols,
+          F::padded_to,
+          F::scale_kind,
+          sizeof(Scale),
+          has_global_scale<F>,
+          PolicyOf<F>::takes_rule,
+          E::is_integer};
 }
 
 }  // namespace detail::inline MXQ_ABI

@@ -1,6 +1,7 @@
 // All of mxq that needs only the standard library.
 #pragma once
 
+#include "accumulator.hpp"
 #include "cast.hpp"
 #include "context.hpp"
 #include "dequantize.hpp"
@@ -9,6 +10,7 @@
 #include "format_info.hpp"
 #include "gemm.hpp"
 #include "grouped_gemm.hpp"
+#include "hadamard.hpp"
 #include "half.hpp"
 #include "layout.hpp"
 #include "options.hpp"
@@ -18,6 +20,7 @@
 #include "quantized_matrix.hpp"
 #include "quantized_view.hpp"
 #include "reference.hpp"
+#include "rounding.hpp"
 #include "scale.hpp"
 #include "stats.hpp"
 #include "swizzle.hpp"

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <type_traits>
 
 #include "element.hpp"
 #include "layout.hpp"
+#include "rounding.hpp"
 #include "scale.hpp"
 #include "view.hpp"
 
@@ -24,6 +26,20 @@ struct BasicQuantizeOptions {
   MatrixView<const float, Memory> scales = {};
   /// NVFP4: the global scale, at least 2^-120, in place of the one from the matrix's amax.
   std::optional<float> global_scale = {};
+
+  Rounding rounding = Rounding::nearest_even;
+  /// Stochastic rounding: 16 bits for each value, in the shape of the source. Without them it draws from `seed`.
+  MatrixView<const std::uint16_t, Memory> random_bits = {};
+  std::uint64_t seed = 0;
+  /// With it, a slice draws the bits that it would get as a part of its matrix.
+  Origin origin = {};
+  Subnormals subnormals = Subnormals::keep;
+
+  /// MX formats and NVFP4: so many blocks below one another get one scale, which is stored for each of them.
+  std::size_t shared_rows = 1;
+  Nvfp4Recipe recipe = Nvfp4Recipe::standard;
+  /// The other recipes: the amax to work from, in place of the source's own.
+  std::optional<float> matrix_amax = {};
 };
 
 using QuantizeOptions = BasicQuantizeOptions<Host>;
@@ -31,8 +47,28 @@ using QuantizeOptions = BasicQuantizeOptions<Host>;
 /// Dequantizing, packing and measuring have no options yet; the argument keeps every call in one form.
 struct NoOptions {};
 
+/// All but the first are as in QuantizeOptions.
 struct CastOptions {
   Overflow overflow = Overflow::saturate;
+  Rounding rounding = Rounding::nearest_even;
+  MatrixView<const std::uint16_t> random_bits = {};
+  std::uint64_t seed = 0;
+  Origin origin = {};
+  Subnormals subnormals = Subnormals::keep;
+};
+
+/// Bit i turns the sign of a block's value i. The bits from 64 on are those of `high`.
+struct HadamardSigns {
+  std::uint64_t low, high;
+
+  MXQ_MEMBER constexpr HadamardSigns(std::uint64_t low_bits = 0, std::uint64_t high_bits = 0) noexcept
+      : low(low_bits), high(high_bits) {}
+};
+
+struct HadamardOptions {
+  /// 16, 32, 64 or 128.
+  std::size_t size = 16;
+  HadamardSigns signs = {};
 };
 
 struct SwizzleOptions {

@@ -1,6 +1,8 @@
 // A matrix quantized along its rows and along its columns, as a training step needs it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -39,12 +41,17 @@ enum class PairLayout {
   transformer_engine,
 };
 
-/// The first three are as in QuantizeOptions.
+/// All but the layout are as in QuantizeOptions.
 struct PairOptions {
   ScaleRule scale_rule = ScaleRule::floor;
   std::optional<float> scale = {};
   std::optional<float> global_scale = {};
   PairLayout layout = PairLayout::dense;
+  Rounding rounding = Rounding::nearest_even;
+  std::uint64_t seed = 0;
+  Subnormals subnormals = Subnormals::keep;
+  std::size_t shared_rows = 1;
+  Nvfp4Recipe recipe = Nvfp4Recipe::standard;
 };
 
 namespace detail::inline MXQ_ABI {
@@ -65,7 +72,8 @@ void quantize_both_typed(MatrixView<T> source, Rowwise& rowwise, Columnwise& col
 inline namespace MXQ_ABI {
 
 /// quantize_into(source, rowwise) and quantize_into(source.transposed(), columnwise), with both checked before either
-/// is written and a tensor-wide amax found once. `options.scales` cannot serve both and is refused.
+/// is written and a tensor-wide amax found once. `options.scales` cannot serve both and is refused. The second gets
+/// `random_bits` and `origin` transposed.
 template <class T, Quantized Rowwise, Quantized Columnwise>
 void quantize_both_into(MatrixView<T> source, Rowwise&& rowwise, Columnwise&& columnwise,
                         const QuantizeOptions& options = {}, const Context& context = {}) {
@@ -76,7 +84,7 @@ void quantize_both_into(MatrixView<T> source, Rowwise&& rowwise, Columnwise&& co
 template <Format F, class T>
 [[nodiscard]] QuantizedPair<F> quantize_both(MatrixView<T> source, const PairOptions& options = {},
                                              const Context& context = {}) {
-  const auto& [scale_rule, scale, global_scale, layout] = options;
+  const auto& [scale_rule, scale, global_scale, layout, rounding, seed, subnormals, shared_rows, recipe] = options;
   const bool is_padded = layout == PairLayout::transformer_engine;
   detail::require(!is_padded || detail::has_byte_scales<F>, "quantize_both: layout is transformer_engine, but ",
                   F::name, " has float scales; expected dense");
@@ -84,8 +92,9 @@ template <Format F, class T>
   const Storage by_column = is_padded && storage_bits<typename F::element_type> == 8 ? Storage::padded_columns : by_row;
   QuantizedPair<F> result{{detail::Uninitialized{}, source.rows(), source.cols(), by_row},
                           {detail::Uninitialized{}, source.cols(), source.rows(), by_column}};
-  detail::quantize_both_typed(source, result.rowwise, result.columnwise, {scale_rule, scale, {}, global_scale},
-                              context);
+  detail::quantize_both_typed(
+      source, result.rowwise, result.columnwise,
+      {scale_rule, scale, {}, global_scale, {rounding, {}, seed, {}, subnormals}, shared_rows, recipe, {}}, context);
   return result;
 }
 

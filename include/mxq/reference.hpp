@@ -1,7 +1,9 @@
 // The golden models that every fast path is tested against. They use no kernel and no thread.
 #pragma once
 
+#include "reference/accumulate.hpp"
 #include "reference/gemm.hpp"
 #include "reference/grouped_gemm.hpp"
+#include "reference/hadamard.hpp"
 #include "reference/layout.hpp"
 #include "reference/quantize.hpp"

@@ -1,4 +1,4 @@
-// The kinds of scale that formats have, and the rules by which MX formats round theirs.
+// The kinds of scale that formats have, and the ways to choose one.
 #pragma once
 
 #include "detail/base/config.hpp"
@@ -17,6 +17,14 @@ enum class ScaleRule {
   ceil,   ///< As floor, with amax first rounded up to a power of two.
   even,   ///< As floor, with amax first rounded to the element's mantissa width, halves up.
   rceil,  ///< The smallest scale that does not clip.
+};
+
+/// How NVFP4's scales and codes are computed. Blocks decode the same way under every recipe.
+enum class Nvfp4Recipe {
+  standard,            ///< torchao's order of operations; no block scale is below 2^-6.
+  transformer_engine,  ///< That library's order; a block scale may be subnormal or 0.
+  four_over_six_mae,   ///< Each block takes its amax to 6 or to 4, whichever has the smaller sum of absolute errors.
+  four_over_six_mse,   ///< The same by squared errors.
 };
 
 }  // namespace mxq

@@ -24,6 +24,13 @@ constexpr mxq::QuantizeOptions rceil{.scale_rule = mxq::ScaleRule::rceil};
 constexpr mxq::QuantizeOptions given_global_scale{.global_scale = 0.003F};
 constexpr mxq::QuantizeOptions given_scale{.scale = 0.03F};
 constexpr mxq::QuantizeOptions defaults{};
+constexpr mxq::QuantizeOptions upward{.rounding = mxq::Rounding::upward};
+constexpr mxq::QuantizeOptions seeded{
+    .rounding = mxq::Rounding::stochastic, .seed = 0x123456789ABCDEF, .origin = {5, 3}};
+constexpr mxq::QuantizeOptions nvfp4_recipes[] = {
+    {.subnormals = mxq::Subnormals::flush, .recipe = mxq::Nvfp4Recipe::transformer_engine},
+    {.global_scale = 0.003F, .recipe = mxq::Nvfp4Recipe::four_over_six_mae},
+    {.shared_rows = 16, .recipe = mxq::Nvfp4Recipe::four_over_six_mse}};
 
 constexpr const mxq::QuantizeOptions* options_besides_defaults(const mxq::FormatInfo& format) {
   if (format.takes_scale_rule) return &rceil;
@@ -179,6 +186,8 @@ void check_format(Checker& check) {
   check.begin(F::name.data());
   for (const Case& shape : small_cases) check_round_trip<F, float>(check, shape, defaults);
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
+  check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, upward);
+  check_round_trip<F, float>(check, {6, 70, Order::by_row, ordinary}, seeded);
   if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
   check_other_forms<F>(check);
   check_given_scales<F>(check);
@@ -255,6 +264,32 @@ void check_swizzle(Checker& check, mxq::Swizzle layout, Order order) {
   });
 }
 
+/// NVFP4's recipes, the Hadamard transform and the accumulator.
+void check_training(Checker& check) {
+  check.begin("training");
+  for (const Range range : {ordinary, tiny, everything}) {
+    for (const mxq::QuantizeOptions& options : nvfp4_recipes) {
+      check_round_trip<mxq::NVFP4, float>(check, {19, 70, Order::by_row, range}, options);
+    }
+    const Matrix<float> source(5, 128);
+    fill(source.view, range);
+    for (std::size_t size = 16; size <= 128; size *= 2) {
+      const Matrix<float> expected(5, 128);
+      mxq::reference::hadamard(source.view, expected.view, {size, 0xD7E8});
+      check.hash(expected.view);
+      check.for_each_isa([&](const mxq::Context& context) {
+        const Matrix<float> rotated(5, 128);
+        mxq::hadamard(source.view, rotated.view, {size, 0xD7E8}, context);
+        check.expect_same("hadamard", rotated.view, expected.view);
+      });
+    }
+    const Matrix<float> sums(5, 5);
+    const auto weights = mxq::reference::quantize<mxq::NVFP4>(source.view);
+    mxq::reference::gemm_nt(source.view, weights, sums.view, {}, mxq::hopper_fp8.promoted_every(64));
+    check.hash(sums.view);
+  }
+}
+
 void check_shared_matrix(Checker& check) {
   check.begin("shared matrix");
   const Matrix<float> values(2, 32);
@@ -285,6 +320,8 @@ void contract::SWEEP(const Job& job, Outcome& outcome) {
   check_value_type<mxq::Float16>(check, "Float16");
   check_value_type<mxq::BFloat16>(check, "BFloat16");
   check_elements<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E2M1>(check);
+
+  check_training(check);
 
   check.begin("swizzle");
   check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_row);

@@ -1,8 +1,9 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 mxq_add_test(core_test
-  SOURCES dynamic_test.cpp element_test.cpp exact_product_test.cpp gemm_test.cpp given_scales_test.cpp
-          grouped_gemm_test.cpp known_values_test.cpp matrix_test.cpp sweep_test.cpp swizzle_test.cpp
+  SOURCES accumulator_test.cpp check_test.cpp dynamic_test.cpp element_test.cpp exact_product_test.cpp gemm_test.cpp
+          given_scales_test.cpp grouped_gemm_test.cpp hadamard_test.cpp known_values_test.cpp matrix_test.cpp
+          rounding_test.cpp sweep_test.cpp swizzle_test.cpp
   LIBRARIES mxq_test_support mxq::dynamic OpenMP::OpenMP_CXX
   ARGUMENTS --gtest_filter=-*_on_*)
 

@@ -20,9 +20,10 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 using Halves = FormatOnIsa;
 
 TEST_P(Halves, EachWritesItsPartAndTogetherTheyQuantize) {
-  for (std::size_t trial = 0; trial < 60 && !HasFailure(); ++trial) {
+  for (std::size_t trial = 0; trial < 90 && !HasFailure(); ++trial) {
     with_value_type(trial, [&]<class T>(T) {
-      const Case c = random_case(random);
+      Case c = random_case(random);
+      c.is_plain = trial < 60;
       SCOPED_TRACE(describe(c, sizeof(T), context));
       std::vector<float> supplied;
       const QuantizeOptions options = random_options(format, c, supplied, random);
@@ -47,10 +48,10 @@ TEST_P(Halves, EachWritesItsPartAndTogetherTheyQuantize) {
 }
 
 TEST_P(Halves, AnyScalesGiveTheCodesOfTheReference) {
-  for (std::size_t trial = 0; trial < 80 && !HasFailure(); ++trial) {
+  for (std::size_t trial = 0; trial < 100 && !HasFailure(); ++trial) {
     with_value_type(trial, [&]<class T>(T) {
       const Case large{300, 700, Order::dense, Order::dense, Order::dense, Data::non_finite};
-      const Case c = trial == 0 ? large : random_case(random);
+      Case c = trial == 0 ? large : random_case(random);
       const TestMatrix<T> source(c.rows, c.cols, c.values);
       fill(source.view(), c.data, random);
       const TestQuantized expected(format, c.rows, c.cols, c.elements, c.scales);
@@ -61,8 +62,14 @@ TEST_P(Halves, AnyScalesGiveTheCodesOfTheReference) {
       if (format.has_global_scale && trial % 3 != 0) {
         *expected.view().global_scale_data() = *found.view().global_scale_data() = 0.01F;
       }
-      format.reference_quantize_with_scales_into(source.view(), expected.view(), {});
-      format.quantize_with_scales_into(source.view(), found.view(), {}, threaded(trial % 2 == 0 ? 3 : 1, context.isa));
+      c.is_plain = trial < 80;
+      std::vector<float> supplied;
+      QuantizeOptions options = random_options(format, c, supplied, random);
+      options.scale = options.global_scale = options.matrix_amax = {};
+      options.scales = {};
+      format.reference_quantize_with_scales_into(source.view(), expected.view(), options);
+      format.quantize_with_scales_into(source.view(), found.view(), options,
+                                       threaded(trial % 2 == 0 ? 3 : 1, context.isa));
       ASSERT_TRUE(found.equals(expected)) << describe(c, sizeof(T), context);
     });
   }

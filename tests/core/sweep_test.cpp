@@ -85,6 +85,19 @@ TEST_P(Sweep, RoundTripsEqualTheReference) {
   }
 }
 
+TEST_P(Sweep, RoundingsSharedRowsAndRecipesEqualTheReference) {
+  // Only NVFP4 has recipes to go with all the rest.
+  for (std::size_t trial = 0; trial < (format.name == NVFP4::name ? 400 : 60) && !HasFailure(); ++trial) {
+    Case c = random_case(random);
+    c.is_plain = false;
+    with_value_type(trial, [&]<class T>(T) { check_round_trip<T>(format, c, {context}, random); });
+  }
+  for (const Order order : {Order::dense, Order::padded_rows, Order::column_major}) {
+    check_round_trip<float>(format, {70, 1024, order, order, Order::dense, Data::gaussian, false},
+                            {threaded(2, context.isa)}, random);
+  }
+}
+
 /// A short row skips the tiles, and long rows that lie apart are used in place.
 TEST_P(Sweep, SingleRowsAndStridedLongOnesEqualTheReference) {
   for (const Data data : {Data::gaussian, Data::extreme, Data::non_finite}) {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 #include <mxq/cuda/dequantize.cuh>
+#include <mxq/cuda/hadamard.cuh>
 #include <mxq/cuda/quantize.cuh>
 #include <mxq/visit.hpp>
 
@@ -42,7 +43,8 @@ struct Case {
   Order values;
   Order codes;
   Flavour flavour;
-  unsigned variant;  ///< Picks the options.
+  unsigned variant;      ///< Picks the options on scales.
+  bool is_plain = true;  ///< Whether all others keep their defaults.
 };
 
 /// Every shape meets every path; the rest is drawn.
@@ -61,6 +63,10 @@ std::vector<Case> draw_cases() {
     for (const Shape shape : {Shape{40, 160}, Shape{i % 2 == 0 ? 1U : 15U, 608}}) {
       cases.push_back({shape, Order::dense, Order::dense, Flavour(i / 4), i % 4});
     }
+  }
+  for (std::size_t i = 0, count = cases.size(); i < count; ++i) {
+    cases.push_back(cases[i]);
+    cases.back().is_plain = false;
   }
   return cases;
 }
@@ -86,6 +92,7 @@ void for_each_case(Visitor visitor) {
 /// The same options for the host and the device.
 struct Options {
   Mirror<float> scales{{0, 0}, Order::dense};
+  Mirror<std::uint16_t> random_bits{{0, 0}, Order::dense};
   mxq::cuda::Buffer workspace;
   mxq::QuantizeOptions host;
   mxq::cuda::QuantizeOptions device;
@@ -105,14 +112,37 @@ struct Options {
       device.scales = scales.device();
     }
   }
+
+  void draw_others(const mxq::FormatInfo& format, const Case& test) {
+    host.rounding = device.rounding = below(3) == 0 ? mxq::Rounding::stochastic : mxq::Rounding(below(6) * below(2));
+    if (!format.has_integer_elements && below(5) == 0) host.subnormals = device.subnormals = mxq::Subnormals::flush;
+    if (format.name == mxq::NVFP4::name) host.recipe = device.recipe = mxq::Nvfp4Recipe(below(4));
+    if (host.recipe != mxq::Nvfp4Recipe::standard && test.variant == 1) host.matrix_amax = device.matrix_amax = 3.3F;
+    if (format.block_rows == 1 && !format.has_float_scales() && below(2) == 0) {
+      constexpr std::size_t heights[] = {2, 3, 16, 32, 32, 45, 128, mxq::whole_axis};
+      host.shared_rows = device.shared_rows =
+          host.recipe > mxq::Nvfp4Recipe::transformer_engine ? 16 : heights[below(8)];
+    }
+    if (host.rounding == mxq::Rounding::stochastic && below(3) == 0) {
+      random_bits = {test.shape, below(2) == 0 ? test.values : test.codes};
+      host.random_bits = random_bits.host();
+      device.random_bits = random_bits.device();
+    } else if (host.rounding == mxq::Rounding::stochastic) {
+      host.seed = device.seed = 0x9E3779B97F4A7C15U * below(1000);
+      host.origin.col = device.origin.col = (std::uint64_t{32} << 30 * below(2)) - 32 + below(3) * 4;
+      if (host.shared_rows == 1) host.origin.row = device.origin.row = 0xFFFFFFFDU;
+    }
+    current_case() += text(" rounding ", int(host.rounding), " flush ", int(host.subnormals), " shared rows ",
+                           host.shared_rows, " recipe ", int(host.recipe));
+  }
 };
 
 template <class F>
 Options options_for(const Case& test) {
-  return {F::scale_kind,
-          {mxq::scale_rows<F>(test.shape.rows), mxq::scale_cols<F>(test.shape.cols)},
-          test.variant,
-          mxq::cuda::quantize_workspace_size<F>()};
+  Options options(F::scale_kind, {mxq::scale_rows<F>(test.shape.rows), mxq::scale_cols<F>(test.shape.cols)},
+                  test.variant, mxq::cuda::quantize_workspace_size<F>());
+  if (!test.is_plain) options.draw_others(mxq::format_info<F>, test);
+  return options;
 }
 
 /// Values of type T on the device, and the same as floats for the reference.
@@ -174,6 +204,11 @@ TEST(TheTwoHalvesGiveTheReferenceBytes, gpu) {
       mxq::reference::quantize_with_scales_into(source.host(), result.host());
       mxq::cuda::quantize_with_scales_into(source.values.device(), result.device());
       result.check_same();
+      if (!test.is_plain && test.variant == 0) {
+        mxq::reference::quantize_with_scales_into(source.host(), result.host(), options.host);
+        mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), options.device);
+        result.check_same();
+      }
       mxq::reference::choose_scales_into(source.host(), result.host(), options.host);
       mxq::cuda::choose_scales_into(source.values.device(), result.device(), options.device);
       result.check_same();
@@ -242,6 +277,27 @@ TEST(FakeQuantizeGivesTheReferenceValues, gpu) {
     mxq::reference::dequantize(quantized, source.values.host());
     mxq::cuda::fake_quantize<F>(source.values.device(), source.values.device(), options.device);
     source.values.check_same("values in place");
+  });
+}
+
+TEST(HadamardGivesTheReferenceValues, gpu) {
+  for_each_type<float, mxq::Float16, mxq::BFloat16>([]<class T>(T /*value*/) {
+    for (Case test : draw_cases()) {
+      const std::size_t size = std::size_t{16} << below(4);
+      const std::uint64_t bits = 0x9E3779B97F4A7C15U * (below(1000) + 1);
+      const mxq::HadamardOptions options{size, {size < 64 ? bits >> (64 - size) : bits, size == 128 ? bits * bits : 0}};
+      test.shape.cols = (test.shape.cols + size - 1) / size * size;
+      current_case() = text("size ", size, " shape ", test.shape.rows, "x", test.shape.cols, " orders ",
+                            int(test.values), " ", int(test.codes), " flavour ", int(test.flavour));
+      Source<T> source(test);
+      Mirror<float> rotated(test.shape, test.codes);
+      mxq::reference::hadamard(source.values.host(), rotated.host(), options);
+      mxq::cuda::hadamard(source.values.device(), rotated.device(), options);
+      rotated.check_same("values");
+      mxq::reference::inverse_hadamard(source.values.host(), source.values.host(), options);
+      mxq::cuda::inverse_hadamard(source.values.device(), source.values.device(), options);
+      source.values.check_same("values in place");
+    }
   });
 }
 
@@ -336,5 +392,9 @@ TEST(QuantizeRefusesMisuse, nothing) {
   CHECK_REFUSED("overlaps the source", mxq::cuda::quantize_with_scales_into(mxq::cuda::view(memory, 2, 32), q));
   CHECK_REFUSED("cuda::choose_scales_into: the destination has shape",
                 mxq::cuda::choose_scales_into(x.transposed(), q));
+  CHECK_REFUSED("seed is set", mxq::cuda::quantize_into(x, q, {.seed = 1}));
+  CHECK_REFUSED("recipe is set, but mxfp4",
+                mxq::cuda::quantize_into(x, q, {.recipe = mxq::Nvfp4Recipe::transformer_engine}));
+  CHECK_REFUSED("has 32 columns, expected a multiple of size", mxq::cuda::hadamard(x, x, {.size = 64}));
   CHECK_REFUSED("the result is null", mxq::cuda::amax(x, nullptr));
 }

@@ -1,5 +1,6 @@
 #include "support/sweep.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
@@ -23,7 +24,9 @@ std::string describe(const Case& c, std::size_t value_size, const Context& conte
   return text;
 }
 
-QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
+namespace {
+
+QuantizeOptions scale_options(const Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
   const auto random_scale = [&] {
     return std::ldexp(std::uniform_real_distribution<float>(1, 2)(random), static_cast<int>(random() % 200) - 110);
   };
@@ -35,6 +38,41 @@ QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<f
   scales.resize(format.scale_rows(c.rows) * format.scale_cols(c.cols));
   for (float& scale : scales) scale = random_scale();
   return {.scales = view(scales, format.scale_cols(c.cols), format.scale_rows(c.rows)).transposed()};
+}
+
+/// Windows into one pool, whose rows overlap.
+MatrixView<const std::uint16_t> random_bits(const Case& c, Random& random) {
+  static const std::vector<std::uint16_t> pool = [] {
+    std::vector<std::uint16_t> bits(1 << 15);
+    std::generate(bits.begin(), bits.end(), Random(1));
+    return bits;
+  }();
+  return view(pool.data(), c.rows, c.cols, 7, random() % 2 == 0 ? 1 : 3);
+}
+
+}  // namespace
+
+QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<float>& scales, Random& random) {
+  QuantizeOptions options = scale_options(format, c, scales, random);
+  if (c.is_plain) return options;
+  options.rounding = static_cast<Rounding>(std::min<std::uint64_t>(random() % 8, 5));
+  if (!format.has_integer_elements && random() % 3 == 0) options.subnormals = Subnormals::flush;
+  if (format.name == NVFP4::name) options.recipe = static_cast<Nvfp4Recipe>(random() % 4);
+  if (options.recipe != Nvfp4Recipe::standard && !options.global_scale && random() % 3 == 0) options.matrix_amax = 3.3F;
+  if (format.block_rows == 1 && !format.has_float_scales() && random() % 2 == 0) {
+    constexpr std::size_t heights[] = {2, 3, 16, 32, 32, 100, whole_axis};
+    options.shared_rows =
+        options.recipe > Nvfp4Recipe::transformer_engine ? 16 : heights[random() % std::size(heights)];
+  }
+  if (options.rounding == Rounding::stochastic && random() % 3 == 0) {
+    options.random_bits = random_bits(c, random);
+  } else if (options.rounding == Rounding::stochastic) {
+    options.seed = random();
+    // The counter's low words overflow within the matrix.
+    options.origin = {options.shared_rows == 1 ? 0xFFFFFFFEU : 0,
+                      (std::uint64_t{1} << 35) - 40 + random() % 2 * (random() % 8)};
+  }
+  return options;
 }
 
 std::string FormatOnIsa::name_of(const testing::TestParamInfo<ParamType>& test) {

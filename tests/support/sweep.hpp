@@ -21,6 +21,7 @@ struct Case {
   std::size_t rows, cols;
   Order values, elements, scales;
   Data data;
+  bool is_plain = true;  ///< Whether the options on rounding, shared rows and recipes keep their defaults.
 };
 
 Case random_case(Random& random);

@@ -6,6 +6,7 @@
 #include "error.hpp"
 #include "gemm.cuh"
 #include "grouped_gemm.cuh"
+#include "hadamard.cuh"
 #include "memory.hpp"
 #include "method.hpp"
 #include "quantize.cuh"

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 #include "../detail/arguments/validate.hpp"
 #include "../options.hpp"
 #include "detail/amax_kernel.cuh"
+#include "detail/quantize_by_bands.cuh"
 #include "detail/quantize_few_rows.cuh"
 #include "detail/quantize_kernels.cuh"
 #include "view.hpp"
@@ -23,6 +25,14 @@ struct QuantizeOptions {
   std::optional<float> global_scale = {};
   /// At least quantize_workspace_size<F>() bytes.
   Workspace workspace = {};
+  Rounding rounding = Rounding::nearest_even;
+  MatrixView<const std::uint16_t> random_bits = {};
+  std::uint64_t seed = 0;
+  Origin origin = {};
+  Subnormals subnormals = Subnormals::keep;
+  std::size_t shared_rows = 1;
+  Nvfp4Recipe recipe = Nvfp4Recipe::standard;
+  std::optional<float> matrix_amax = {};
 };
 
 }  // namespace cuda
@@ -30,8 +40,16 @@ struct QuantizeOptions {
 namespace detail::inline MXQ_ABI::gpu {
 
 inline QuantizeSettings settings_of(const cuda::QuantizeOptions& options) noexcept {
-  [[maybe_unused]] const auto& [scale_rule, scale, scales, global_scale, workspace] = options;
-  return {scale_rule, scale, detail::grid_of(scales), global_scale};
+  [[maybe_unused]] const auto& [scale_rule, scale, scales, global_scale, workspace, rounding, random_bits, seed, origin,
+                                subnormals, shared_rows, recipe, matrix_amax] = options;
+  return {scale_rule,
+          scale,
+          detail::grid_of(scales),
+          global_scale,
+          {rounding, detail::grid_of(random_bits), seed, origin, subnormals},
+          shared_rows,
+          recipe,
+          matrix_amax};
 }
 
 /// Where a first pass leaves the matrix's amax, if the format needs one.
@@ -47,21 +65,24 @@ template <class F, Sink To>
 void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination, const cuda::QuantizeOptions& options) {
   const QuantizeSettings settings = gpu::settings_of(options);
   Arena arena(options.workspace.data);
-  const std::optional<float*> amax = To == Sink::elements ? std::nullopt : gpu::take_amax<F>(arena, settings);
+  const std::optional<float*> amax =
+      To == Sink::elements && !settings.has_recipe() ? std::nullopt : gpu::take_amax<F>(arena, settings);
   if (amax) {
     const Argument workspace = require_workspace(queue.call, options.workspace, arena.size());
     require_apart(queue.call, workspace, {"the source", job.source.grid});
+    require_apart(queue.call, workspace, {"random_bits", settings.rounding.random_bits});
     check_input(queue.call, "the destination", destination, workspace);
     job.matrix_amax = *amax;
   }
   job.scale_rule = settings.scale_rule;
-  job.supplied = value_or(settings.scale, value_or(settings.global_scale, 0.0F));
+  job.supplied = settings.supplies_global_scale() ? settings.supplied_global_scale() : value_or(settings.scale, 0.0F);
   job.supplied_scales = settings.scales;
   if constexpr (To == Sink::matrix && has_few_row_kernel<F>) {
-    if (gpu::try_few_rows<F>(queue, job)) return;
+    if (settings.is_plain() && gpu::try_few_rows<F>(queue, job)) return;
   }
   if (amax) launch_amax(queue, job.source.grid, job.source.type, *amax);
-  gpu::launch_quantize<F, To>(queue, job);
+  if (settings.is_plain()) return gpu::launch_quantize<F, To>(queue, job);
+  gpu::launch_with_options<F, To>(queue, job, settings);
 }
 
 /// quantize_into, or one of its halves.
@@ -113,7 +134,8 @@ void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, cons
                                                           options);
 }
 
-/// The second half: writes only the elements, under any scales that `destination` holds. It needs no workspace.
+/// The second half: writes only the elements, under any scales that `destination` holds. Only an Nvfp4Recipe makes it
+/// need the workspace.
 template <class T, class Memory, Quantized Q>
 void quantize_with_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
                                cudaStream_t stream = nullptr) {

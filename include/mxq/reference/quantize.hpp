@@ -26,58 +26,108 @@ float amax(MatrixView<T> values) {
   return float_of(largest);
 }
 
-/// The values that share scale (block_row, block_col).
+/// The values that decide scale (block_row, block_col).
 template <class F, class T>
-MatrixView<T> block_of(MatrixView<T> values, std::size_t block_row, std::size_t block_col) {
-  const std::size_t row = block_row * F::block_rows;
+MatrixView<T> block_of(MatrixView<T> values, std::size_t block_row, std::size_t block_col, std::size_t shared_rows) {
+  const std::size_t height = F::block_rows == 1 ? shared_rows : F::block_rows;
+  const std::size_t row = block_row * F::block_rows / height * height;
   const std::size_t col = block_col * F::block_cols;
-  return values.slice_rows(row, smaller(F::block_rows, values.rows() - row))
+  return values.slice_rows(row, smaller(height, values.rows() - row))
       .slice_cols(col, smaller(F::block_cols, values.cols() - col));
 }
 
+/// What four over six holds against `scale`.
+template <class T>
+float block_error(MatrixView<T> block, std::uint8_t scale, const RecipeScaling& recipe) {
+  float errors[recipe_block] = {};
+  for (std::size_t row = 0; row < block.rows(); ++row) {
+    float values[recipe_block] = {};
+    for (std::size_t col = 0; col < block.cols(); ++col) values[col] = detail::to_float(block(row, col));
+    errors[row] = recipe.row_error(values, scale);
+  }
+  return tile_error(errors, 1);
+}
+
+template <class T>
+std::uint8_t recipe_scale(MatrixView<T> block, const RecipeScaling& recipe) {
+  const std::uint8_t six = recipe.candidate(golden::amax(block), 1.0F);
+  if (!compares_errors(recipe.recipe)) return six;
+  const std::uint8_t four = recipe.candidate(golden::amax(block), four_gain);
+  return is_less_error(golden::block_error(block, four, recipe), golden::block_error(block, six, recipe)) ? four : six;
+}
+
+/// What belongs to the whole matrix.
+struct MatrixScaling {
+  float global_scale = 1.0F;
+  RecipeScaling recipe;
+};
+
+template <class T, class View>
+MatrixScaling matrix_scaling(MatrixView<T> source, const View& out, const QuantizeSettings& settings, Writes writes) {
+  using F = typename View::format_type;
+  if (!has_global_scale<F>) return {};
+  const Nvfp4Recipe recipe = settings.recipe;
+  const float amax = settings.supplies_global_scale() ? settings.supplied_matrix_amax() : golden::amax(source);
+  if (writes == Writes::elements) {
+    return {out.global_scale(), RecipeScaling::of(recipe, amax_behind(recipe, out.global_scale(), amax))};
+  }
+  if (settings.supplies_global_scale()) return {settings.supplied_global_scale(), RecipeScaling::of(recipe, amax)};
+  return {settings.has_recipe() ? recipe_global_scale(recipe, amax) : global_scale_for<F>(amax),
+          RecipeScaling::of(recipe, amax)};
+}
+
 template <class F, class T>
-typename F::scale_type choose_scale(MatrixView<T> block, std::size_t block_row, std::size_t block_col,
-                                    float global_scale, const QuantizeSettings& settings) {
+typename F::scale_type choose_scale(MatrixView<T> source, std::size_t block_row, std::size_t block_col,
+                                    const MatrixScaling& matrix, const QuantizeSettings& settings) {
+  const MatrixView<T> block = golden::block_of<F>(source, block_row, block_col, settings.shared_rows);
   if constexpr (has_float_scales<F>) {
     if (settings.supplies_scale()) return settings.supplied_scale(block_row, block_col);
+  } else if constexpr (takes_recipe<F>) {
+    if (settings.has_recipe()) return golden::recipe_scale(block, matrix.recipe);
   }
   return PolicyOf<F>::template choose<typename F::element_type>(golden::amax(block),
-                                                                {settings.scale_rule, global_scale});
+                                                                {settings.scale_rule, matrix.global_scale});
 }
 
 template <class T, class View>
-void write_scales(MatrixView<T> source, const View& out, const QuantizeSettings& settings) {
+void write_scales(MatrixView<T> source, const View& out, const MatrixScaling& matrix,
+                  const QuantizeSettings& settings) {
   using F = typename View::format_type;
-  float global_scale = 1.0F;
-  if constexpr (has_global_scale<F>) {
-    global_scale = settings.global_scale ? *settings.global_scale : global_scale_for<F>(golden::amax(source));
-    if (out.global_scale_data() != nullptr) *out.global_scale_data() = global_scale;
-  }
-
+  if (out.global_scale_data() != nullptr) *out.global_scale_data() = matrix.global_scale;
   const auto scales = out.scales();
   if (scales.data() == nullptr) return;  // An empty matrix needs no memory.
   if constexpr (View::scale_layout == ScaleLayout::swizzled) std::memset(scales.data(), 0, scales.size());
   for (std::size_t row = 0; row < scales.rows(); ++row) {
+    const bool repeats = row % settings.shared_rows != 0;
     for (std::size_t col = 0; col < scales.cols(); ++col) {
-      scales(row, col) =
-          golden::choose_scale<F>(golden::block_of<F>(source, row, col), row, col, global_scale, settings);
+      scales(row, col) = repeats ? scales(row - 1, col) : golden::choose_scale<F>(source, row, col, matrix, settings);
     }
   }
 }
 
+template <class F>
+float encode_factor(typename F::scale_type scale, const MatrixScaling& matrix) {
+  if constexpr (takes_recipe<F>) {
+    if (matrix.recipe.recipe != Nvfp4Recipe::standard) return matrix.recipe.encode_factor(scale);
+  }
+  return PolicyOf<F>::encode_factor(scale, matrix.global_scale);
+}
+
 template <class T, class View>
-void write_elements(MatrixView<T> source, const View& out) {
+void write_elements(MatrixView<T> source, const View& out, const MatrixScaling& matrix,
+                    const RoundingSettings& rounding) {
   using F = typename View::format_type;
+  using E = typename F::element_type;
   const std::size_t padded_cols = round_up(source.cols(), F::padded_to);
   for (std::size_t row = 0; row < source.rows(); ++row) {
     for (std::size_t col = 0; col < padded_cols; ++col) {
       std::uint8_t code = 0;
       if (col < source.cols()) {
-        const auto scale = out.scales()(row / F::block_rows, col / F::block_cols);
-        code = scaled_code<F>(detail::to_float(source(row, col)), scale, out.global_scale());
+        const float factor = golden::encode_factor<F>(out.scales()(row / F::block_rows, col / F::block_cols), matrix);
+        code = code_under<E, PolicyOf<F>::scaling>(detail::to_float(source(row, col)), factor, rounding.mode,
+                                                   rounding.bits_at(row, col), rounding.subnormals);
       }
-      append_code(&out.elements()(row, 0), out.elements().col_stride(), col, storage_bits<typename F::element_type>,
-                  code);
+      append_code(&out.elements()(row, 0), out.elements().col_stride(), col, storage_bits<E>, code);
     }
   }
 }
@@ -89,8 +139,9 @@ void quantize(const char* call, MatrixView<T> source, const View& out, const Qua
     const QuantizeSettings settings = settings_of(options);
     check_quantize(call, detail::grid_of(source), detail::quantized_grid_of(out), settings, writes);
     const ExactEnvironment environment;
-    if (writes != Writes::elements) golden::write_scales(source, out, settings);
-    if (writes != Writes::scales) golden::write_elements(source, out);
+    const MatrixScaling matrix = golden::matrix_scaling(source, out, settings, writes);
+    if (writes != Writes::elements) golden::write_scales(source, out, matrix, settings);
+    if (writes != Writes::scales) golden::write_elements(source, out, matrix, settings.rounding);
   }
 }
 

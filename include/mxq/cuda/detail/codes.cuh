@@ -80,6 +80,15 @@ __device__ __forceinline__ std::uint32_t convert_four(const float* values) {
 }
 #endif
 
+/// Four codes, one per byte, from those without signs and the `bits` of their floats. An integer's has its sign.
+template <class E>
+__device__ __forceinline__ std::uint32_t join_signs(std::uint32_t codes, const std::uint32_t (&bits)[4]) {
+  if constexpr (E::is_integer) return codes;
+  std::uint32_t signs = gpu::collect_bytes<3>(bits);
+  if constexpr (E::specials == Specials::fnuz) signs &= codes + 0x7F * each_byte;  // Zero has no sign.
+  return codes | (signs >> (8 - E::bits) & E::sign_mask * each_byte);
+}
+
 /// Four codes, one per byte. Only with `MayBeNan` may a value be NaN.
 template <class E, bool MayBeNan>
 __device__ __forceinline__ std::uint32_t encode_four(const float* values) {
@@ -98,20 +107,15 @@ __device__ __forceinline__ std::uint32_t encode_four(const float* values) {
       rounded[i] = nan ? E::nan_code : gpu::round_to_code<E>(values[i]);
       bits[i] = nan ? 0 : __float_as_uint(values[i]);
     }
-    const std::uint32_t codes = gpu::collect_bytes<0>(rounded);
-    if constexpr (E::is_integer) return codes;
-    std::uint32_t signs = gpu::collect_bytes<3>(bits);
-    if constexpr (E::specials == Specials::fnuz) signs &= codes + 0x7F * each_byte;  // Zero has no sign.
-    return codes | (signs >> (8 - E::bits) & E::sign_mask * each_byte);
+    return gpu::join_signs<E>(gpu::collect_bytes<0>(rounded), bits);
   }
 }
 
-template <class E, bool MayBeNan>
-__device__ __forceinline__ CodeWords<E, 16> encode_run(const Floats<16>& values) {
-  std::uint32_t four[4];
+/// Packs 16 codes that lie one to a byte in `four`, which it overwrites.
+template <class E>
+__device__ __forceinline__ CodeWords<E, 16> pack_run(std::uint32_t (&four)[4]) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    four[i] = gpu::encode_four<E, MayBeNan>(values.at + 4 * i);
     if constexpr (storage_bits<E> == 4) {
       four[i] += four[i] >> 4;  // Bytes 0 and 2 hold the codes.
     } else if constexpr (storage_bits<E> == 6) {
@@ -127,6 +131,14 @@ __device__ __forceinline__ CodeWords<E, 16> encode_run(const Floats<16>& values)
   } else {
     return {four[0], four[1], four[2], four[3]};
   }
+}
+
+template <class E, bool MayBeNan>
+__device__ __forceinline__ CodeWords<E, 16> encode_run(const Floats<16>& values) {
+  std::uint32_t four[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) four[i] = gpu::encode_four<E, MayBeNan>(values.at + 4 * i);
+  return gpu::pack_run<E>(four);
 }
 
 /// The value of the code in the highest bits of `word`; the other bits do not matter. A NaN may be any NaN.

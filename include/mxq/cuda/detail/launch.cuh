@@ -197,7 +197,8 @@ struct Position {
 
 /// Lays the threads of a launch over a matrix of cells, one cell each.
 struct CellLayout {
-  static constexpr int threads = 256;
+  static constexpr int thread_bits = 8;
+  static constexpr int threads = 1 << thread_bits;
 
   int lane_bits;    ///< A warp is 2^lane_bits cells wide, and its lowest lanes are neighbours in a row.
   int warp_bits;    ///< A thread block is 2^warp_bits warps wide.
@@ -208,6 +209,9 @@ struct CellLayout {
     const int lanes = smaller(ceil_log2(larger(cols, min_lanes)), 5);
     return {lanes, smaller(ceil_log2(ceil_div(cols, warp_size)), 1), false};
   }
+
+  /// Those of a thread block, where a cell has two.
+  [[nodiscard]] MXQ_DEVICE unsigned rows() const noexcept { return 2 * unsigned{threads} >> (lane_bits + warp_bits); }
 
   [[nodiscard]] dim3 grid(const Queue& queue, Shape cells) const {
     const std::size_t across = ceil_div(cells.cols, std::size_t{1} << (lane_bits + warp_bits));

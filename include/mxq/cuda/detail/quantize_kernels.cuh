@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "option_stages.cuh"
 #include "quantize_stages.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
@@ -54,9 +55,9 @@ __global__ void __launch_bounds__(CellLayout::threads, 4) quantize_by_lanes(cons
     const float amax = is_per_tensor<F> ? matrix_amax : gpu::pool_in_lanes<lanes>(gpu::amax_of(values[r]));
     scales[r] = gpu::choose_scale<F, To>(job, block_at(r), amax, global_scale);
   }
-  if constexpr (writes_scales<To> && is_per_tensor<F>) {
+  if constexpr (writes_scales(To) && is_per_tensor<F>) {
     if (is_first) gpu::store_scale(job.matrix.scales, block_at(0), scales[0]);
-  } else if constexpr (writes_scales<To>) {
+  } else if constexpr (writes_scales(To)) {
     // The first two lanes of a block store one row's scale each.
     for (unsigned r = threadIdx.x % lanes; r < 2; r += lanes) {
       gpu::store_scale(job.matrix.scales, block_at(r), r == 0 ? scales[0] : scales[1]);
@@ -70,7 +71,7 @@ inline constexpr int max_team_threads = 256;
 /// A team reads its block twice, first for amax; what it read last stays in registers. The teams of a thread block
 /// take blocks below one another, and their threads interleave.
 template <class F, Sink To>
-__global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const __grid_constant__ QuantizeJob job) {
+__global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const __grid_constant__ JobFor<To> job) {
   __shared__ std::uint32_t team_amax[warp_size];
   const unsigned teams = 1U << job.team_bits;
   const unsigned team = threadIdx.x & (teams - 1);
@@ -81,10 +82,11 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
   __syncthreads();
 
   const Grid& grid = job.source.grid;
-  const Position block{std::size_t{blockIdx.x} * teams + team, outer_block()};
+  const std::size_t shared_rows = gpu::shared_rows_of(job);
+  const Position block{(std::size_t{blockIdx.x} * teams + team) * shared_rows, outer_block()};
   const bool exists = job.matrix.scales.has(block);
   const Position first{block.row * F::block_rows, block.col * F::block_cols};
-  const std::size_t height = exists ? smaller(F::block_rows, grid.rows - first.row) : 0;
+  const std::size_t height = exists ? smaller(F::block_rows * shared_rows, grid.rows - first.row) : 0;
   const std::size_t width = smaller(F::block_cols, grid.cols - first.col);
   const std::size_t padded_width = round_up(width, F::padded_to);
   const std::size_t across = ceil_div(padded_width, run_length);
@@ -97,7 +99,7 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
     for (int r = 0; r < 2; ++r) {
       const std::size_t index = start + r * members;
       Position at{0, index};  // In runs, which neighbouring threads take in the order of memory.
-      if constexpr (F::block_rows != 1) {
+      if (F::block_rows * shared_rows != 1) {
         at = grid.col_stride == as_signed(grid.item) ? Position{index / across, index % across}
                                                      : Position{index % height, index / height};
       }
@@ -123,9 +125,11 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
   const float global_scale =
       gpu::settle_global_scale<F, To>(job, gpu::stored_amax<F>(job), block.row == 0 && block.col == 0 && member == 0);
   const auto scale = gpu::choose_scale<F, To>(job, block, float_of(team_amax[team]), global_scale);
-  if (writes_scales<To> && member == 0) gpu::store_scale(job.matrix.scales, block, scale);
+  for (std::size_t row = member; writes_scales(gpu::sink_of<To>(job)) && row < shared_rows; row += members) {
+    gpu::store_scale(job.matrix.scales, {block.row + row, block.col}, scale);
+  }
   if constexpr (To != Sink::scales) {
-    while (next != member) {
+    while (gpu::sink_of<To>(job) != Sink::scales && next != member) {
       next -= 2 * members;
       gpu::emit<F, To>(job, runs, values, {scale, scale}, global_scale);
       if (next != member) load(next - 2 * members);
@@ -133,28 +137,34 @@ __global__ void __launch_bounds__(max_team_threads, 3) quantize_by_teams(const _
   }
 }
 
-template <class F, Sink To>
-void launch_by_lanes(const Queue& queue, QuantizeJob job) {
-  constexpr std::size_t lanes = lanes_per_block<F, To>;
+/// Sets the job's layout, for blocks that `lanes` lanes share, and returns the cells that need a thread.
+template <class F>
+Shape lay_out_cells(QuantizeJob& job, Sink sink, std::size_t lanes) {
   const Grid& source = job.source.grid;
   // Even an empty matrix may have a scale to store.
   Shape cells =
       cells_of({larger<std::size_t>(source.rows, 1), larger<std::size_t>(round_up(source.cols, F::padded_to), 1)});
-  if constexpr (!is_per_tensor<F> && To != Sink::elements) {
+  if (!is_per_tensor<F> && sink != Sink::elements) {
     const Shape written = job.matrix.scales.written;
     cells = {larger(cells.rows, ceil_div(written.rows, 2)), larger(cells.cols, written.cols * lanes)};
   }
   job.layout = CellLayout::along_rows(cells.cols, lanes);
   if (source.is_column_major()) {
     // Warps are stacked, so that a thread block reads whole lines, and each writes whole 32-byte sectors.
-    const bool stays_in_columns = (To == Sink::values ? job.values.grid : job.matrix.elements).is_column_major();
+    const bool stays_in_columns = (sink == Sink::values ? job.values.grid : job.matrix.elements).is_column_major();
     job.layout = {larger(stays_in_columns ? 1 : 3, ceil_log2(lanes)), 0, stays_in_columns};
   }
+  return cells;
+}
+
+template <class F, Sink To>
+void launch_by_lanes(const Queue& queue, QuantizeJob job) {
+  const Shape cells = gpu::lay_out_cells<F>(job, To, lanes_per_block<F, To>);
   queue.launch(quantize_by_lanes<F, To>, job.layout.grid(queue, cells), CellLayout::threads, job, 0, Start::early);
 }
 
 template <class F, Sink To>
-void launch_by_teams(const Queue& queue, QuantizeJob job) {
+void launch_by_teams(const Queue& queue, JobFor<To> job) {
   const Grid& source = job.source.grid;
   Shape written = job.matrix.scales.written;
   if (has_global_scale<F>) written = {larger<std::size_t>(written.rows, 1), larger<std::size_t>(written.cols, 1)};
@@ -165,13 +175,13 @@ void launch_by_teams(const Queue& queue, QuantizeJob job) {
       *access = Access::items;
     }
   }
-  const std::size_t runs =
-      smaller(F::block_rows, source.rows) * ceil_div(smaller(F::block_cols, source.cols), run_length);
+  const std::size_t height = F::block_rows * gpu::shared_rows_of(job);
+  const std::size_t runs = smaller(height, source.rows) * ceil_div(smaller(F::block_cols, source.cols), run_length);
   const std::size_t members = larger<std::size_t>(ceil_div(runs, 2), 1);
-  job.team_bits = source.is_column_major() && F::block_rows == 1 ? 4 : larger(5 - ceil_log2(members), 0);
+  job.team_bits = source.is_column_major() && height == 1 ? 4 : larger(5 - ceil_log2(members), 0);
   const std::size_t threads = smaller<std::size_t>(round_up(members << job.team_bits, warp_size), max_team_threads);
   queue.launch(quantize_by_teams<F, To>,
-               queue.grid(ceil_div(written.rows, std::size_t{1} << job.team_bits), written.cols),
+               queue.grid(ceil_div(written.rows, gpu::shared_rows_of(job) << job.team_bits), written.cols),
                static_cast<unsigned>(threads), job, 0, Start::early);
 }
 

@@ -15,10 +15,10 @@ enum class Sink {
   scales,
   elements,  ///< Under the scales that the matrix holds.
   values,    ///< Those that the codes decode to.
+  any,       ///< As a template argument: one of those at run time, under any options.
 };
 
-template <Sink To>
-inline constexpr bool writes_scales = To == Sink::matrix || To == Sink::scales;
+MXQ_DEVICE constexpr bool writes_scales(Sink sink) { return sink == Sink::matrix || sink == Sink::scales; }
 
 struct QuantizeJob {
   DeviceValues source;
@@ -47,10 +47,17 @@ __device__ float settle_global_scale(const QuantizeJob& job, float matrix_amax, 
     return job.matrix.global_scale.get();
   } else {
     const float scale = job.matrix_amax != nullptr ? global_scale_for<F>(matrix_amax) : job.supplied;
-    if (writes_scales<To> && is_first && job.matrix.global_scale.stored != nullptr)
+    if (writes_scales(To) && is_first && job.matrix.global_scale.stored != nullptr)
       *job.matrix.global_scale.stored = scale;
     return scale;
   }
+}
+
+/// Where the scale of a run lies.
+template <class F>
+__device__ Position block_of(const Run& run) {
+  return {F::block_rows == whole_axis ? 0 : run.row / F::block_rows,
+          F::block_cols == whole_axis ? 0 : run.col / F::block_cols};
 }
 
 /// The scale of `block`, which may lie outside the matrix.
@@ -86,6 +93,22 @@ __device__ inline float divide_by_reciprocal(float value, float divisor, float r
   return fmaf(-fmaf(estimate, divisor, -value), reciprocal, estimate);
 }
 
+/// Makes values meet their factor. Returns false, and leaves them, if it is a divisor and either is out of range or
+/// NaN.
+template <class F>
+__device__ __forceinline__ bool scale_run(Floats<run_length>& values, float factor) {
+  if constexpr (PolicyOf<F>::scaling == Scaling::divide) {
+    if (!(factor > 0x1p-60F && factor < 0x1p60F && gpu::amax_of(values) < 0x1p60F)) return false;
+    const float reciprocal = __frcp_rn(factor);
+#pragma unroll
+    for (float& value : values.at) value = divide_by_reciprocal(value, factor, reciprocal);
+  } else {
+#pragma unroll
+    for (float& value : values.at) value = exact_multiply(value, factor);
+  }
+  return true;
+}
+
 /// For any values and any divisor. Under a NaN one every code is 0.
 template <class E>
 __device__ __noinline__ CodeWords<E, run_length> encode_divided(Floats<run_length> values, float divisor) {
@@ -107,21 +130,30 @@ __device__ __forceinline__ CodeWords<E, run_length> encode_under(Floats<run_leng
     }
   }
   if constexpr (PolicyOf<F>::scaling == Scaling::divide) {
-    if (!(factor > 0x1p-60F && factor < 0x1p60F && gpu::amax_of(values) < 0x1p60F)) {
-      return gpu::encode_divided<E>(values, factor);
-    }
-    const float reciprocal = __frcp_rn(factor);
-#pragma unroll
-    for (float& value : values.at) value = divide_by_reciprocal(value, factor, reciprocal);
-    return gpu::encode_run<E, false>(values);
+    return gpu::scale_run<F>(values, factor) ? gpu::encode_run<E, false>(values)
+                                             : gpu::encode_divided<E>(values, factor);
   } else {
-#pragma unroll
-    for (float& value : values.at) value = exact_multiply(value, factor);
+    gpu::scale_run<F>(values, factor);
     // A scale that follows from the values is NaN if one of them is.
     constexpr bool may_meet_nan = To == Sink::elements || has_float_scales<F>;
     const CodeWords<E, run_length> codes = gpu::encode_run<E, may_meet_nan>(values);
     return is_nan(factor) ? CodeWords<E, run_length>{} : codes;
   }
+}
+
+/// Stores what two runs of codes decode to, by way of `values`.
+template <class F, class E = typename F::element_type>
+__device__ __forceinline__ void store_decoded(const QuantizeJob& job, const Run (&runs)[2],
+                                              const CodeWords<E, run_length> (&codes)[2],
+                                              Floats<run_length> (&values)[2],
+                                              const typename F::scale_type (&scales)[2], float global_scale) {
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const float factor = gpu::factor_of<F>(scales[r], global_scale);
+#pragma unroll
+    for (int i = 0; i < run_length; ++i) values[r].at[i] = exact_multiply(gpu::decode_at<E>(codes[r], i), factor);
+  }
+  gpu::store_runs(job.values, runs, values);
 }
 
 /// Encodes two runs, and writes their codes or values.
@@ -133,13 +165,7 @@ __device__ __forceinline__ void emit(const QuantizeJob& job, const Run (&runs)[2
       gpu::encode_under<F, To>(values[0], runs[0].count, scales[0], global_scale),
       gpu::encode_under<F, To>(values[1], runs[1].count, scales[1], global_scale)};
   if constexpr (To == Sink::values) {
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      const float factor = gpu::factor_of<F>(scales[r], global_scale);
-#pragma unroll
-      for (int i = 0; i < run_length; ++i) values[r].at[i] = exact_multiply(gpu::decode_at<E>(codes[r], i), factor);
-    }
-    gpu::store_runs(job.values, runs, values);
+    gpu::store_decoded<F>(job, runs, codes, values, scales, global_scale);
   } else {
     gpu::store_codes<E>(job.matrix, runs, codes);
   }

@@ -32,7 +32,7 @@ struct Grid {
 
   [[nodiscard]] bool empty() const noexcept { return rows == 0 || cols == 0; }
   [[nodiscard]] Shape shape() const noexcept { return {rows, cols}; }
-  [[nodiscard]] std::uint8_t* at(std::size_t row, std::size_t col) const noexcept {
+  [[nodiscard]] MXQ_DEVICE std::uint8_t* at(std::size_t row, std::size_t col) const noexcept {
     return data + (as_signed(row) * row_stride + as_signed(col) * col_stride);
   }
   [[nodiscard]] Grid part(Region region) const noexcept {

@@ -10,61 +10,12 @@
 #include "quantized_grid.hpp"
 #include "settings.hpp"
 #include "types.hpp"
+#include "validate_settings.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
 /// Which of the two halves of quantizing a call does, and so what it writes.
 enum class Writes { both, scales, elements };
-
-/// Whether the host can read the scales that a call is given.
-enum class Residence { host, device };
-
-inline bool is_valid_scale(float scale) noexcept { return bits_of(scale) != 0 && bits_of(scale) < infinity_bits; }
-
-inline void check_supplied_scales(const char* call, const FormatInfo& format, const QuantizeSettings& settings,
-                                  Shape shape, Residence residence) {
-  const Grid& scales = settings.scales;
-  require(!settings.scale.has_value(), call, ": scale and scales are both set, expected at most one");
-  require_shape(call, "scales", scales.shape(), {format.scale_rows(shape.rows), format.scale_cols(shape.cols)});
-  require_readable(call, {"scales", scales});
-  if (residence == Residence::device) return;
-  for (std::size_t row = 0; row < scales.rows; ++row) {
-    for (std::size_t col = 0; col < scales.cols; ++col) {
-      const float scale = settings.supplied_scale(row, col);
-      require(is_valid_scale(scale), call, ": scales(", row, ", ", col, ") is ", scale,
-              ", expected a finite positive value");
-    }
-  }
-}
-
-/// Checks that `format` can use `settings` on a matrix of `shape`.
-MXQ_NOINLINE inline void check_settings(const char* call, const FormatInfo& format, const QuantizeSettings& settings,
-                                        Shape shape, Residence residence) {
-  const auto rule = static_cast<int>(settings.scale_rule);
-  require(rule >= 0 && rule <= static_cast<int>(ScaleRule::rceil), call, ": scale_rule is ", rule,
-          ", expected floor, ceil, even or rceil");
-  const auto require_usable = [&](bool is_set, const char* option, bool is_usable, const char* users) {
-    require(!is_set || is_usable, call, ": ", option, " is set, but ", format.name,
-            " cannot use it; expected it only with ", users);
-  };
-  const char* const float_scaled = "float-scaled formats; quantize_with_scales_into takes the scales of any format";
-  require_usable(settings.scale_rule != ScaleRule::floor, "scale_rule", format.takes_scale_rule, "MX formats");
-  require_usable(settings.global_scale.has_value(), "global_scale", format.has_global_scale, "nvfp4");
-  require_usable(settings.scale.has_value(), "scale", format.has_float_scales(), float_scaled);
-  require_usable(settings.has_scales(), "scales", format.has_float_scales(), float_scaled);
-
-  if (settings.global_scale.has_value()) {
-    const float scale = *settings.global_scale;
-    require(is_valid_scale(scale) && bits_of(scale) >= bits_of(min_global_scale), call, ": global_scale is ", scale,
-            ", expected a finite value of at least 2^-120");
-  }
-  if (settings.has_scales()) {
-    check_supplied_scales(call, format, settings, shape, residence);
-  } else if (settings.scale.has_value()) {
-    require(is_valid_scale(*settings.scale), call, ": scale is ", *settings.scale,
-            ", expected a finite positive value");
-  }
-}
 
 inline bool is_same_grid(const Grid& a, const Grid& b) noexcept {
   return a.data == b.data && a.item == b.item && (a.rows <= 1 || a.row_stride == b.row_stride) &&
@@ -82,9 +33,10 @@ MXQ_COLD inline void check_scales_kept(const char* call, const QuantizedGrid& ma
         stored,
         writes == Writes::elements ? ", which the destination holds" : ", which values outside the destination use");
   };
-  if (settings.global_scale.has_value()) {
+  if (settings.supplies_global_scale()) {
     const bool is_fixed = matrix.global_scale_at == nullptr;
-    if (is_fixed || !matrix.is_on_device) require_kept(*settings.global_scale, matrix.global_scale(), is_fixed);
+    if (is_fixed || !matrix.is_on_device)
+      require_kept(settings.supplied_global_scale(), matrix.global_scale(), is_fixed);
   } else if (!matrix.is_on_device) {
     for (std::size_t row = 0; row < matrix.scales.grid.rows; ++row) {
       for (std::size_t col = 0; col < matrix.scales.grid.cols; ++col) {
@@ -134,6 +86,10 @@ MXQ_NOINLINE inline void check_quantize(const char* call, const Grid& source, co
                  destination.is_on_device ? Residence::device : Residence::host);
   require_apart(call, elements, supplied);
   if (!is_same_grid(scales.grid, supplied.grid)) require_apart(call, scales, supplied);
+  if (is_set(settings.rounding.random_bits)) {
+    require_apart(call, elements, {"random_bits", settings.rounding.random_bits});
+    require_apart(call, scales, {"random_bits", settings.rounding.random_bits});
+  }
   check_sharing(call, destination, settings, writes);
 }
 
@@ -155,14 +111,20 @@ MXQ_NOINLINE inline void check_dequantize(const char* call, const QuantizedGrid&
 }
 
 /// The destination may be the source itself, but may not overlap it in any other way.
-inline void check_fake_quantize(const char* call, const FormatInfo& format, const Grid& source, const Grid& destination,
-                                const QuantizeSettings& settings, Residence residence) {
+inline void check_in_place(const char* call, const Grid& source, const Grid& destination) {
   require_same_shape(call, "the destination", destination.shape(), "the source", source.shape());
   const Argument output{"the destination", destination};
   require_writable(call, output);
   if (!is_same_grid(destination, source)) check_input(call, "the source", footprint_of(source), output);
+}
+
+inline void check_fake_quantize(const char* call, const FormatInfo& format, const Grid& source, const Grid& destination,
+                                const QuantizeSettings& settings, Residence residence) {
+  check_in_place(call, source, destination);
+  const Argument output{"the destination", destination};
   check_settings(call, format, settings, source.shape(), residence);
   check_input(call, "options.scales", footprint_of(settings.scales), output);
+  require_apart(call, output, {"random_bits", settings.rounding.random_bits});
 }
 
 /// Whether the right operand of a product is [N, K] (y = a * transpose(b)) or [K, N] (y = a * b).

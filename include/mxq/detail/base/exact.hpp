@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "config.hpp"
+#include "float_bits.hpp"
 
 #if !MXQ_X86 && !MXQ_ARM
 #include <cfenv>
@@ -28,6 +29,16 @@ MXQ_DEVICE inline float exact_multiply(float a, float b) noexcept {
 #endif
 }
 
+MXQ_DEVICE inline float exact_add(float a, float b) noexcept {
+#ifdef __CUDA_ARCH__
+  float sum;
+  asm("add.rn.f32 %0, %1, %2;" : "=f"(sum) : "f"(a), "f"(b));
+  return sum;
+#else
+  return opaque(opaque(a) + opaque(b));
+#endif
+}
+
 MXQ_DEVICE inline float exact_divide(float a, float b) noexcept {
 #ifdef __CUDA_ARCH__
   float quotient;
@@ -37,6 +48,12 @@ MXQ_DEVICE inline float exact_divide(float a, float b) noexcept {
   // Fast-math may estimate a float quotient but not a double one, and rounding that to float is the exact result.
   return opaque(static_cast<float>(opaque(opaque(static_cast<double>(a)) / opaque(static_cast<double>(b)))));
 #endif
+}
+
+/// a / b, or the largest float of its sign where that is infinite.
+MXQ_DEVICE inline float finite_quotient(float a, float b) noexcept {
+  const float quotient = exact_divide(a, b);
+  return magnitude_bits(quotient) == infinity_bits ? float_of(bits_of(quotient) - 1) : quotient;
 }
 
 /// While it lives, this thread rounds to nearest, keeps subnormals and traps on nothing.

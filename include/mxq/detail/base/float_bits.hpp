@@ -23,6 +23,10 @@ MXQ_DEVICE constexpr std::uint32_t magnitude_bits(float value) noexcept { return
 MXQ_DEVICE constexpr bool is_finite(float value) noexcept { return magnitude_bits(value) < infinity_bits; }
 MXQ_DEVICE constexpr bool is_nan(float value) noexcept { return magnitude_bits(value) > infinity_bits; }
 
+MXQ_DEVICE constexpr bool is_finite(double value) noexcept {
+  return (detail::bit_cast<std::uint64_t>(value) << 1) < (std::uint64_t{0x7FF} << 53);
+}
+
 MXQ_DEVICE constexpr bool is_nan(double value) noexcept {
   return (detail::bit_cast<std::uint64_t>(value) << 1) > (std::uint64_t{0x7FF} << 53);
 }
@@ -45,6 +49,25 @@ MXQ_DEVICE constexpr std::uint32_t round_magnitude(std::uint32_t magnitude, int 
   const std::uint32_t rest = significand & ((1U << dropped_bits) - 1);
   const std::uint32_t half = 1U << (dropped_bits - 1);
   return below + (rest > half || (rest == half && below % 2 == 1) ? 1U : 0U);
+}
+
+/// A magnitude between two codes.
+struct CutMagnitude {
+  std::uint32_t below;
+  std::uint32_t
+      fraction;  ///< Of the way to the next code, in units of 2^-32. Its last bit is set if more would follow.
+};
+
+/// As round_magnitude, for any other rounding.
+MXQ_DEVICE constexpr CutMagnitude cut_magnitude(std::uint32_t magnitude, int mantissa_bits, int bias) noexcept {
+  const int source_field = static_cast<int>(magnitude >> 23);
+  const std::uint64_t significand = std::uint64_t{(magnitude & fraction_mask) | (source_field == 0 ? 0U : 1U << 23)}
+                                    << 32;
+  const int field = larger(source_field, 1) - 127 + bias;
+  const int dropped_bits = smaller(23 - mantissa_bits + larger(1 - field, 0), 63);
+  const std::uint64_t steps = significand >> dropped_bits;
+  return {(static_cast<std::uint32_t>(larger(field - 1, 0)) << mantissa_bits) + static_cast<std::uint32_t>(steps >> 32),
+          static_cast<std::uint32_t>(steps) | (steps << dropped_bits == significand ? 0U : 1U)};
 }
 
 /// The float bits of a finite magnitude code, in a format whose non-zero values are all normal floats.

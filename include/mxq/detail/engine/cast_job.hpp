@@ -20,10 +20,13 @@ inline Stored unscaled_codes(const Grid& codes, Isa isa) noexcept {
 }
 
 inline void encode_grid(const Values& values, const Grid& codes, const QuantizeKernels& kernels,
-                        const Context& context) {
-  check_cast("encode_into", values.grid, codes, context);
+                        const RoundingSettings& rounding, bool has_subnormals, const Context& context) {
+  const char* const call = "encode_into";
+  check_cast(call, values.grid, codes, context);
+  if (needs_check(rounding)) check_rounding(call, rounding, has_subnormals, codes.shape());
+  require_apart(call, {"the destination", codes}, {"random_bits", rounding.random_bits});
   const Stored stored = unscaled_codes(codes, context.isa);
-  run_encode(values, {unscaled_geometry, {ScaleRule::floor, no_scale}, kernels}, GivenScales(stored.scales),
+  run_encode(values, {unscaled_geometry, {ScaleRule::floor, no_scale}, kernels, rounding}, GivenScales(stored.scales),
              ElementWriter(stored, codes.cols), context);
 }
 

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "../arguments/quantized_grid.hpp"
+#include "../arguments/settings.hpp"
 #include "../arguments/types.hpp"
 #include "../simd/dispatch.hpp"
 
@@ -44,6 +45,8 @@ struct Geometry {
   std::size_t block_rows, block_cols;
   std::size_t code_group;  ///< Tiles hold codes in multiples of this many.
   std::size_t kernel_block;
+  /// The rows whose values decide a scale together: those of a block, or of several that store it each.
+  std::size_t shared_rows = block_rows;
 
   [[nodiscard]] std::size_t bytes(std::size_t codes) const noexcept { return codes * bits / 8; }
 };
@@ -73,6 +76,8 @@ struct Encoder {
   Geometry geometry;
   ScaleSettings settings;
   const QuantizeKernels& kernels;
+  RoundingSettings rounding;
+  RecipeScaling recipe = {};
 };
 
 struct Decoder {

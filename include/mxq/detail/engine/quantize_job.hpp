@@ -13,21 +13,37 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// With a global scale of 1, and no recipe yet.
+inline Encoder encoder_of(const FormatInfo& format, const QuantizeKernels& kernels,
+                          const QuantizeSettings& settings) noexcept {
+  Encoder encoder{geometry_of(format), {settings.scale_rule, 1.0F}, kernels, settings.rounding};
+  if (settings.shared_rows != 1) encoder.geometry.shared_rows = settings.shared_rows;
+  return encoder;
+}
+
 /// Settles the scales that belong to a whole matrix, with a pass over it if need be, and where the others come from.
 class ScalePlan {
  public:
   MXQ_NOINLINE ScalePlan(const Values& source, const FormatInfo& format, const QuantizeKernels& kernels,
                          const QuantizeSettings& settings, const Context& context)
-      : encoder_{geometry_of(format), {settings.scale_rule, value_or(settings.global_scale, 1.0F)}, kernels},
+      : encoder_(encoder_of(format, kernels, settings)),
         given_(settings.has_scales() ? ScaleGrid{settings.scales, false}
                                      : uniform_scales(uniform_, format.scale_bytes)) {
-    const bool needs_global_scale = format.has_global_scale && !settings.global_scale.has_value();
+    const bool needs_global_scale = format.has_global_scale && !settings.supplies_global_scale();
     const bool is_supplied = settings.scale.has_value() || settings.has_scales();
     const bool is_one_block = format.is_per_tensor() || source.grid.empty();
     const float amax = needs_global_scale || (is_one_block && !is_supplied) ? run_amax(source, context) : 0.0F;
 
     const ExactEnvironment environment;
-    if (needs_global_scale) encoder_.settings.global_scale = kernels.global_scale(amax);
+    float& global_scale = encoder_.settings.global_scale;
+    if (settings.supplies_global_scale()) {
+      global_scale = settings.supplied_global_scale();
+    } else if (needs_global_scale) {
+      global_scale = settings.has_recipe() ? recipe_global_scale(settings.recipe, amax) : kernels.global_scale(amax);
+    }
+    if (settings.has_recipe()) {
+      encoder_.recipe = RecipeScaling::of(settings.recipe, needs_global_scale ? amax : settings.supplied_matrix_amax());
+    }
     if (settings.scale.has_value()) {
       uniform_[0] = *settings.scale;
     } else if (is_one_block) {
@@ -41,12 +57,15 @@ class ScalePlan {
 
   [[nodiscard]] const Encoder& encoder() const noexcept { return encoder_; }
 
+  /// Makes it the plan for the transpose of its source.
+  void transpose() noexcept { encoder_.rounding = encoder_.rounding.transposed(); }
+
   /// Null unless every scale is known already.
   [[nodiscard]] const ScaleGrid* known_scales() const noexcept { return is_given_ ? &given_.scales() : nullptr; }
 
   [[nodiscard]] const ScaleSource& source() const noexcept {
     if (is_given_) return given_;
-    if (encoder_.geometry.kernel_block != 0 && encoder_.geometry.block_rows == 1) return from_tile_;
+    if (encoder_.geometry.kernel_block != 0 && encoder_.geometry.shared_rows == 1) return from_tile_;
     return from_first_pass_;
   }
 
@@ -79,6 +98,15 @@ MXQ_NOINLINE inline void run_plan(const Values& source, const QuantizedGrid& des
   }
 }
 
+/// The recipe under which scales were chosen that have `global_scale`.
+MXQ_COLD inline RecipeScaling recover_recipe(const Values& source, float global_scale, const QuantizeSettings& settings,
+                                             const Context& context) {
+  const float amax = settings.supplies_global_scale() ? settings.supplied_matrix_amax() : run_amax(source, context);
+  const ScalarEnvironment environment{};
+  return environment.pin(RecipeScaling::of(
+      settings.recipe, amax_behind(settings.recipe, environment.pin(global_scale), environment.pin(amax))));
+}
+
 constexpr const char* quantize_call(Writes writes) noexcept {
   if (writes == Writes::both) return "quantize_into";
   return writes == Writes::scales ? "choose_scales_into" : "quantize_with_scales_into";
@@ -90,9 +118,9 @@ MXQ_NOINLINE inline void quantize_grid(Writes writes, const Values& source, cons
                                        const Context& context) {
   const char* const call = quantize_call(writes);
   const QuantizeSettings settings = settings_of(options);
-  if (writes == Writes::both && !settings.scale.has_value() && !settings.has_scales() &&
+  if (writes == Writes::both && settings.is_plain() && !settings.scale.has_value() && !settings.has_scales() &&
       is_short_row(source.grid, destination)) {
-    if (settings.scale_rule != ScaleRule::floor || settings.supplies_scale() ||
+    if (settings.scale_rule != ScaleRule::floor || settings.supplies_scale() || needs_check(settings.rounding) ||
         destination.sharing != Sharing::nothing) {
       check_quantize(call, source.grid, destination, settings, writes);
     }
@@ -105,7 +133,9 @@ MXQ_NOINLINE inline void quantize_grid(Writes writes, const Values& source, cons
     return run_plan(source, destination, ScalePlan(source, destination.format, kernels, settings, context), writes,
                     context);
   }
-  const Encoder encoder{geometry_of(destination.format), {settings.scale_rule, destination.global_scale()}, kernels};
+  Encoder encoder = encoder_of(destination.format, kernels, settings);
+  encoder.settings.global_scale = destination.global_scale();
+  if (settings.has_recipe()) encoder.recipe = recover_recipe(source, destination.global_scale(), settings, context);
   run_encode(source, encoder, GivenScales(destination.scales),
              ElementWriter(stored_of(destination, context.isa), destination.cols), context);
 }
@@ -118,13 +148,16 @@ inline void quantize_both_grids(const Values& source, const QuantizedGrid& rowwi
   require(!settings.has_scales(), call, ": scales is set, but the two directions have different blocks; ",
           "expected scale or none");
   check_quantize("quantize_both_into (rowwise)", source.grid, rowwise, settings, Writes::both);
-  check_quantize("quantize_both_into (columnwise)", transposed.grid, columnwise, settings, Writes::both);
+  QuantizeSettings turned = settings;
+  turned.rounding = settings.rounding.transposed();
+  check_quantize("quantize_both_into (columnwise)", transposed.grid, columnwise, turned, Writes::both);
   check_input(call, "rowwise", footprint_of(rowwise), {"columnwise", columnwise.elements});
   check_input(call, "rowwise", footprint_of(rowwise), {"columnwise", columnwise.scales.memory()});
   check_context(call, context);
 
-  const ScalePlan plan(source, rowwise.format, kernels, settings, context);
+  ScalePlan plan(source, rowwise.format, kernels, settings, context);
   run_plan(source, rowwise, plan, Writes::both, context);
+  plan.transpose();
   run_plan(transposed, columnwise, plan, Writes::both, context);
 }
 

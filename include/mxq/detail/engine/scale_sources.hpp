@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "encode_job.hpp"
+#include "scale_choice.hpp"
 #include "scale_io.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
@@ -28,7 +29,7 @@ class ScalesFromTile final : public ScaleSource {
       }
       std::memset(maxima + blocks, 0, max_lanes * sizeof(maxima[0]));
     }
-    encoder.kernels.choose_scales(maxima, blocks, encoder.settings, step.buffers.scales);
+    choose_from_maxima(step, maxima, blocks);
   }
 };
 
@@ -49,10 +50,10 @@ class ScalesFromFirstPass final : public ScaleSource {
       measure_rows(step, maxima);
     }
     const std::size_t across = step.tile.blocks_per_row;
-    for (std::size_t i = across; encoder.geometry.block_rows != 1 && i < step.tile.blocks(); ++i) {
+    for (std::size_t i = across; encoder.geometry.shared_rows != 1 && i < step.tile.blocks(); ++i) {
       maxima[i] = maxima[i - across];
     }
-    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+    choose_from_maxima(step, maxima, count);
   }
 
  private:
@@ -78,7 +79,7 @@ class ScalesFromFirstPass final : public ScaleSource {
       const TileValues& values = step.reader.read(tile);
       Lookahead ahead = walk.ahead().col != tile.col ? step.reader.lookahead(walk.ahead()) : no_lookahead;
       for (std::size_t row = 0; row < tile.rows; ++row) {
-        std::uint32_t& largest = maxima[encoder.geometry.block_rows == 1 ? row : 0];
+        std::uint32_t& largest = maxima[encoder.geometry.shared_rows == 1 ? row : 0];
         largest = larger(largest, encoder.kernels.largest_magnitude(values.row(row), tile.pitch, ahead));
       }
     }

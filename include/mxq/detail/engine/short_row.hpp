@@ -35,8 +35,8 @@ MXQ_INLINE bool is_short_row(const Grid& source, const QuantizedGrid& destinatio
          are_apart(source, scales) && are_apart(elements, scales);
 }
 
-/// Does what quantize_into does and returns true, or has written nothing. It leaves out supplied float scales, and
-/// values that are not finite.
+/// Does what quantize_into does and returns true, or has written nothing. It leaves out supplied float scales,
+/// settings that are not plain, and values that are not finite.
 MXQ_NOINLINE inline bool quantize_short_row(const Grid& source, const QuantizedGrid& destination,
                                             const QuantizeKernels& kernels, ScaleRule rule,
                                             const std::optional<float>& global_scale) noexcept {
@@ -65,7 +65,7 @@ MXQ_NOINLINE inline bool quantize_short_row(const Grid& source, const QuantizedG
   }
   kernels.choose_scales(maxima, stored.cols, settings, scales);
   if (kernels.encode_factors(scales, stored.cols, settings.global_scale, factors)) return false;
-  kernels.encode(values, source.cols, factors, destination.elements.data, false, ahead);
+  kernels.encode(values, source.cols, factors, destination.elements.data, false, ahead, {});
 
   std::memcpy(stored.data, scales, stored.cols * stored.item);
   // Slices that share the global scale may be written at the same time.

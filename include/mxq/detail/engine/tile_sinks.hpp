@@ -7,6 +7,7 @@
 
 #include "decode_job.hpp"
 #include "encode_job.hpp"
+#include "random_bits.hpp"
 #include "scale_io.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
@@ -32,22 +33,34 @@ MXQ_COLD inline void clear_unusable_codes(const TileStep& step, const TileRows<s
   }
 }
 
+/// Returns whether a factor is NaN or negative.
+inline bool make_encode_factors(const TileStep& step) noexcept {
+  const Encoder& encoder = step.encoder;
+  const std::size_t count = factor_count(step.tile, encoder.geometry);
+  TileBuffers& buffers = step.buffers;
+  if (encoder.recipe.recipe == Nvfp4Recipe::standard) {
+    return encoder.kernels.encode_factors(buffers.scales, count, encoder.settings.global_scale, buffers.encode_factors);
+  }
+  return encoder.kernels.recipes->encode_factors(reinterpret_cast<const std::uint8_t*>(buffers.scales), count,
+                                                 encoder.recipe, buffers.encode_factors);
+}
+
 MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& target) noexcept {
   const Tile& tile = step.tile;
-  const Geometry& geometry = step.encoder.geometry;
   const QuantizeKernels& kernels = step.encoder.kernels;
-  float* const factors = step.buffers.encode_factors;
-  const bool has_unusual_factor = kernels.encode_factors(step.buffers.scales, factor_count(tile, geometry),
-                                                         step.encoder.settings.global_scale, factors);
+  const RoundingSettings& rounding = step.encoder.rounding;
+  const bool has_unusual_factor = make_encode_factors(step);
+  alignas(cache_line) std::uint16_t random_bits[random_bits_capacity];
+  if (rounding.mode == Rounding::stochastic) read_random_bits(rounding, kernels, tile, random_bits);
+
+  const QuantizeKernels::Encode encode = rounding.is_plain() ? kernels.encode : kernels.encode_as_told;
   const TileValues& values = step.values();
   NextTile ahead{step.reader.lookahead(step.walk.ahead()), target.ahead};
-  if (values.is_flat && target.codes.is_flat && geometry.kernel_block != 0) {
-    kernels.encode(values.data, tile.count(), factors, target.codes.data, target.streams, ahead);
-  } else {
-    for (std::size_t row = 0; row < tile.rows; ++row) {
-      kernels.encode(values.row(row), tile.pitch, factors + row * tile.blocks_per_row, target.codes.row(row),
-                     target.streams, ahead);
-    }
+  const bool is_one_run = values.is_flat && target.codes.is_flat && step.encoder.geometry.kernel_block != 0;
+  for (std::size_t row = 0; row < (is_one_run ? 1 : tile.rows); ++row) {
+    encode(values.row(row), is_one_run ? tile.count() : tile.pitch,
+           step.buffers.encode_factors + row * tile.blocks_per_row, target.codes.row(row), target.streams, ahead,
+           {rounding.mode, rounding.subnormals, random_bits + row * tile.pitch});
   }
   if (has_unusual_factor) clear_unusable_codes(step, target.codes);
 }

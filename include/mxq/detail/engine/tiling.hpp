@@ -69,15 +69,17 @@ class Tiling {
     MXQ_ASSERT(!values.empty());
     const bool by_column = values.is_column_major();
     // Where a row of a tile has a single factor, a tile cannot be wider than a block.
-    const bool is_one_block_wide = (unit == Unit::block && by_column) || geometry.kernel_block == 0;
+    const bool is_one_block_wide = geometry.kernel_block == 0;
     std::size_t widest = is_one_block_wide ? smaller(geometry.block_cols, cols_) : cols_;
-    if (unit == Unit::block && !is_one_block_wide) widest = smaller(widest, tall_unit_cols);
+    if (unit == Unit::block && !is_one_block_wide) {
+      widest = smaller(widest, by_column ? larger(square_side, geometry.kernel_block) : tall_unit_cols);
+    }
     size_tiles(geometry, widest, by_column, capacity);
 
-    const bool unit_spans_rows = unit == Unit::block && geometry.block_rows > 1;
+    const bool unit_spans_rows = unit == Unit::block && geometry.shared_rows > 1;
     const bool blocks_stand_side_by_side = is_one_block_wide && widest < cols_;
     unit_cols_ = unit == Unit::block || blocks_stand_side_by_side ? widest : tile_cols_;
-    unit_rows_ = unit_spans_rows ? smaller(geometry.block_rows, rows_) : tile_rows_;
+    unit_rows_ = unit_spans_rows ? smaller(geometry.shared_rows, rows_) : tile_rows_;
 
     if (by_column) {
       // Going down follows the memory, but every row has its own page of codes; a band's pages stay in the TLB.
@@ -97,10 +99,10 @@ class Tiling {
   friend class TileWalk;
 
   static constexpr std::size_t band_rows = 1024;
+  static constexpr std::size_t square_side = 64;
 
   /// A tile of a column-major matrix is square, so that it both reads and writes whole cache lines.
   void size_tiles(const Geometry& geometry, std::size_t widest, bool by_column, std::size_t capacity) noexcept {
-    constexpr std::size_t square_side = 64;
     tile_cols_ = smaller(widest, by_column ? larger(square_side, geometry.kernel_block) : capacity);
     tile_rows_ = capacity / Tile({0, 0, 1, tile_cols_}, geometry).pitch;
     MXQ_ASSERT(tile_rows_ != 0);

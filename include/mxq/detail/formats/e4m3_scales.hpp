@@ -36,10 +36,8 @@ struct ScalePolicy<ScaleKind::e4m3> {
     return larger(mxq::encode<E4M3>(exact_divide(exact_divide(amax, E::max), settings.global_scale)), min_normal_code);
   }
 
-  /// Where the quotient is infinite, as under a zero scale, it is the largest float of its sign.
   MXQ_DEVICE static float encode_factor(Scale scale, float global_scale) noexcept {
-    const float quotient = exact_divide(exact_divide(1.0F, global_scale), mxq::decode<E4M3>(scale));
-    return magnitude_bits(quotient) == infinity_bits ? float_of(bits_of(quotient) - 1) : quotient;
+    return finite_quotient(exact_divide(1.0F, global_scale), mxq::decode<E4M3>(scale));
   }
 
   MXQ_DEVICE static float decode_factor(Scale scale, float global_scale) noexcept {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../rounding.hpp"
 #include "../base/exact.hpp"
 #include "e4m3_scales.hpp"
 #include "e8m0_scales.hpp"
@@ -35,14 +36,22 @@ MXQ_DEVICE float global_scale_for([[maybe_unused]] float amax) noexcept {
   }
 }
 
-/// The definition of every code that mxq writes under a scale.
+/// The definition of every code that mxq writes under an encode factor. A value that underflows on the way counts as
+/// the smallest float, so that rounding upward or downward still bounds it.
+template <class E, Scaling S>
+MXQ_DEVICE std::uint8_t code_under(float value, float factor, Rounding rounding = Rounding::nearest_even,
+                                   std::uint16_t random_bits = 0, Subnormals subnormals = Subnormals::keep) noexcept {
+  if (is_nan(factor)) return 0;
+  float scaled = S == Scaling::divide ? exact_divide(value, factor) : exact_multiply(value, factor);
+  if (magnitude_bits(scaled) == 0 && magnitude_bits(value) != 0) scaled = float_of(bits_of(scaled) + 1);
+  return mxq::encode_rounded<E>(scaled, rounding, random_bits, subnormals);
+}
+
 template <class F>
 MXQ_DEVICE std::uint8_t scaled_code(float value, typename F::scale_type scale, float global_scale) noexcept {
   using Policy = PolicyOf<F>;
-  const float factor = Policy::encode_factor(scale, global_scale);
-  if (is_nan(factor)) return 0;
-  const float scaled = Policy::scaling == Scaling::divide ? exact_divide(value, factor) : exact_multiply(value, factor);
-  return mxq::encode<typename F::element_type>(scaled);
+  return detail::code_under<typename F::element_type, Policy::scaling>(value,
+                                                                       Policy::encode_factor(scale, global_scale));
 }
 
 /// What a decoded element stands for under its block's decode factor.

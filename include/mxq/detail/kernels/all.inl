@@ -9,8 +9,12 @@
 #include "decode.inl"
 #include "encode.inl"
 
+#include "hadamard.inl"
 #include "maxima.inl"
+#include "random.inl"
 #include "scales.inl"
+
+#include "recipes.inl"
 #include "stats.inl"
 #include "swizzle.inl"
 

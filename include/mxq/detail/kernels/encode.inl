@@ -1,40 +1,107 @@
 // From floats to packed codes.
 
-/// The magnitude code of each lane in its low byte, from float bits that are no larger than the largest code's value.
-/// Adding a number whose last place is the element's step makes the float unit round, ties to even; that number's own
-/// low bits hold the code's exponent field.
+/// A number whose last place is the element's step at `magnitude`, so that adding it makes the float unit round, ties
+/// to even. Its own low bits hold the code's exponent field.
 template <class E>
-MXQ_INLINE U32 round_to_codes(U32 magnitude) noexcept {
+MXQ_INLINE F32 rounding_addend(U32 magnitude) noexcept {
   constexpr int dropped_bits = 23 - E::mantissa_bits;
   constexpr std::uint32_t min_normal = bits_of(E::min_normal);
   const U32 binade = lane_max(magnitude & infinity_bits, splat(min_normal));
-  const U32 magic =
-      binade + (binade >> dropped_bits) + ((std::uint32_t{dropped_bits} << 23) - (min_normal >> dropped_bits));
-  return as<U32>(add(as<F32>(magnitude), as<F32>(magic)));
+  return as<F32>(binade + (binade >> dropped_bits) +
+                 ((std::uint32_t{dropped_bits} << 23) - (min_normal >> dropped_bits)));
 }
 
-/// The codes of 4 * lanes values, one to a byte.
-template <class E, Overflow O, bool EncodesNan>
-MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
-  U32 codes[4];
+/// The magnitude code of each lane in its low byte, from float bits that are no larger than the largest code's value.
+template <class E>
+MXQ_INLINE U32 round_to_codes(U32 magnitude) noexcept {
+  return as<U32>(add(as<F32>(magnitude), rounding_addend<E>(magnitude)));
+}
+
+/// The bits of the largest magnitude that has a code, which on overflow may be the first that is not finite.
+template <class E, Overflow O>
+inline constexpr std::uint32_t magnitude_limit = widen_magnitude(E::max_code + (O == Overflow::saturate ? 0U : 1U),
+                                                                 E::mantissa_bits, bias_of<E>());
+
+// A rounder gives the code of each lane of `scaled` in its low byte: a Minifloat's without its sign, and anything for a
+// NaN. It also gets the values before they were scaled, and their index in the call.
+
+template <class E, Overflow O>
+struct RoundToEven {
+  static RoundToEven of(const TileRounding& /*rounding*/) noexcept { return {}; }
+
+  [[nodiscard]] MXQ_INLINE U32 codes(F32 scaled, F32 /*values*/, std::size_t /*index*/) const noexcept {
+    const U32 magnitude = lane_min(magnitudes(scaled), splat(magnitude_limit<E, O>));
+    if constexpr (E::is_integer) {
+      constexpr float magic = 0x1.8p23F * E::step;
+      return as<U32>(add(as<F32>(magnitude | (as<U32>(scaled) & sign_bit)), splat(magic)));
+    } else {
+      return round_to_codes<E>(magnitude);
+    }
+  }
+};
+
+/// Any rounding: it writes a magnitude as a code with `fraction_bits` more bits, adds a push, and cuts those off.
+template <class E, Overflow O>
+struct RoundAsTold {
+  static constexpr int fraction_bits = 23 - E::mantissa_bits;
+  static constexpr std::uint32_t step = 1U << fraction_bits;
+  static constexpr std::uint32_t min_normal = bits_of(power_of_two(1 - bias_of<E>()));
+  static_assert(fraction_bits > 16, "the last bit stands for all that follow, and lies below the random ones");
+
+  Rounding mode;
+  bool flushes;
+  const std::uint16_t* random_bits;
+
+  static RoundAsTold of(const TileRounding& rounding) noexcept {
+    return {rounding.mode, rounding.subnormals == Subnormals::flush, rounding.random_bits};
+  }
+
+  [[nodiscard]] MXQ_INLINE U32 codes(F32 scaled, F32 values, std::size_t index) const noexcept {
+    const U32 sign = as<U32>(as<I32>(scaled) >> 31);
+    const U32 magnitude = lane_min(magnitudes(scaled), splat(magnitude_limit<E, O>));
+    // Adding the smallest normal value lines up the subnormal ones, and doubling does as much for the others. What the
+    // sum gained or lost is taken back, so that it is cut toward zero.
+    const F32 floor = as<F32>(lane_max(magnitude, splat(min_normal)));
+    const F32 sum = add(as<F32>(magnitude), floor);
+    const U32 lost = magnitude - as<U32>(subtract(sum, floor));
+    U32 position = as<U32>(sum) - min_normal - (lost >> 31);
+
+    U32 pushed = ~U32{};  // The lanes whose magnitude may rise.
+    if (mode == Rounding::stochastic) {
+      position += load_halves(random_bits + index) << (fraction_bits - 16);
+    } else if (mode == Rounding::nearest_away) {
+      position += step / 2;
+    } else if (mode == Rounding::toward_zero) {
+      pushed = U32{};
+    } else {
+      position |= lane_min(lost, splat(1U));
+      if (mode == Rounding::nearest_even) {
+        position += step / 2 - 1 + (position >> fraction_bits & 1U);
+      } else {
+        pushed = mode == Rounding::upward ? ~sign : sign;
+        position = lane_max(position, lane_min(magnitudes(values), splat(1U))) + (pushed & (step - 1));
+      }
+    }
+    U32 code = position >> fraction_bits;
+    if constexpr (O == Overflow::non_finite) {
+      code = lane_min(code, E::max_code + (if_above(magnitudes(scaled), infinity_bits - 1, ~U32{}, pushed) & 1U));
+    }
+    if constexpr (E::is_integer) return (code ^ sign) - sign;
+    return flushes ? if_above(code, (1U << E::mantissa_bits) - 1, code, U32{}) : code;
+  }
+};
+
+/// Completes the codes that a rounder gave for 4 * lanes values, and puts one into each byte.
+template <class E, bool EncodesNan>
+MXQ_INLINE U32 finish_quad(const F32 (&scaled)[4], U32 (&codes)[4]) noexcept {
   [[maybe_unused]] U32 signs[4];
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
-    const U32 magnitude = magnitudes(values[i]);
-    signs[i] = as<U32>(values[i]);
-    if constexpr (E::is_integer) {
-      constexpr float magic = 0x1.8p23F * E::step;
-      const U32 clamped = lane_min(magnitude, splat(bits_of(E::max))) | (signs[i] & sign_bit);
-      codes[i] = as<U32>(add(as<F32>(clamped), splat(magic)));
-    } else {
-      constexpr std::uint32_t limit =
-          widen_magnitude(E::max_code + (O == Overflow::saturate ? 0U : 1U), E::mantissa_bits, E::bias);
-      codes[i] = round_to_codes<E>(lane_min(magnitude, splat(limit)));
-      if constexpr (E::specials == Specials::fnuz) signs[i] = if_above(codes[i] & 0xFFU, 0, signs[i], U32{});
-    }
+    signs[i] = as<U32>(scaled[i]);
+    if constexpr (E::specials == Specials::fnuz) signs[i] = if_above(codes[i] & 0xFFU, 0, signs[i], U32{});
     if constexpr (EncodesNan) {
-      codes[i] = if_above(magnitude, infinity_bits, splat(std::uint32_t{E::nan_code}), codes[i]);
-      signs[i] = if_above(magnitude, infinity_bits, U32{}, signs[i]);
+      codes[i] = if_above(magnitudes(scaled[i]), infinity_bits, splat(std::uint32_t{E::nan_code}), codes[i]);
+      signs[i] = if_above(magnitudes(scaled[i]), infinity_bits, U32{}, signs[i]);
     }
   }
   if constexpr (E::is_integer) {
@@ -46,25 +113,29 @@ MXQ_INLINE U32 encode_quad(const F32 (&values)[4]) noexcept {
 
 /// Scales `count` values by one factor per `Block` (or all by one, if that is 0) and packs their codes. If it
 /// `streams`, the codes are of 8 bits and `packed` is on a cache line.
-template <class E, std::size_t Bits, std::size_t Block, Scaling S, Inputs I, Overflow O>
+template <class E, std::size_t Bits, std::size_t Block, Scaling S, Inputs I, class Rounder>
 void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed, bool streams,
-                   NextTile& next) noexcept {
+                   NextTile& next, const TileRounding& rounding) noexcept {
   MXQ_ASSERT(count % kernel_step == 0);
+  const Rounder rounder = Rounder::of(rounding);
   NextTile ahead = next;
   for (std::size_t step = 0; step < count / byte_lanes; ++step) {
     if (lanes > 1) ahead.fetch(byte_lanes);
     F32 scaled[4];
+    U32 rounded[4];
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) {
       const float* const factor = factors + block_index<Block, byte_lanes>(step, i * lanes);
-      const F32 value = load<F32>(values + step * byte_lanes + i * lanes);
+      const std::size_t index = step * byte_lanes + i * lanes;
+      const F32 value = load<F32>(values + index);
       if constexpr (S == Scaling::divide) {
         scaled[i] = divide(value, splat(*factor));
       } else {
         scaled[i] = multiply_by(value, factor);
       }
+      rounded[i] = rounder.codes(scaled[i], value, index);
     }
-    const U32 codes = encode_quad<E, O, I == Inputs::any>(scaled);
+    const U32 codes = finish_quad<E, I == Inputs::any>(scaled, rounded);
     std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);
     if (Bits == 8 && streams) {
       stream(target, codes);

@@ -10,10 +10,12 @@
 #include "../../format.hpp"
 #include "../../half.hpp"
 #include "../../layout.hpp"
+#include "../../rounding.hpp"
 #include "../arguments/grid.hpp"
 #include "../base/buffer.hpp"
 #include "../base/config.hpp"
 #include "../base/exact.hpp"
+#include "../formats/nvfp4_recipes.hpp"
 #include "lookahead.hpp"
 #include "product_interface.hpp"
 
@@ -82,6 +84,28 @@ struct alignas(pair_alignment) DecodeRows {
 enum class Inputs {
   finite,  ///< Where scales follow from the values, any other makes its block NaN, whose codes are cleared afterwards.
   any,
+};
+
+/// How an encoder rounds, unless it is the one for the defaults.
+struct TileRounding {
+  Rounding mode;
+  Subnormals subnormals;
+  const std::uint16_t* random_bits;  ///< One for each value, if the mode is stochastic.
+};
+
+/// A scale for each block that four over six tries, and where its errors go.
+struct Candidate {
+  const std::uint8_t* scales;
+  float* errors;
+};
+
+using Candidates = Candidate[2];
+
+/// For each place in a block of the Hadamard transform: what its bits are flipped by first, and its result multiplied
+/// by.
+struct RotationTable {
+  alignas(cache_line) std::uint32_t flips[128];
+  alignas(cache_line) float gains[128];
 };
 
 /// The sums behind ErrorStats.

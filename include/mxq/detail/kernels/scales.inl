@@ -61,6 +61,12 @@ MXQ_INLINE void factor_quad(Policy /*kind*/, const typename Policy::Scale* scale
   std::memcpy(quad, factors, sizeof(factors));
 }
 
+/// As finite_quotient.
+MXQ_INLINE F32 finite_quotients(F32 a, F32 b) noexcept {
+  const F32 quotient = divide(a, b);
+  return select(magnitudes(quotient) == splat(infinity_bits), as<F32>(as<U32>(quotient) - 1U), quotient);
+}
+
 /// The floats with the exponent fields of `bits`, where 0 stands for 2^-127; or NaN, where the scale `byte` is.
 MXQ_INLINE F32 power_of_two_factors(U32 byte, U32 bits) noexcept {
   constexpr std::uint32_t smallest = bits_of(mxq::decode<E8M0>(0));
@@ -87,10 +93,7 @@ MXQ_INLINE void factor_quad(E4M3Scales /*kind*/, const std::uint8_t* scales, flo
   } else {
     const F32 reciprocal = divide(splat(1.0F), splat(global_scale));
     MXQ_UNROLL
-    for (F32& factor : quad) {
-      const F32 quotient = divide(reciprocal, with_gain<E4M3>(factor));
-      factor = select(magnitudes(quotient) == splat(infinity_bits), as<F32>(as<U32>(quotient) - 1U), quotient);
-    }
+    for (F32& factor : quad) factor = finite_quotients(reciprocal, with_gain<E4M3>(factor));
   }
 }
 

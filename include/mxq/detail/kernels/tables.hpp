@@ -12,6 +12,7 @@
 namespace mxq::detail::inline MXQ_ABI {
 
 using ConvertKernel = void (*)(const Grid& from, const Grid& to) noexcept;
+using StreamKernel = void (*)(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept;
 using MagnitudeKernel = std::uint32_t (*)(const float* values, std::size_t count, Lookahead& ahead) noexcept;
 
 /// A ConvertKernel between two item types.
@@ -26,11 +27,26 @@ struct Copying;
 template <class Item>
 struct Measuring;
 
+/// The steps of RecipeScaling.
+struct RecipeKernels {
+  void (*candidates)(const std::uint32_t* maxima, std::size_t blocks, const RecipeScaling& recipe, float gain,
+                     std::uint8_t* scales) noexcept;
+  bool (*encode_factors)(const std::uint8_t* scales, std::size_t count, const RecipeScaling& recipe,
+                         float* factors) noexcept;
+  void (*errors)(const float* values, std::size_t blocks, const RecipeScaling& recipe, const Candidates& candidates,
+                 Lookahead& ahead) noexcept;
+};
+
 struct QuantizeKernels {
+  using Encode = void (*)(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
+                          bool streams, NextTile& next, const TileRounding& rounding) noexcept;
+
   /// Returns whether a factor is NaN or negative.
   bool (*encode_factors)(const void* scales, std::size_t count, float global_scale, float* factors) noexcept;
-  void (*encode)(const float* values, std::size_t count, const float* factors, std::uint8_t* packed, bool streams,
-                 NextTile& next) noexcept;
+  Encode encode;  ///< To nearest even, and keeping subnormals.
+  Encode encode_as_told;
+  void (*draw_bits)(std::uint64_t seed, std::uint64_t row, std::uint64_t first, std::size_t count,
+                    std::uint16_t* bits) noexcept;
 
   // Casts have none of these.
   MagnitudeKernel largest_magnitude = nullptr;
@@ -39,9 +55,10 @@ struct QuantizeKernels {
   void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleSettings settings,
                         void* scales) noexcept = nullptr;
   float (*global_scale)(float amax) noexcept = nullptr;
-  /// Null unless there is block_maxima, and blocks are tall.
+  /// Null unless there is block_maxima.
   void (*raise_magnitudes)(const float* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
                            float* largest) noexcept = nullptr;
+  const RecipeKernels* recipes = nullptr;  ///< Only for NVFP4.
 };
 
 /// QuantizeKernels.
@@ -61,7 +78,7 @@ struct DecodeKernels {
   bool (*decode_factors)(const void* scales, std::size_t count, float global_scale, float gain,
                          float* factors) noexcept;
   void (*decode)(const DecodeRows& rows, NextTile& next) noexcept;
-  void (*stream_bytes)(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept;
+  StreamKernel stream_bytes;
   float (*decode_one)(std::uint8_t code) noexcept;
   std::uint8_t max_code;
   bool is_power_of_two;  ///< As in the format's ScalePolicy.
@@ -71,6 +88,22 @@ struct DecodeKernels {
 /// DecodeKernels for codes in slots of `Bits`.
 template <class F, std::size_t Bits = storage_bits<typename F::element_type>>
 struct Decoding;
+
+struct RotationKernels {
+  using Kernel = void (*)(const float* values, std::size_t count, const RotationTable& table, float* results,
+                          NextTile& next) noexcept;
+  Kernel of_16, of_32, of_64, of_128;
+  StreamKernel stream_bytes;
+
+  [[nodiscard]] Kernel for_size(std::size_t size) const noexcept {
+    if (size < 64) return size == 16 ? of_16 : of_32;
+    return size == 64 ? of_64 : of_128;
+  }
+};
+
+/// RotationKernels, which are the same for every type of value.
+template <class T>
+struct Rotating;
 
 struct StatsKernels {
   ConvertKernel read_original;  ///< To doubles.

@@ -22,20 +22,42 @@ constexpr auto block_maxima_of() noexcept -> decltype(QuantizeKernels::block_max
   }
 }
 
+template <class E, class Scale = E4M3>
+inline constexpr RecipeKernels recipe_kernels{&recipe_candidates<Scale>, &recipe_factors<Scale>, &recipe_errors<E>};
+
+template <class F>
+constexpr const RecipeKernels* recipes_of() noexcept {
+  if constexpr (takes_recipe<F>) {
+    return &recipe_kernels<typename F::element_type>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class F, Inputs I, template <class, Overflow> class Rounder, class E = typename F::element_type>
+inline constexpr QuantizeKernels::Encode encoder =
+    &encode_values<E, storage_bits<E>, kernel_block<F>, PolicyOf<F>::scaling, I, Rounder<E, Overflow::saturate>>;
+
 template <class F, Inputs I>
-inline constexpr QuantizeKernels kernels<Quantizing<F, I>>{
-    &encode_factors<PolicyOf<F>>,
-    &encode_values<typename F::element_type, storage_bits<typename F::element_type>, kernel_block<F>,
-                   PolicyOf<F>::scaling, I, Overflow::saturate>,
-    &largest_magnitude,
-    block_maxima_of<F>(),
-    &choose_scales<typename F::element_type, PolicyOf<F>>,
-    &global_scale_for<F>,
-    F::block_rows != 1 && kernel_block<F> != 0 ? &raise_magnitudes : nullptr};
+inline constexpr QuantizeKernels kernels<Quantizing<F, I>>{&encode_factors<PolicyOf<F>>,
+                                                           encoder<F, I, RoundToEven>,
+                                                           encoder<F, Inputs::any, RoundAsTold>,
+                                                           &draw_bits<>,
+                                                           &largest_magnitude,
+                                                           block_maxima_of<F>(),
+                                                           &choose_scales<typename F::element_type, PolicyOf<F>>,
+                                                           &global_scale_for<F>,
+                                                           kernel_block<F> != 0 ? &raise_magnitudes : nullptr,
+                                                           recipes_of<F>()};
 
 template <class E, Overflow O>
-inline constexpr QuantizeKernels kernels<Casting<E, O>>{&encode_factors<FloatScales>,
-                                                        &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, O>};
+inline constexpr QuantizeKernels kernels<Casting<E, O>>{
+    &encode_factors<FloatScales>, &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, RoundToEven<E, O>>,
+    &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, RoundAsTold<E, O>>, &draw_bits<>};
+
+template <class T>
+inline constexpr RotationKernels kernels<Rotating<T>>{&rotate_values<16>, &rotate_values<32>, &rotate_values<64>,
+                                                      &rotate_values<128>, &stream_bytes};
 
 template <class F, std::size_t Bits>
 inline constexpr DecodeKernels kernels<Decoding<F, Bits>>{

@@ -33,6 +33,7 @@ MXQ_INLINE F32 hidden(F32 value) noexcept {
 /// One rounded operation each, under any compiler flags.
 MXQ_INLINE F32 multiply(F32 a, F32 b) noexcept { return hidden(a * b); }
 MXQ_INLINE F32 add(F32 a, F32 b) noexcept { return hidden(a + b); }
+MXQ_INLINE F32 subtract(F32 a, F32 b) noexcept { return hidden(a - b); }
 
 /// Multiplies by a float in memory. It is a template so that an instruction set's own overload is preferred.
 template <class = void>

@@ -40,6 +40,10 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
   return quotient;
 }
 
+MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept {
+  return as<U64>(vmull_u32(vmovn_u64(as<uint64x2_t>(a)), vmovn_u64(as<uint64x2_t>(b))));
+}
+
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }

@@ -45,6 +45,15 @@ MXQ_INLINE V select(bool mask, V yes, V no) noexcept {
 /// Correctly rounded under any compiler flags.
 MXQ_INLINE F32 divide(F32 a, F32 b) noexcept { return exact_divide(a, b); }
 
+/// The whole products of the low 32 bits of each lane.
+MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept { return (a & 0xFFFFFFFFU) * (b & 0xFFFFFFFFU); }
+
+/// Stores lane i of `first` beside lane i of `second`: the pairs of the even lanes, and then those of the odd ones.
+MXQ_INLINE void store_pairs(std::uint16_t* address, U64 first, U64 second) noexcept {
+  const U64 pair[2] = {first, second};
+  std::memcpy(address, pair, sizeof(pair));
+}
+
 /// a * b + c, fused or not.
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
 
@@ -85,7 +94,10 @@ MXQ_INLINE F32 load_lanes(const T* items) noexcept {
   }
 }
 
-/// The inverse, rounding to nearest. A NaN must be the positive quiet one.
+/// One item to a lane.
+MXQ_INLINE U32 load_halves(const std::uint16_t* items) noexcept { return *items; }
+
+/// The inverse of load_lanes, rounding to nearest. A NaN must be the positive quiet one.
 template <class T>
 MXQ_INLINE void store_lanes(T* items, F32 values) noexcept {
   if constexpr (sizeof(T) == 1) {

@@ -5,6 +5,17 @@ MXQ_INLINE F32 load_lanes(const float* items) noexcept { return load<F32>(items)
 MXQ_INLINE F32 load_lanes(const std::uint8_t* items) noexcept { return as<F32>(load_widened(items)); }
 MXQ_INLINE F32 load_lanes(const BFloat16* items) noexcept { return as<F32>(load_widened(items) << 16); }
 
+MXQ_INLINE U32 load_halves(const std::uint16_t* items) noexcept {
+  return load_widened(reinterpret_cast<const BFloat16*>(items));
+}
+
+MXQ_INLINE void store_pairs(std::uint16_t* address, U64 first, U64 second) noexcept {
+  U32 pairs[2] = {as<U32>(first), as<U32>(second)};
+  exchange<2>(pairs[0], pairs[1]);
+  store(address, pairs[0]);
+  store(address + 2 * lanes, pairs[1]);
+}
+
 using WideF64 = double __attribute__((vector_size(8 * lanes)));
 using WideU64 = std::uint64_t __attribute__((vector_size(8 * lanes)));
 

@@ -13,6 +13,7 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
   return quotient;
 }
 
+MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept { return as<U64>(vpmuludq(as<U32>(a), as<U32>(b))); }
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return vfmadd231ps(c, a, b); }
 
 /// Keeps the steps of several chains in the order in which they are written. The compiler would otherwise finish one

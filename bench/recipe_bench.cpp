@@ -1,0 +1,121 @@
+// What the options of training recipes cost on a 4096 x 4096 matrix, and the reference's sums as hardware does them.
+#include <cstring>
+#include <memory>
+
+#include <mxq/compare.hpp>
+#include <mxq/dynamic.hpp>
+#include <mxq/hadamard.hpp>
+#include <mxq/reference.hpp>
+
+#include "harness.hpp"
+
+namespace mxq::bench {
+namespace {
+
+constexpr std::size_t side = 4096;
+constexpr std::size_t count = side * side;
+constexpr std::size_t checked_rows = 128;
+constexpr int turns = 15;
+
+/// Each contender has buffers of its own, so that none warms the cache for the next.
+struct Data {
+  std::vector<float> ours = gaussian(count);
+  std::vector<float> our_output = ours;
+  std::vector<float> theirs = ours;
+  std::vector<float> their_output = ours;
+};
+
+Data& data() {
+  static Data shared;
+  return shared;
+}
+
+/// Against the default options. Both are given the scales that span the matrix, so that each is one pass.
+template <class F>
+void add_option(const std::string& name, QuantizeOptions options) {
+  QuantizeOptions plain;
+  if (format_info<F>.has_global_scale) options.global_scale = plain.global_scale = 0.004F;
+  add(name + "/" + std::string(F::name), turns, [options, plain](benchmark::State& state) {
+    DynamicMatrix ours(format_info<F>, side, side);
+    DynamicMatrix theirs = ours;
+    const MatrixView<const float> source = view(data().ours, side, side);
+    race(state, {count,
+                 "Gvalues/s",
+                 [&] { quantize_into(source, ours, options, context()); },
+                 {{"plain", [&] { quantize_into(view(data().theirs, side, side), theirs, plain, context()); }}}});
+    if (ours.view().as<F>().slice_rows(0, checked_rows) !=
+        reference::quantize<F>(source.slice_rows(0, checked_rows), options)) {
+      fail(state, "the result differs from the reference");
+    }
+  });
+}
+
+template <class F>
+void add_options() {
+  add_option<F>("round_away", {.rounding = Rounding::nearest_away});
+  add_option<F>("round_toward_zero", {.rounding = Rounding::toward_zero});
+  add_option<F>("round_upward", {.rounding = Rounding::upward});
+  add_option<F>("round_stochastic", {.rounding = Rounding::stochastic, .seed = 7});
+  if (!F::element_type::is_integer) add_option<F>("round_flushing", {.subnormals = Subnormals::flush});
+  if (!format_info<F>.has_float_scales()) add_option<F>("shared_rows", {.shared_rows = F::block_cols});
+}
+
+void race_hadamard(benchmark::State& state, std::size_t size, bool by_column) {
+  const auto orient = [&](std::vector<float>& values) {
+    return by_column ? view(values, side, side).transposed() : view(values, side, side);
+  };
+  const HadamardOptions options{size, 0xD7E8};
+  race(state,
+       {count,
+        "Gvalues/s",
+        [&] { hadamard(orient(data().ours), orient(data().our_output), options, context()); },
+        {{"memcpy", [] { std::memcpy(data().their_output.data(), data().theirs.data(), count * sizeof(float)); }}}});
+  std::vector<float> expected(checked_rows * side);
+  reference::hadamard(orient(data().ours).slice_rows(0, checked_rows), view(expected, checked_rows, side), options);
+  if (orient(data().our_output).slice_rows(0, checked_rows) != view(expected, checked_rows, side)) {
+    fail(state, "the result differs from the reference");
+  }
+}
+
+template <class A>
+void race_accumulator(benchmark::State& state, const A& a, const Accumulator& model) {
+  std::vector<float> y(a.rows() * a.rows());
+  const MatrixView<float> output = view(y, a.rows(), a.rows());
+  race(state, {2.0 * static_cast<double>(y.size() * a.cols()),
+               "GFLOP/s",
+               [&] { reference::gemm_nt(a, a, output, {}, model); },
+               {{"reference", [&] { reference::gemm_nt(a, a, output); }}}});
+}
+
+}  // namespace
+
+void add_recipe_benchmarks() {
+  add_options<MXFP8_E4M3>();
+  add_options<MXFP6_E2M3>();
+  add_options<MXFP4>();
+  add_options<MXINT8>();
+  add_options<NVFP4>();
+  add_options<PerRow<E4M3>>();
+  add_option<NVFP4>("transformer_engine", {.recipe = Nvfp4Recipe::transformer_engine});
+  add_option<NVFP4>("four_over_six_mae", {.recipe = Nvfp4Recipe::four_over_six_mae});
+  add_option<NVFP4>("four_over_six_mse", {.recipe = Nvfp4Recipe::four_over_six_mse});
+  add_option<NVFP4>("four_over_six_tiles", {.shared_rows = 16, .recipe = Nvfp4Recipe::four_over_six_mae});
+
+  for (const std::size_t size : {16U, 32U, 64U, 128U}) {
+    add("hadamard/" + std::to_string(size), turns,
+        [size](benchmark::State& state) { race_hadamard(state, size, false); });
+    add("hadamard_columns/" + std::to_string(size), turns,
+        [size](benchmark::State& state) { race_hadamard(state, size, true); });
+  }
+
+  constexpr std::size_t rows = 128, depth = 1024;
+  add("accumulator/hopper_fp8", turns, [](benchmark::State& state) {
+    race_accumulator(state, reference::quantize<PerRow<E4M3>>(view(data().ours.data(), rows, depth)), hopper_fp8);
+  });
+  add("accumulator/hopper_16_bit", turns, [](benchmark::State& state) {
+    const std::vector<BFloat16> values(data().ours.begin(), data().ours.begin() + rows * depth);
+    race_accumulator(state, view(values, rows, depth), hopper_16_bit);
+  });
+}
+
+}  // namespace mxq::bench

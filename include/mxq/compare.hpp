@@ -1,0 +1,51 @@
+// Equality and printing for matrices. A block is a slice, and so compares and prints too.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <ostream>
+#include <type_traits>
+
+#include "detail/compare/contents.hpp"
+#include "detail/compare/text.hpp"
+#include "view.hpp"
+
+namespace mxq::inline MXQ_ABI {
+
+/// The same format, shape, codes and bits of every scale. Strides, padding and the layout of the scales do not count.
+template <detail::AnyQuantized A, detail::AnyQuantized B>
+[[nodiscard]] bool operator==(const A& a, const B& b) {
+  const detail::Contents left = detail::contents_of(a);
+  const detail::Contents right = detail::contents_of(b);
+  const auto has_same_code = [&](std::size_t row, std::size_t col) {
+    return left.code(row, col) == right.code(row, col);
+  };
+  return detail::is_same_format(left.grid.format, right.grid.format) && left.rows() == right.rows() &&
+         left.cols() == right.cols() && detail::has_same_global_scale(left, right) &&
+         detail::count_other_scales(left, right) == 0 && detail::holds_everywhere(left, has_same_code);
+}
+
+/// The same shape and the same bits: so a NaN equals itself, and 0 does not equal -0.
+template <class A, class B>
+requires std::is_same_v<const A, const B>
+[[nodiscard]] bool operator==(MatrixView<A> a, MatrixView<B> b) {
+  return a.rows() == b.rows() && a.cols() == b.cols() &&
+         detail::holds_everywhere(a, [&](std::size_t row, std::size_t col) {
+           return std::memcmp(&a(row, col), &b(row, col), sizeof(A)) ==
+                  0;  // NOLINT(bugprone-suspicious-memory-comparison)
+         });
+}
+
+/// The format, the shape, and the first blocks with their scales, codes and values.
+template <detail::AnyQuantized Q>
+std::ostream& operator<<(std::ostream& stream, const Q& matrix) {
+  return stream << detail::matrix_text(detail::contents_of(matrix));
+}
+
+/// The shape, and the top left corner.
+template <class T>
+std::ostream& operator<<(std::ostream& stream, MatrixView<T> matrix) {
+  return stream << detail::matrix_text(matrix);
+}
+
+}  // namespace mxq::inline MXQ_ABI

@@ -1,0 +1,63 @@
+// From the maxima of a tile's blocks to its scales: by the format's policy, or by one of NVFP4's recipes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "encode_job.hpp"
+
+namespace mxq::detail::inline MXQ_ABI {
+
+/// Four over six. It reads the whole unit, which with shared rows has several tiles.
+MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32_t* maxima,
+                                         std::size_t count) noexcept {
+  const Encoder& encoder = step.encoder;
+  const RecipeKernels& kernels = *encoder.kernels.recipes;
+  const bool shares_rows = encoder.geometry.shared_rows != 1;
+  const std::size_t across = step.tile.blocks_per_row;
+
+  constexpr std::size_t most_blocks = larger(Tiling::tall_unit_cols, tile_block_capacity) + max_lanes;
+  MXQ_ASSERT((shares_rows ? recipe_block : step.tile.rows) * across + max_lanes <= most_blocks);
+  std::uint8_t scales[2][tile_block_capacity + max_lanes] = {};
+  float errors[2][most_blocks];
+  if (shares_rows) std::memset(errors, 0, sizeof(errors));  // For the rows that a ragged edge lacks.
+  kernels.candidates(maxima, count, encoder.recipe, 1.0F, scales[0]);
+  kernels.candidates(maxima, count, encoder.recipe, four_gain, scales[1]);
+
+  for (TileWalk walk = TileWalk::within_unit(step.walk); walk.advance();) {
+    const Tile tile(walk.tile(), encoder.geometry);
+    const TileValues& values = step.reader.read(tile);
+    Lookahead ahead = shares_rows ? no_lookahead : step.reader.lookahead(step.walk.ahead());
+    const std::size_t runs = values.is_flat ? 1 : tile.rows;
+    for (std::size_t run = 0; run < runs; ++run) {
+      const std::size_t in_tile = run * across;
+      const std::size_t in_unit = (tile.row - step.tile.row) * across + in_tile;
+      kernels.errors(values.row(run), tile.blocks() / runs, encoder.recipe,
+                     {{scales[0] + in_tile, errors[0] + in_unit}, {scales[1] + in_tile, errors[1] + in_unit}}, ahead);
+    }
+  }
+
+  auto* const chosen = reinterpret_cast<std::uint8_t*>(step.buffers.scales);
+  const std::size_t decided = shares_rows ? across : step.tile.blocks();
+  for (std::size_t i = 0; shares_rows && i < across; ++i) {
+    for (float* const rows : errors) rows[i] = tile_error(rows + i, across);
+  }
+  for (std::size_t i = 0; i < decided; ++i) chosen[i] = scales[is_less_error(errors[1][i], errors[0][i]) ? 1 : 0][i];
+  for (std::size_t i = decided; i < step.tile.blocks(); i += across) std::memcpy(chosen + i, chosen, across);
+}
+
+/// Fills step.buffers.scales. `maxima` has `count` entries, and reaches to a whole vector.
+inline void choose_from_maxima(const TileStep& step, const std::uint32_t* maxima, std::size_t count) noexcept {
+  const Encoder& encoder = step.encoder;
+  if (encoder.recipe.recipe == Nvfp4Recipe::standard) {
+    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+  } else if (compares_errors(encoder.recipe.recipe)) {
+    choose_by_error(step, maxima, count);
+  } else {
+    encoder.kernels.recipes->candidates(maxima, count, encoder.recipe, 1.0F,
+                                        reinterpret_cast<std::uint8_t*>(step.buffers.scales));
+  }
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI

@@ -1,0 +1,58 @@
+// The block Hadamard transform, with the additions in the order of the reference.
+
+MXQ_INLINE void butterfly(U32& first, U32& second) noexcept {
+  const F32 sum = add(as<F32>(first), as<F32>(second));
+  second = as<U32>(subtract(as<F32>(first), as<F32>(second)));
+  first = as<U32>(sum);
+}
+
+/// The butterflies within each of two vectors, between lanes `Apart` and more apart.
+template <std::size_t Apart = 1>
+MXQ_INLINE void butterflies_within(U32& first, U32& second) noexcept {
+  if constexpr (Apart < lanes) {
+    // An exchange leaves the partners of later butterflies as far apart as they were, so it is undone last.
+    exchange<Apart>(first, second);
+    butterfly(first, second);
+    butterflies_within<2 * Apart>(first, second);
+    exchange<Apart>(first, second);
+  }
+}
+
+/// The butterflies between the vectors of each group of `Group`.
+template <std::size_t Group, std::size_t Apart = 1, std::size_t Count>
+MXQ_INLINE void butterflies_between(U32 (&vectors)[Count]) noexcept {
+  if constexpr (Apart < Group) {
+    MXQ_UNROLL
+    for (std::size_t pair = 0; pair != Count / 2; ++pair) {
+      const std::size_t i = pair / Apart * 2 * Apart + pair % Apart;
+      butterfly(vectors[i], vectors[i + Apart]);
+    }
+    butterflies_between<Group, 2 * Apart>(vectors);
+  }
+}
+
+/// Transforms `count` values, a multiple of both `Size` and kernel_step. `results` may be `values`.
+template <std::size_t Size>
+void rotate_values(const float* values, std::size_t count, const RotationTable& table, float* results,
+                   NextTile& next) noexcept {
+  constexpr std::size_t per_block = Size / lanes;
+  constexpr std::size_t vectors = larger(Size, byte_lanes) / lanes;
+  NextTile ahead = next;
+  for (std::size_t first = 0; first < count; first += vectors * lanes) {
+    if (lanes > 1) ahead.fetch(vectors * lanes);
+    U32 held[vectors];
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < vectors; i += 2) {
+      held[i] = load<U32>(values + first + i * lanes) ^ load<U32>(table.flips + i % per_block * lanes);
+      held[i + 1] = load<U32>(values + first + (i + 1) * lanes) ^ load<U32>(table.flips + (i + 1) % per_block * lanes);
+      butterflies_within(held[i], held[i + 1]);
+    }
+    butterflies_between<per_block>(held);
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < vectors; ++i) {
+      const F32 gain = load<F32>(table.gains + i % per_block * lanes);
+      store(results + first + i * lanes, canonical(multiply(as<F32>(held[i]), gain)));
+    }
+  }
+  next = ahead;
+}

@@ -1,0 +1,31 @@
+// The draws of philox.hpp, one in each 64-bit lane. A word lies in the low half of its lane; the high half is ignored.
+
+inline constexpr std::size_t draw_lanes = sizeof(U64) / sizeof(std::uint64_t);
+
+/// The bits of `count` draws of a row, from draw `first` on. It writes up to a multiple of kernel_step values.
+template <class = void>
+void draw_bits(std::uint64_t seed, std::uint64_t row, std::uint64_t first, std::size_t count,
+               std::uint16_t* bits) noexcept {
+  // Neighbouring lanes hold draws that are half a vector apart, which the exchange at the end puts in order.
+  std::uint64_t offsets[draw_lanes];
+  for (std::size_t lane = 0; lane < draw_lanes; ++lane) offsets[lane] = lane / 2 + lane % 2 * (draw_lanes / 2);
+  for (std::size_t done = 0; done < count; done += draw_lanes) {
+    const U64 index = load<U64>(offsets) + (first + done);
+    U64 words[4] = {index, index >> 32, U64{} + row, U64{} + (row >> 32)};
+    std::uint64_t first_key = seed;
+    std::uint64_t second_key = seed >> 32;
+    MXQ_UNROLL
+    for (int round = 0; round < Philox::rounds; ++round) {
+      const U64 first_product = multiply_words(words[0], U64{} + Philox::first_multiplier);
+      const U64 second_product = multiply_words(words[2], U64{} + Philox::second_multiplier);
+      words[0] = second_product >> 32 ^ words[1] ^ first_key;
+      words[1] = second_product;
+      words[2] = first_product >> 32 ^ words[3] ^ second_key;
+      words[3] = first_product;
+      first_key += Philox::first_key_step;
+      second_key += Philox::second_key_step;
+    }
+    store_pairs(bits + done * cols_per_draw, (words[0] & 0xFFFFFFFFU) | words[1] << 32,
+                (words[2] & 0xFFFFFFFFU) | words[3] << 32);
+  }
+}

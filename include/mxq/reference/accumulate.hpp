@@ -1,0 +1,193 @@
+// The golden model of products as hardware sums them. Every operation in double here is exact.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "../accumulator.hpp"
+#include "../detail/arguments/validate.hpp"
+#include "../detail/base/buffer.hpp"
+#include "../detail/base/exact.hpp"
+#include "../options.hpp"
+#include "gemm.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::golden {
+
+/// One operand of a product, as the unit gets it.
+struct Factor {
+  double value;
+  int exponent;
+  float outer_scale;  ///< What only applies to a finished sum: a float scale, or a global one.
+};
+
+// Exponents that decide a step whatever is added to them.
+inline constexpr int exponent_of_zero = -(1 << 12), exponent_of_non_finite = 1 << 14;
+
+/// Terms are never aligned to a lower exponent than this, which is the one that Hopper gives a zero.
+inline constexpr int lowest_alignment = -133;
+
+inline int exponent_of(double value, int lowest) noexcept {
+  const std::uint64_t magnitude = detail::bit_cast<std::uint64_t>(value) << 1;
+  const int field = static_cast<int>(magnitude >> 53);
+  if (field == 0x7FF) return exponent_of_non_finite;
+  return magnitude == 0 ? exponent_of_zero : larger(field - 1023, lowest);
+}
+
+inline double wide_power_of_two(int exponent) noexcept {
+  return detail::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
+template <class T>
+Factor factor_at(MatrixView<const T> matrix, std::size_t row, std::size_t col) {
+  static_assert(!std::is_same_v<T, double>,
+                "mxq: an Accumulator takes no double operands, whose products are not exact");
+  const double value = opaque(static_cast<double>(matrix(row, col)));
+  return {value, exponent_of(value, std::is_same_v<T, Float16> ? 1 - Float16::bias : -126), 1.0F};
+}
+
+template <Quantized View>
+Factor factor_at(const View& matrix, std::size_t row, std::size_t col) {
+  using F = typename View::format_type;
+  using E = typename F::element_type;
+  const double element = mxq::decode<E>(matrix.code(row, col));
+  const int exponent = exponent_of(element, 1 - bias_of<E>());
+  const float scale = PolicyOf<F>::decode_factor(matrix.scales()(row / F::block_rows, col / F::block_cols), 1.0F);
+  if constexpr (has_float_scales<F>) return {element, exponent, scale};
+  const double wide_scale = opaque(static_cast<double>(opaque(scale)));
+  return {opaque(element * wide_scale), exponent + exponent_of(wide_scale, -127), matrix.global_scale()};
+}
+
+/// How many neighbours share an outer scale, along the columns or down the rows; 0 if the operand has none.
+template <class View>
+constexpr std::size_t outer_extent(bool down_rows) noexcept {
+  if constexpr (Quantized<View>) {
+    using F = typename View::format_type;
+    if (has_float_scales<F>) return down_rows ? F::block_rows : F::block_cols;
+    if (has_global_scale<F>) return whole_axis;
+  }
+  return 0;
+}
+
+/// units * 2^exponent with the accumulator's fraction bits, in the range of float.
+inline float round_sum(std::int64_t units, int exponent, const Accumulator& model) noexcept {
+  const bool is_negative = units < 0;
+  auto magnitude = static_cast<std::uint64_t>(is_negative ? -units : units);
+  if (magnitude == 0) return 0;
+  int top_bit = exponent_of(static_cast<double>(as_signed(magnitude)), 0);
+  if (magnitude >> top_bit == 0) --top_bit;  // The conversion rounded up.
+  const int dropped_bits = larger(exponent + top_bit, -126) - model.result_bits - exponent;
+  if (dropped_bits > 0) {
+    const std::uint64_t below = magnitude >> dropped_bits;
+    const std::uint64_t rest = magnitude << (64 - dropped_bits);
+    const auto fraction = static_cast<std::uint32_t>(rest >> 32 | (rest << 32 == 0 ? 0U : 1U));
+    magnitude = below + (rounds_up(model.rounding, is_negative, below, fraction, 0) ? 1U : 0U);
+    exponent += dropped_bits;
+  }
+  const std::int64_t kept = is_negative ? -as_signed(magnitude) : as_signed(magnitude);
+  return opaque(static_cast<float>(opaque(static_cast<double>(kept) * wide_power_of_two(exponent))));
+}
+
+/// sum + the products of `count` pairs, in one step.
+inline float add_step(float sum, const Factor* a, const Factor* b, std::size_t count,
+                      const Accumulator& model) noexcept {
+  double wide = opaque(static_cast<double>(opaque(sum)));
+  int top = larger(exponent_of(wide, -126), lowest_alignment);
+  for (std::size_t k = 0; k < count; ++k) top = larger(top, a[k].exponent + b[k].exponent);
+  if (top > exponent_of_non_finite / 4) {
+    for (std::size_t k = 0; k < count; ++k) wide = opaque(wide + opaque(a[k].value * b[k].value));
+    return opaque(static_cast<float>(wide));
+  }
+  const double to_units = wide_power_of_two(model.alignment_bits - top);
+  auto units = static_cast<std::int64_t>(wide * to_units);
+  for (std::size_t k = 0; k < count; ++k) units += static_cast<std::int64_t>(a[k].value * b[k].value * to_units);
+  return round_sum(units, top - model.alignment_bits, model);
+}
+
+/// The sum is promoted at every multiple of each of these that is not 0.
+using Promotions = std::size_t[3];
+
+inline float accumulate(float start, const Factor* a, const Factor* b, std::size_t depth, const Accumulator& model,
+                        const Promotions& promotions) noexcept {
+  const auto add_steps = [&](float sum, std::size_t first, std::size_t end) {
+    for (std::size_t k = first; k < end; k += model.products_per_step) {
+      sum = add_step(sum, a + k, b + k, smaller(model.products_per_step, end - k), model);
+    }
+    return sum;
+  };
+  if ((promotions[0] | promotions[1] | promotions[2]) == 0) return add_steps(start, 0, depth);
+  float total = start;
+  for (std::size_t first = 0; first < depth;) {
+    std::size_t count = depth - first;
+    for (const std::size_t every : promotions) count = every == 0 ? count : smaller(count, every - first % every);
+    const float scale = exact_multiply(a[first].outer_scale, b[first].outer_scale);
+    total = exact_add(total, exact_multiply(add_steps(0, first, first + count), scale));
+    first += count;
+  }
+  return total;
+}
+
+inline void check_accumulator(const char* call, const Accumulator& model) {
+  const auto require_within = [&](const char* field, auto value, decltype(value) least, decltype(value) most) {
+    require(value >= least && value <= most, call, ": the accumulator's ", field, " is ", value, ", expected ", least,
+            " to ", most);
+  };
+  // Together the first two keep the sum of a step's terms within 63 bits.
+  require_within("products_per_step", model.products_per_step, 1, 1024);
+  require_within("alignment_bits", model.alignment_bits, 0, 48);
+  require_within("result_bits", model.result_bits, 0, 23);
+  require_enumerator(call, "the accumulator's rounding", model.rounding, Rounding::downward, "any but stochastic");
+  require(model.promote_every % model.products_per_step == 0, call, ": the accumulator's promote_every is ",
+          model.promote_every, ", expected a multiple of products_per_step, which is ", model.products_per_step);
+}
+
+template <class A, class B, class T>
+void multiply_as(const char* call, Product product, const A& a, const B& b, MatrixView<T> output,
+                 const GemmOptions& options, const Accumulator& model) {
+  assert_output_type<T>();
+  check_product(call, product, detail::footprint_of(a), detail::footprint_of(b), detail::grid_of(output), options);
+  check_accumulator(call, model);
+  if constexpr (is_output_type<T>) {
+    const ExactEnvironment environment;
+    const std::size_t depth = a.cols();
+    const Promotions promotions = {model.promote_every, outer_extent<A>(false),
+                                   outer_extent<B>(product == Product::nn)};
+    const Buffer factors(checked_area(call, a.rows() + 1, depth * sizeof(Factor)));
+    const MatrixView<Factor> left(factors.data<Factor>(), a.rows(), depth, as_signed(depth));
+    Factor* const right = left.data() + left.size();
+    for (std::size_t m = 0; m < a.rows(); ++m) {
+      for (std::size_t k = 0; k < depth; ++k) left(m, k) = golden::factor_at(a, m, k);
+    }
+    for (std::size_t n = 0; n < output.cols(); ++n) {
+      for (std::size_t k = 0; k < depth; ++k) {
+        right[k] = product == Product::nt ? golden::factor_at(b, n, k) : golden::factor_at(b, k, n);
+      }
+      for (std::size_t m = 0; m < output.rows(); ++m) {
+        const float start = options.output == Output::accumulate ? static_cast<float>(output(m, n)) : 0.0F;
+        const float sum = golden::accumulate(start, left.data() + m * depth, right, depth, model, promotions);
+        output(m, n) = detail::to_output<T>(options.bias.empty() ? sum : exact_add(sum, options.bias[n]));
+      }
+    }
+  }
+}
+
+}  // namespace detail::inline MXQ_ABI::golden
+
+// The products of gemm.hpp, to the last bit of hardware that sums as `accumulator` says. No operand is of doubles.
+namespace reference::inline MXQ_ABI {
+
+template <class A, class B, class T>
+void gemm_nt(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
+  detail::golden::multiply_as("reference::gemm_nt", detail::Product::nt, detail::operand_view(a),
+                              detail::operand_view(b), output, options, accumulator);
+}
+
+template <class A, class B, class T>
+void gemm_nn(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
+  detail::golden::multiply_as("reference::gemm_nn", detail::Product::nn, detail::operand_view(a),
+                              detail::operand_view(b), output, options, accumulator);
+}
+
+}  // namespace reference::inline MXQ_ABI
+}  // namespace mxq

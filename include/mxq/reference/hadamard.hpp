@@ -1,0 +1,75 @@
+// The golden model of the block Hadamard transform. It fixes the order of the additions for every path.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "../detail/arguments/rotation.hpp"
+#include "../detail/base/exact.hpp"
+#include "../half.hpp"
+#include "../options.hpp"
+
+namespace mxq {
+namespace detail::inline MXQ_ABI::golden {
+
+template <class Real>
+void butterflies(Real* block, std::size_t size) {
+  for (std::size_t apart = 1; apart < size; apart *= 2) {
+    for (std::size_t i = 0; i < size; ++i) {
+      if ((i & apart) != 0) continue;
+      const Real first = opaque(block[i]);
+      const Real second = opaque(block[i + apart]);
+      block[i] = opaque(first + second);
+      block[i + apart] = opaque(first - second);
+    }
+  }
+}
+
+template <class In, class Out>
+inline constexpr bool rotates_in_double = std::is_same_v<const In, const double> || std::is_same_v<Out, double>;
+
+template <class In, class Out>
+void rotate(const char* call, Sense sense, MatrixView<In> source, MatrixView<Out> destination,
+            const HadamardOptions& options) {
+  assert_input_type<In>();
+  assert_output_type<Out>();
+  const Rotation rotation = check_rotation(call, sense, detail::grid_of(source), detail::grid_of(destination), options);
+  if constexpr (Value<In> && is_output_type<Out>) {
+    using Real = std::conditional_t<rotates_in_double<In, Out>, double, float>;
+    const ExactEnvironment environment;
+    const Real gain = opaque(rotation.gain<Real>());
+    const auto sign = [&](std::size_t i, Sense when) {
+      return opaque<Real>(sense == when && rotation.is_negative(i) ? -1 : 1);
+    };
+    for (std::size_t row = 0; row < source.rows(); ++row) {
+      for (std::size_t left = 0; left < source.cols(); left += rotation.size) {
+        Real block[max_rotation];
+        for (std::size_t i = 0; i < rotation.size; ++i) {
+          block[i] = opaque(static_cast<Real>(source(row, left + i)) * sign(i, Sense::forward));
+        }
+        golden::butterflies(block, rotation.size);
+        for (std::size_t i = 0; i < rotation.size; ++i) {
+          destination(row, left + i) =
+              detail::to_output<Out>(opaque(opaque(block[i] * gain) * sign(i, Sense::inverse)));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace detail::inline MXQ_ABI::golden
+
+namespace reference::inline MXQ_ABI {
+
+template <class In, class Out>
+void hadamard(MatrixView<In> source, MatrixView<Out> destination, const HadamardOptions& options = {}) {
+  detail::golden::rotate("reference::hadamard", detail::Sense::forward, source, destination, options);
+}
+
+template <class In, class Out>
+void inverse_hadamard(MatrixView<In> source, MatrixView<Out> destination, const HadamardOptions& options = {}) {
+  detail::golden::rotate("reference::inverse_hadamard", detail::Sense::inverse, source, destination, options);
+}
+
+}  // namespace reference::inline MXQ_ABI
+}  // namespace mxq
