@@ -1,38 +1,47 @@
-// Check a kernel of your own against the reference, with a tolerance that follows from the data.
+// Check a kernel of your own against the reference: its codes bit for bit, and its products within a tight tolerance.
 #include <cmath>
-#include <cstdio>
+#include <iostream>
 #include <vector>
 
-#include <mxq/mxq.hpp>
+#include <mxq/check.hpp>
+#include <mxq/reference.hpp>
 
-constexpr std::size_t n = 8;
-constexpr std::size_t k = 256;
+using Format = mxq::MXFP6_E2M3;
+constexpr std::size_t n = 64;
+constexpr std::size_t k = 4096;
 
-// Stands for your kernel or hardware model: it sees only codes and scale bytes.
-float my_dot(const std::vector<float>& x, mxq::QuantizedView<const mxq::MXFP6_E2M3> w, std::size_t row) {
-  float sum = 0;
-  for (std::size_t i = 0; i < k; ++i) {
-    sum += x[i] * mxq::decode<mxq::E2M3>(w.code(row, i)) * mxq::decode<mxq::E8M0>(w.scales()(row, i / 32));
+// Stands for your kernel or hardware model: it sees only codes and scale bytes. `Sum` is its accumulator.
+template <class Sum>
+std::vector<float> my_product(const std::vector<float>& x, mxq::QuantizedView<const Format> w) {
+  std::vector<float> y(n);
+  for (std::size_t row = 0; row < n; ++row) {
+    Sum sum(0.0F);
+    for (std::size_t i = 0; i < k; ++i) {
+      sum = Sum(sum + x[i] * mxq::decode<mxq::E2M3>(w.code(row, i)) * mxq::decode<mxq::E8M0>(w.scales()(row, i / 32)));
+    }
+    y[row] = sum;
   }
-  return sum;
+  return y;
 }
 
 int main() {
   std::vector<float> x(k);
   std::vector<float> weights(n * k);
   for (std::size_t i = 0; i < k; ++i) x[i] = std::cos(static_cast<float>(i));
-  for (std::size_t i = 0; i < n * k; ++i) weights[i] = std::sin(static_cast<float>(i * i));
-  const auto w = mxq::reference::quantize<mxq::MXFP6_E2M3>(mxq::view(weights, n, k));
+  for (std::size_t i = 0; i < n * k; ++i) weights[i] = std::sin(static_cast<float>(i * i % 100003));
+  const auto input = mxq::view(weights, n, k);
+  const auto w = mxq::reference::quantize<Format>(input);
 
-  std::vector<double> exact(n);
-  std::vector<double> magnitude(n);
-  mxq::reference::gemm_nt(mxq::view(x, 1, k), w, mxq::view(exact, 1, n));
-  mxq::reference::abs_gemm_nt(mxq::view(x, 1, k), w, mxq::view(magnitude, 1, n));
+  // Stands for your quantizer, which turns out to differ.
+  const auto mine = mxq::reference::quantize<Format>(input, {.rounding = mxq::Rounding::toward_zero});
+  const mxq::Difference difference = mxq::explain_difference(input, w, mine);
+  std::cout << difference << "\n\n";
 
-  for (std::size_t row = 0; row < n; ++row) {
-    const double error = std::abs(my_dot(x, w, row) - exact[row]);
-    const double bound = k * 0x1p-23 * magnitude[row];  // What K float roundings can add up to.
-    std::printf("row %zu: error %.1e, bound %.1e\n", row, error, bound);
-    if (!(error <= bound)) return 1;
-  }
+  const std::vector<float> in_float = my_product<float>(x, w);
+  const std::vector<float> in_11_bits = my_product<mxq::Float16>(x, w);
+  const mxq::ProductCheck good = mxq::check_gemm_nt(mxq::view(x, 1, k), w, mxq::view(in_float, 1, n));
+  const mxq::ProductCheck bad = mxq::check_gemm_nt(mxq::view(x, 1, k), w, mxq::view(in_11_bits, 1, n));
+  std::cout << "Summed in float: " << good << "\nSummed in 11 bits: " << bad << '\n';
+
+  return difference.explanations.size() == 1 && good.passed() && !bad.passed() ? 0 : 1;
 }

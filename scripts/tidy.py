@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy in parallel on every C++ file that a build compiles, and so on the headers that they include."""
+"""Runs clang-tidy in parallel on every C and C++ file that a build compiles, and so on the headers that they include."""
 
 import argparse
 import json
@@ -31,7 +31,7 @@ def first_commands(build: Path) -> dict[Path, dict[str, str]]:
     for command in json.loads((build / "compile_commands.json").read_text()):
         file = Path(command["file"]).resolve()
         # clang-tidy 14 cannot parse the headers of current CUDA toolkits.
-        if is_unity(file) or (file.suffix == ".cpp" and not file.is_relative_to(build)):
+        if is_unity(file) or (file.suffix in {".c", ".cpp"} and not file.is_relative_to(build)):
             commands.setdefault(file, command)
     return commands
 

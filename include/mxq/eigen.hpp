@@ -227,6 +227,19 @@ void fake_quantize(const In& source, Out&& destination, const QuantizeOptions& o
       source, [&](auto in) { mxq::fake_quantize<F>(in, detail::eigen::view_of(destination), options, context); });
 }
 
+template <detail::eigen::Dense In, detail::eigen::Dense Out>
+void hadamard(const In& source, Out&& destination, const HadamardOptions& options = {}, const Context& context = {}) {
+  detail::eigen::with_view(source,
+                           [&](auto in) { mxq::hadamard(in, detail::eigen::view_of(destination), options, context); });
+}
+
+template <detail::eigen::Dense In, detail::eigen::Dense Out>
+void inverse_hadamard(const In& source, Out&& destination, const HadamardOptions& options = {},
+                      const Context& context = {}) {
+  detail::eigen::with_view(
+      source, [&](auto in) { mxq::inverse_hadamard(in, detail::eigen::view_of(destination), options, context); });
+}
+
 /// Returns the plain type that the source evaluates to.
 template <Format F, detail::eigen::Dense M>
 [[nodiscard]] auto fake_quantize(const M& source, const QuantizeOptions& options = {}, const Context& context = {}) {

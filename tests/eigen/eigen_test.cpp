@@ -90,6 +90,15 @@ TEST(EigenTest, EvaluatesExpressions) {
   EXPECT_TRUE(quantizes_as_its_values((m + m).row(2)));
 }
 
+TEST(EigenTest, RotatesAndRotatesBack) {
+  const MatrixXf m = random_matrix(5, 32);
+  MatrixXf rotated(5, 32);
+  mxq::hadamard(m * 2.0F, rotated, {.size = 32});
+  EXPECT_NEAR(rotated(3, 0), 2 * m.row(3).sum() / std::sqrt(32.0F), 1e-5);
+  mxq::inverse_hadamard(rotated, rotated, {.size = 32});
+  EXPECT_TRUE(rotated.isApprox(m * 2.0F));
+}
+
 TEST(EigenTest, ACompileTimeVectorIsOneRow) {
   const MatrixXf m = random_matrix(40, 50);
   EXPECT_TRUE(quantizes_as_its_values(Eigen::VectorXf(m.col(1))));

@@ -1,6 +1,6 @@
 if(TARGET mxq_program)
   mxq_add_test(program_test SOURCES experts_test.cpp loader_config_test.cpp output_test.cpp program_test.cpp
-                                    reading_test.cpp safety_test.cpp
+                                    reading_test.cpp safety_test.cpp vectors_test.cpp
                LIBRARIES mxq::dynamic mxq::io)
   set_target_properties(program_test PROPERTIES UNITY_BUILD ON)  # The headers take most of the time to compile.
   add_dependencies(program_test mxq_program mxq_generate)

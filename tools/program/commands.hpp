@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -10,6 +11,7 @@
 #include <mxq/context.hpp>
 #include <mxq/io/convention.hpp>
 #include <mxq/io/tensor.hpp>
+#include <mxq/rounding.hpp>
 #include <mxq/scale.hpp>
 
 namespace mxq::program {
@@ -41,17 +43,29 @@ struct Arguments {
   bool requantize = false;
   io::Activations activations = io::Activations::unquantized;
   std::optional<io::DType> dtype;
+
+  Rounding rounding = Rounding::nearest_even;
+  bool flushes = false;
+  std::size_t shared_rows = 1;
+  Nvfp4Recipe recipe = Nvfp4Recipe::standard;
+  std::uint64_t seed = 0;
+  std::size_t random_blocks = 32;
 };
 
 /// Names on the command line may have any letter case.
 std::string lower_case(std::string text);
 
-/// In the order of ScaleRule.
+// In the order of their enumerators.
 inline constexpr const char* scale_rule_names[] = {"floor", "ceil", "even", "rceil"};
+inline constexpr const char* rounding_names[] = {"nearest_even", "nearest_away", "toward_zero",
+                                                 "upward",       "downward",     "stochastic"};
+inline constexpr const char* recipe_names[] = {"standard", "transformer_engine", "four_over_six_mae",
+                                               "four_over_six_mse"};
 
 void run_inspect(const Arguments& arguments);
 void run_report(const Arguments& arguments);
 void run_quantize(const Arguments& arguments);
 void run_dequantize(const Arguments& arguments);
+void run_vectors(const Arguments& arguments);
 
 }  // namespace mxq::program

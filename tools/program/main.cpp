@@ -6,6 +6,7 @@
 #include <exception>
 #include <iostream>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ Examples:
   mxq report MODEL                          how much would each format lose?
   mxq quantize MODEL -o DIR --format mxfp4  write it in 4.25 bits per weight
   mxq dequantize DIR -o plain.safetensors   and back, for any framework
+  mxq vectors --format mxfp4 -o DIR         test vectors for a kernel or a chip
 
 `mxq COMMAND --help` explains a command. Exit codes: 0, 1 (failure), 2 (usage).)";
 
@@ -65,6 +67,15 @@ and all other tensors are copied as they are.
 
 Example:
   mxq dequantize gpt-oss-20b -o plain --dtype bf16)";
+
+constexpr const char* vectors_help = R"(
+The matrix is one block wide. The inputs hold every element and tie with their neighbours, the thresholds
+of scales, saturation, zeros, subnormal and huge floats, NaN and infinity, and then random blocks. Beside `input`
+come the expected `scales`, `codes` (one each), `elements` (packed) and `values`; `random_bits` and `global_scale`
+where they apply. A folder gets each as NAME.hex, for $readmemh.
+
+Example:
+  mxq vectors --format nvfp4 --recipe transformer_engine --rounding stochastic -o vectors.safetensors)";
 
 Context context_with(int threads) {
 #ifdef _OPENMP
@@ -114,6 +125,8 @@ class CommandLine {
         add_command("dequantize", "Write a quantized model as an ordinary one", dequantize_help, run_dequantize);
     add_dtype(dequantize, "The type of the dequantized weights", " (default)");
     add_output(dequantize);
+
+    add_vectors();
   }
 
   int run(int argc, char** argv) {
@@ -170,9 +183,45 @@ class CommandLine {
         ->type_name("NAME");
   }
 
-  CLI::App& add_command(const char* name, const char* summary, const char* help, Command command) {
+  template <class Enum>
+  static Choices<Enum> enumerators(std::span<const char* const> names) {
+    Choices<Enum> choices;
+    for (const char* name : names) choices.emplace_back(name, static_cast<Enum>(choices.size()));
+    return choices;
+  }
+
+  CLI::App& add_bare_command(const char* name, const char* summary, const char* help, Command command) {
     CLI::App& app = *app_.add_subcommand(name, summary)->footer(help);
     commands_[&app] = command;
+    return app;
+  }
+
+  void add_vectors() {
+    CLI::App& command =
+        add_bare_command("vectors", "Write inputs with their expected scales and codes", vectors_help, run_vectors);
+    add_format(command, "")->required();
+    add_choice(command, "--rounding", arguments_.rounding, "How elements are rounded",
+               enumerators<Rounding>(rounding_names));
+    command.add_flag("--flush-subnormals", arguments_.flushes, "Make subnormal elements zero");
+    add_choice(command, "--recipe", arguments_.recipe, "For nvfp4", enumerators<Nvfp4Recipe>(recipe_names));
+    add_count(command, "--shared-rows", arguments_.shared_rows, "The rows that share a scale", 1, 128);
+    add_count(command, "--blocks", arguments_.random_blocks, "How many random blocks follow the fixed ones", 0, 100000);
+    command.add_option("--seed", arguments_.seed, "For the inputs and stochastic rounding (default: 0)")
+        ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 53).description(""))
+        ->type_name("N");
+    add_destination(command, "One file if it ends in .safetensors, else a folder of hex files");
+  }
+
+  static void add_count(CLI::App& command, const char* flag, std::size_t& count, const std::string& help, int least,
+                        int most) {
+    command.add_option(flag, count, help + " (default: " + std::to_string(count) + ")")
+        ->check(CLI::Range(least, most).description(""))
+        ->type_name("N");
+  }
+
+  /// One that reads a model.
+  CLI::App& add_command(const char* name, const char* summary, const char* help, Command command) {
+    CLI::App& app = add_bare_command(name, summary, help, command);
     app.add_option("MODEL", arguments_.model, "A .safetensors or .gguf file, a shard index or a folder")
         ->required()
         ->type_name("");
@@ -197,8 +246,8 @@ class CommandLine {
         ->type_name("N");
   }
 
-  /// Returns the option --format.
-  CLI::Option* add_selection(CLI::App& command, const char* format_note) {
+  /// Adds --scale-rule too, and returns the option --format.
+  CLI::Option* add_format(CLI::App& command, const char* format_note) {
     std::vector<std::string> names;
     for (const FormatInfo& format : mxq::named_formats()) names.emplace_back(format.name);
     std::string help = listed(names) + format_note;
@@ -206,9 +255,14 @@ class CommandLine {
     CLI::Option* const format = command.add_option("--format", arguments_.formats, help);
     format->transform(one_of(names))->type_name("F")->allow_extra_args(false);
 
-    Choices<ScaleRule> rules;
-    for (const char* name : scale_rule_names) rules.emplace_back(name, static_cast<ScaleRule>(rules.size()));
-    add_choice(command, "--scale-rule", arguments_.scale_rule, "How an MX block's scale is rounded", rules);
+    add_choice(command, "--scale-rule", arguments_.scale_rule, "How an MX block's scale is rounded",
+               enumerators<ScaleRule>(scale_rule_names));
+    return format;
+  }
+
+  /// Returns the option --format.
+  CLI::Option* add_selection(CLI::App& command, const char* format_note) {
+    CLI::Option* const format = add_format(command, format_note);
     add_choice(command, "--axis", arguments_.axis,
                "The axis that blocks run along (default: the one that the model sums over)",
                Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}}, "");
@@ -221,11 +275,13 @@ class CommandLine {
     return format;
   }
 
-  void add_output(CLI::App& command) {
-    command.add_option("-o,--output", arguments_.output, "A folder, or one file if it ends in .safetensors")
-        ->required()
-        ->type_name("OUT");
+  void add_destination(CLI::App& command, const char* help) {
+    command.add_option("-o,--output", arguments_.output, help)->required()->type_name("OUT");
     command.add_flag("--force", arguments_.force, "Replace an earlier output");
+  }
+
+  void add_output(CLI::App& command) {
+    add_destination(command, "A folder, or one file if it ends in .safetensors");
     command
         .add_option("--shard-size", arguments_.max_shard_bytes, "The most data in one file of a folder (default: 5GB)")
         ->transform(CLI::AsSizeValue(true).description(""))
@@ -235,10 +291,11 @@ class CommandLine {
   }
 
   void check_arguments() const {
-    if (app_.got_subcommand("quantize") && arguments_.formats.size() != 1)
-      throw UsageError("quantize takes one --format");
-    if (arguments_.model.empty()) throw UsageError("MODEL is empty");
-    const bool writes = app_.got_subcommand("quantize") || app_.got_subcommand("dequantize");
+    const std::string command = app_.get_subcommands().front()->get_name();
+    if ((command == "quantize" || command == "vectors") && arguments_.formats.size() != 1)
+      throw UsageError(command + " takes one --format");
+    if (command != "vectors" && arguments_.model.empty()) throw UsageError("MODEL is empty");
+    const bool writes = command == "quantize" || command == "dequantize" || command == "vectors";
     if (writes && arguments_.output.empty()) throw UsageError("--output is empty");
     if (lower_case(arguments_.output).ends_with(".gguf"))
       throw UsageError("--output: mxq writes safetensors, not GGUF");
