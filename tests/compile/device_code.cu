@@ -4,6 +4,10 @@
 
 __global__ void encode_one(const float* value, std::uint8_t* code) { *code = mxq::encode<mxq::E4M3>(*value); }
 
+__global__ void round_one(const float* value, mxq::Rounding rounding, std::uint64_t seed, std::uint8_t* code) {
+  *code = mxq::encode_rounded<mxq::E2M1>(*value, rounding, mxq::seeded_bits(seed, blockIdx.x, threadIdx.x));
+}
+
 __global__ void decode_one(const std::uint8_t* code, float* value) { *value = mxq::decode<mxq::E2M3>(*code); }
 
 __global__ void round_trip(const float* in, float* out) {

@@ -65,6 +65,7 @@ std::vector<Case> draw_cases() {
     }
   }
   for (std::size_t i = 0, count = cases.size(); i < count; ++i) {
+    if (cases[i].shape.cols > 10000 && below(4) != 0) continue;  // The reference takes its time.
     cases.push_back(cases[i]);
     cases.back().is_plain = false;
   }

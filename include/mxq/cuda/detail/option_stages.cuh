@@ -55,15 +55,17 @@ template <class F, class E = typename F::element_type>
 __device__ __forceinline__ CodeWords<E, run_length> encode_as_told(const OptionsJob& job, const Run& run,
                                                                    const Floats<run_length>& values, float factor) {
   const RoundingSettings& rounding = job.rounding;
-  if (is_nan(factor)) return {};
   // A scale that follows from the values is positive, and NaN if one of them is. scale_run checks for a divisor.
   const bool is_ordinary =
       job.sink != Sink::elements || (bits_of(factor) < sign_bit && is_finite(gpu::amax_of(values)));
   const RunBits bits = gpu::bits_for(rounding, job.bits_access, run);
   Floats<run_length> scaled = values;
-  if (is_ordinary && gpu::scale_run<F>(scaled, factor))
-    return gpu::encode_scaled_run<E>(values, scaled, rounding, bits);
-  return gpu::encode_any<E, PolicyOf<F>::scaling>(values, run.count, factor, rounding.mode, rounding.subnormals, bits);
+  if (!is_ordinary || !gpu::scale_run<F>(scaled, factor)) {
+    return gpu::encode_any<E, PolicyOf<F>::scaling>(values, run.count, factor, rounding.mode, rounding.subnormals,
+                                                    bits);
+  }
+  const CodeWords<E, run_length> codes = gpu::encode_scaled_run<E>(values, scaled, rounding, bits);
+  return is_nan(factor) ? CodeWords<E, run_length>{} : codes;
 }
 
 /// Encodes two runs under their `factors`, and writes their codes or values.

@@ -125,31 +125,43 @@ __device__ __forceinline__ RunScales<F> settle_scales(const OptionsJob& job, Sea
   return result;
 }
 
-/// Whether the job is one that a training step repeats, which has a kernel without the code for all others.
-inline bool is_common(const OptionsJob& job) noexcept {
+/// The two jobs that a training step repeats have kernels without the code for all others. Both write a matrix, keep
+/// subnormals, and are not four over six.
+enum class Purpose {
+  any,
+  nearest,  ///< To nearest even, in groups of rows that the threads cover.
+  seeded,   ///< Stochastically, without shared rows, from an origin on a draw.
+};
+
+inline Purpose purpose_of(const OptionsJob& job) noexcept {
   const RoundingSettings& rounding = job.rounding;
-  return job.sink == Sink::matrix && job.band_rows <= job.layout.rows() && !compares_errors(job.recipe) &&
-         (rounding.mode == Rounding::nearest_even || rounding.mode == Rounding::stochastic) &&
-         rounding.subnormals == Subnormals::keep && !is_set(rounding.random_bits) &&
-         rounding.origin.col % cols_per_draw == 0;
+  if (job.sink != Sink::matrix || rounding.subnormals != Subnormals::keep || compares_errors(job.recipe))
+    return Purpose::any;
+  if (rounding.mode == Rounding::nearest_even && job.band_rows <= job.layout.rows()) return Purpose::nearest;
+  const bool draws = rounding.mode == Rounding::stochastic && !is_set(rounding.random_bits);
+  return draws && job.shared_rows == 1 && rounding.origin.col % cols_per_draw == 0 ? Purpose::seeded : Purpose::any;
 }
 
-/// A job that is_common, unchanged, but written so that the compiler knows it to be one.
-__device__ __forceinline__ OptionsJob as_common(OptionsJob job) {
-  RoundingSettings& rounding = job.rounding;
-  job.sink = Sink::matrix;
-  job.recipe = job.recipe == Nvfp4Recipe::standard ? Nvfp4Recipe::standard : Nvfp4Recipe::transformer_engine;
-  rounding.mode = rounding.mode == Rounding::stochastic ? Rounding::stochastic : Rounding::nearest_even;
-  rounding.subnormals = Subnormals::keep;
-  rounding.random_bits.data = nullptr;
-  rounding.origin.col -= rounding.origin.col % cols_per_draw;
+/// A job of that purpose, unchanged, but written so that the compiler knows it to be one.
+template <Purpose P>
+__device__ __forceinline__ OptionsJob known_as(OptionsJob job) {
+  if constexpr (P != Purpose::any) {
+    RoundingSettings& rounding = job.rounding;
+    job.sink = Sink::matrix;
+    job.recipe = job.recipe == Nvfp4Recipe::standard ? Nvfp4Recipe::standard : Nvfp4Recipe::transformer_engine;
+    if (P == Purpose::seeded) job.shared_rows = 1;
+    rounding.mode = P == Purpose::seeded ? Rounding::stochastic : Rounding::nearest_even;
+    rounding.subnormals = Subnormals::keep;
+    rounding.random_bits.data = nullptr;
+    rounding.origin.col -= rounding.origin.col % cols_per_draw;
+  }
   return job;
 }
 
-template <class F, bool IsCommon>
-__global__ void __launch_bounds__(CellLayout::threads, IsCommon ? 4 : 3)
+template <class F, Purpose P>
+__global__ void __launch_bounds__(CellLayout::threads, P == Purpose::any ? 3 : 4)
     quantize_by_bands(const __grid_constant__ OptionsJob given) {
-  const OptionsJob job = IsCommon ? as_common(given) : given;
+  const OptionsJob job = gpu::known_as<P>(given);
   constexpr unsigned lanes = lanes_per_block<F, Sink::matrix>;
   const int width_bits = job.layout.lane_bits + job.layout.warp_bits;
   const unsigned height = job.layout.rows();
@@ -159,7 +171,7 @@ __global__ void __launch_bounds__(CellLayout::threads, IsCommon ? 4 : 3)
   const std::size_t top = (cell.row >> (CellLayout::thread_bits - width_bits)) * job.band_rows;
   const std::size_t bottom = top + job.band_rows;
   const Position end{smaller(bottom, job.source.grid.rows), job.source.grid.cols};
-  const std::size_t last_offset = IsCommon ? 0 : (job.band_rows - 1) & ~std::size_t{height - 1};
+  const std::size_t last_offset = P != Purpose::any ? 0 : (job.band_rows - 1) & ~std::size_t{height - 1};
   const bool is_first = cell.row == 0 && cell.col == 0;
 
   float amax[2] = {};
@@ -206,8 +218,14 @@ void launch_by_bands(const Queue& queue, OptionsJob job) {
   for (Access* const access : {&job.source.access, &job.matrix.access, &job.values.access}) {
     if (*access == Access::column_pairs && job.band_rows % 2 != 0) *access = Access::items;
   }
-  queue.launch(is_common(job) ? quantize_by_bands<F, To == Sink::matrix> : quantize_by_bands<F, false>,
-               job.layout.grid(queue, cells), CellLayout::threads, job, 0, Start::early);
+  void (*kernel)(OptionsJob) = quantize_by_bands<F, Purpose::any>;
+  if constexpr (To == Sink::matrix) {
+    if (purpose_of(job) == Purpose::seeded) kernel = quantize_by_bands<F, Purpose::seeded>;
+    if constexpr (!has_float_scales<F>) {  // To nearest, the others have only plain settings.
+      if (purpose_of(job) == Purpose::nearest) kernel = quantize_by_bands<F, Purpose::nearest>;
+    }
+  }
+  queue.launch(kernel, job.layout.grid(queue, cells), CellLayout::threads, job, 0, Start::early);
 }
 
 /// Runs `plain` under `settings` that are not.

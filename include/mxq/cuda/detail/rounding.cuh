@@ -46,21 +46,27 @@ __device__ __forceinline__ RunBits bits_for(const RoundingSettings& rounding, Ac
   return gpu::gather_bits(rounding, run);
 }
 
-/// A magnitude's code in the highest byte of a word, over 24 bits of its way to the next code, once `push` is added.
-/// Adding the smallest normal value lines up the subnormal ones, and doubling does as much for the others.
+/// A magnitude's code in the highest byte of a word. Once it is scaled so that the element's smallest normal value is
+/// float's, its bits are the code and then the way to the next one, subnormals included.
 template <class E>
 struct FixedCode {
-  static constexpr float min_normal = power_of_two(1 - bias_of<E>());
-  static constexpr std::uint32_t gain = 2U << E::mantissa_bits;
-  /// A push must hold this, which lies in its highest byte.
-  static constexpr std::uint32_t rebias = 0 - bits_of(min_normal) * gain;
+  static constexpr float to_float_range = static_cast<float>(double{power_of_two(bias_of<E>())} * 0x1p-127);
+  static constexpr std::uint32_t to_top = 2U << E::mantissa_bits;
 
-  __device__ static std::uint32_t cut_down(float magnitude, std::uint32_t push) {
-    return bits_of(__fadd_rz(magnitude, fmaxf(magnitude, min_normal))) * gain + push;
+  /// Toward zero, after half `Half` of `pair` is added. The halves take different units, of which neither has time to
+  /// spare.
+  template <int Half>
+  __device__ static std::uint32_t pushed(float magnitude, std::uint32_t pair) {
+    float lowered;
+    asm("mul.rz.f32 %0, %1, %2;" : "=f"(lowered) : "f"(magnitude), "f"(to_float_range));
+    if constexpr (Half == 0) return bits_of(lowered) * to_top + __byte_perm(pair, 0, 0x4104);
+    return __dp2a_lo(pair, 256 / to_top << 8, bits_of(lowered)) * to_top;
   }
 
-  __device__ static std::uint32_t cut_up(float magnitude) {
-    return bits_of(__fadd_ru(magnitude, fmaxf(magnitude, min_normal))) * gain + (rebias | 0xFFFFFFU);
+  __device__ static std::uint32_t raised(float magnitude) {
+    float lowered;
+    asm("mul.rp.f32 %0, %1, %2;" : "=f"(lowered) : "f"(magnitude), "f"(to_float_range));
+    return bits_of(lowered) * to_top + 0xFFFFFFU;
   }
 };
 
@@ -94,13 +100,14 @@ __device__ __forceinline__ CodeWords<E, run_length> encode_scaled_run(const Floa
                                                                       const RunBits& bits) {
   using Code = FixedCode<E>;
   const auto pushed = [&](int i, float magnitude) {
-    return Code::cut_down(magnitude, __byte_perm(bits.at[i / 2], Code::rebias, i % 2 == 0 ? 0x7104 : 0x7324));
+    const std::uint32_t pair = bits.at[i / 2];
+    return i % 2 == 0 ? Code::template pushed<0>(magnitude, pair) : Code::template pushed<1>(magnitude, pair);
   };
   const auto directed = [&](int i, float magnitude) {
     if (truncates(rounding.mode, bits_of(scaled.at[i]) >= sign_bit) || magnitude_bits(values.at[i]) == 0) {
-      return Code::cut_down(magnitude, Code::rebias);
+      return Code::template pushed<0>(magnitude, 0);
     }
-    return Code::cut_up(fmaxf(magnitude, 0x1p-100F));  // It may have underflowed.
+    return Code::raised(fmaxf(magnitude, 0x1p-100F));  // It may have underflowed.
   };
   std::uint32_t four[4];
   if (rounding.mode == Rounding::nearest_even) {
