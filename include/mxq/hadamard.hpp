@@ -19,7 +19,7 @@ void rotate(const char* call, Sense sense, MatrixView<In> source, MatrixView<Out
     const Values in = detail::input_values(source, context.isa);
     const Values out = detail::output_values(destination, context.isa);
     const Rotation rotation = check_rotation(call, sense, in.grid, out.grid, options);
-    RotationJob(in, out, rotation, kernels_for<Rotating<ValueType<In>>>(context.isa)).run(context);
+    run_rotation(in, out, rotation, kernels_for<Rotating<ValueType<In>>>(context.isa), context);
   }
 }
 

@@ -271,19 +271,21 @@ void check_training(Checker& check) {
     for (const mxq::QuantizeOptions& options : nvfp4_recipes) {
       check_round_trip<mxq::NVFP4, float>(check, {19, 70, Order::by_row, range}, options);
     }
-    const Matrix<float> source(5, 128);
+    const Matrix<float> source(17, 128, Order::by_column);
     fill(source.view, range);
     for (std::size_t size = 16; size <= 128; size *= 2) {
-      const Matrix<float> expected(5, 128);
+      const Matrix<float> expected(17, 128);
       mxq::reference::hadamard(source.view, expected.view, {size, 0xD7E8});
       check.hash(expected.view);
       check.for_each_isa([&](const mxq::Context& context) {
-        const Matrix<float> rotated(5, 128);
-        mxq::hadamard(source.view, rotated.view, {size, 0xD7E8}, context);
-        check.expect_same("hadamard", rotated.view, expected.view);
+        for (const Order order : {Order::by_row, Order::by_column}) {
+          const Matrix<float> rotated(17, 128, order);
+          mxq::hadamard(source.view, rotated.view, {size, 0xD7E8}, context);
+          check.expect_same("hadamard", rotated.view, expected.view);
+        }
       });
     }
-    const Matrix<float> sums(5, 5);
+    const Matrix<float> sums(17, 17);
     const auto weights = mxq::reference::quantize<mxq::NVFP4>(source.view);
     mxq::reference::gemm_nt(source.view, weights, sums.view, {}, mxq::hopper_fp8.promoted_every(64));
     check.hash(sums.view);

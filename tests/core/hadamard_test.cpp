@@ -72,10 +72,14 @@ TEST(Hadamard, EqualsTheReferenceOnEveryInstructionSet) {
   for (int trial = 0; trial < 80 && !HasFailure(); ++trial) {
     check_rotation<float, float>(random_case(random), random);
     check_rotation<BFloat16, Float16>(random_case(random), random);
-    check_rotation<Float16, BFloat16>(random_case(random), random);
+    Case by_column = random_case(random);
+    by_column.values = by_column.elements = Order::padded_columns;
+    check_rotation<Float16, BFloat16>(by_column, random);
   }
-  // Its output is written past the caches, from all over a line on.
+  // These outputs are written past the caches, from within a line on.
   check_rotation<float, float>({1025, 4096, Order::dense, Order::padded_rows, Order::dense, Data::gaussian}, random);
+  check_rotation<float, float>({1035, 4096, Order::column_major, Order::padded_columns, Order::dense, Data::gaussian},
+                               random);
 }
 
 TEST(Hadamard, RefusesMisuse) {

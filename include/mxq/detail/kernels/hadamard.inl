@@ -56,3 +56,36 @@ void rotate_values(const float* values, std::size_t count, const RotationTable& 
   }
   next = ahead;
 }
+
+/// Transforms, in place, `width` blocks that each run down a column of `values`. `width` is a multiple of max_lanes.
+template <std::size_t Size>
+void rotate_columns(float* values, std::size_t pitch, std::size_t width, const RotationTable& table,
+                    NextTile& next) noexcept {
+  NextTile ahead = next;
+  for (std::size_t col = 0; col < width; col += lanes) {
+    U32 held[Size];
+    // The first butterflies take as many rows at a time as the registers hold.
+    for (std::size_t top = 0; top < Size; top += min_kernel_block) {
+      if (lanes > 1) ahead.fetch(min_kernel_block * lanes);
+      U32 group[min_kernel_block];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < min_kernel_block; ++i)
+        group[i] = load<U32>(values + (top + i) * pitch + col) ^ table.flips[top + i];
+      butterflies_between<min_kernel_block>(group);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < min_kernel_block; ++i) held[top + i] = group[i];
+    }
+    for (std::size_t top = 0; top < min_kernel_block; ++top) {
+      U32 group[Size / min_kernel_block];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < Size / min_kernel_block; ++i) group[i] = held[top + i * min_kernel_block];
+      butterflies_between<Size / min_kernel_block>(group);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < Size / min_kernel_block; ++i) {
+        const std::size_t row = top + i * min_kernel_block;
+        store(values + row * pitch + col, canonical(multiply_by(as<F32>(group[i]), table.gains + row)));
+      }
+    }
+  }
+  next = ahead;
+}

@@ -89,19 +89,25 @@ struct DecodeKernels {
 template <class F, std::size_t Bits = storage_bits<typename F::element_type>>
 struct Decoding;
 
+/// For one size of block.
 struct RotationKernels {
-  using Kernel = void (*)(const float* values, std::size_t count, const RotationTable& table, float* results,
-                          NextTile& next) noexcept;
-  Kernel of_16, of_32, of_64, of_128;
+  void (*along_rows)(const float* values, std::size_t count, const RotationTable& table, float* results,
+                     NextTile& next) noexcept;
+  void (*down_columns)(float* values, std::size_t pitch, std::size_t width, const RotationTable& table,
+                       NextTile& next) noexcept;
   StreamKernel stream_bytes;
+};
 
-  [[nodiscard]] Kernel for_size(std::size_t size) const noexcept {
+struct RotationChoice {
+  RotationKernels of_16, of_32, of_64, of_128;
+
+  [[nodiscard]] const RotationKernels& for_size(std::size_t size) const noexcept {
     if (size < 64) return size == 16 ? of_16 : of_32;
     return size == 64 ? of_64 : of_128;
   }
 };
 
-/// RotationKernels, which are the same for every type of value.
+/// A RotationChoice, which is the same for every type of value.
 template <class T>
 struct Rotating;
 

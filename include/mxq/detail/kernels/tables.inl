@@ -55,9 +55,12 @@ inline constexpr QuantizeKernels kernels<Casting<E, O>>{
     &encode_factors<FloatScales>, &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, RoundToEven<E, O>>,
     &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, RoundAsTold<E, O>>, &draw_bits<>};
 
+template <std::size_t Size>
+inline constexpr RotationKernels rotation_kernels{&rotate_values<Size>, &rotate_columns<Size>, &stream_bytes};
+
 template <class T>
-inline constexpr RotationKernels kernels<Rotating<T>>{&rotate_values<16>, &rotate_values<32>, &rotate_values<64>,
-                                                      &rotate_values<128>, &stream_bytes};
+inline constexpr RotationChoice kernels<Rotating<T>>{rotation_kernels<16>, rotation_kernels<32>, rotation_kernels<64>,
+                                                     rotation_kernels<128>};
 
 template <class F, std::size_t Bits>
 inline constexpr DecodeKernels kernels<Decoding<F, Bits>>{
