@@ -1,7 +1,6 @@
 // The reference's sums as hardware does them.
 #include <cmath>
 #include <fstream>
-#include <limits>
 
 #include "support/hopper_trials.hpp"
 #include "support/support.hpp"
@@ -51,7 +50,6 @@ TEST(Accumulator, FollowsEachOfItsFields) {
   EXPECT_EQ(sum_of({8, 1}, {1, 48, 2}), 8);
   EXPECT_EQ(sum_of({8, 1}, {1, 48, 2, Rounding::nearest_away}), 10);
   EXPECT_EQ(sum_of({}, hopper_fp8.promoted_every(128)), 0);
-  const float infinity = std::numeric_limits<float>::infinity();
   EXPECT_EQ(sum_of({1, infinity, -3e38F}, hopper_16_bit), infinity);
   EXPECT_TRUE(std::isnan(sum_of({infinity, -infinity}, hopper_16_bit)));
 }

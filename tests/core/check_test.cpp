@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
 
 #include <mxq/check.hpp>
 #include <mxq/reference.hpp>
@@ -219,7 +218,6 @@ TEST(ProductCheck, FailsAnAccumulatorOf11BitsWhichTheWorstCaseBoundPasses) {
 }
 
 TEST(ProductCheck, AllowsForTheOutputTypeTheBiasAndWhatIsNotFinite) {
-  const float infinity = std::numeric_limits<float>::infinity();
   const auto check = [](float term, float found) {
     const std::vector<float> one = {1};
     const Float16 output(found);

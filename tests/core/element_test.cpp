@@ -12,7 +12,6 @@
 namespace mxq::test {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 static_assert(E4M3::max == 448 && E4M3::max_code == 0x7E && E4M3::max_exponent == 8 && E4M3::min_subnormal == 0x1p-9F);

@@ -15,7 +15,6 @@ using testing::Each;
 using testing::ElementsAre;
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 using Halves = FormatOnIsa;
 

@@ -1,6 +1,5 @@
 // The grouped product against its reference, and the reference against values worked out by hand.
 #include <cmath>
-#include <limits>
 
 #include <mxq/dynamic.hpp>
 #include <mxq/mxq.hpp>

@@ -13,7 +13,6 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
 /// No context stands for the reference.

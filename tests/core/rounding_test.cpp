@@ -1,7 +1,6 @@
 // The roundings, their random bits, shared rows and NVFP4's recipes.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <mxq/compare.hpp>
 #include <mxq/dynamic.hpp>
@@ -17,7 +16,6 @@ using enum Nvfp4Recipe;
 using testing::Each;
 using testing::ElementsAre;
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr Rounding all_roundings[] = {nearest_even, nearest_away, toward_zero, upward, downward, stochastic};
 
 /// What `value` rounds to, found among the element's magnitudes as docs/formats.md says.

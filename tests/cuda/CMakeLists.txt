@@ -11,6 +11,11 @@ set(sources quantize_test.cu gemm_test.cu wgmma_test.cu grouped_test.cu element_
 add_executable(mxq_cuda_tests EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(mxq_cuda_tests PRIVATE mxq_cuda_harness)
 
+# Optimizing their host code takes a third of the time, and pays only where the reference runs beside a GPU.
+if(NOT MXQ_BUILD_GPU_SUITE)
+  set_property(TARGET mxq_cuda_tests PROPERTY COMPILE_OPTIONS "")
+endif()
+
 # The same tests under the flags most likely to change a result: fast math, and the instructions of the oldest card.
 add_executable(mxq_cuda_fast_math_tests EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(mxq_cuda_fast_math_tests PRIVATE mxq_cuda_harness)

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <random>
 #include <span>
@@ -21,6 +22,8 @@
   mxq::test::expect_refused([&] { static_cast<void>(statement); }, #statement, text)
 
 namespace mxq::test {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 template <class Call>
 void expect_refused(const Call& call, const char* statement, const std::string& text) {

@@ -12,7 +12,7 @@
 namespace mxq {
 namespace detail::inline MXQ_ABI::gpu {
 
-struct RotationJob {
+struct DeviceRotation {
   DeviceValues source, destination;
   Rotation rotation;
   float gain;
@@ -47,7 +47,7 @@ __device__ __forceinline__ void butterflies(Floats<Length>& values, unsigned lan
 
 /// A thread takes `Length` columns of two rows.
 template <int Length>
-__global__ void __launch_bounds__(CellLayout::threads) rotate_cells(const __grid_constant__ RotationJob job) {
+__global__ void __launch_bounds__(CellLayout::threads) rotate_cells(const __grid_constant__ DeviceRotation job) {
   const Position cell = job.layout.cell();
   const Position end{job.source.grid.rows, job.source.grid.cols};
   const Run runs[2] = {gpu::run_at<Length>({2 * cell.row, Length * cell.col}, end, end.col),
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(CellLayout::threads) rotate_cells(const __grid
 }
 
 template <int Length>
-void launch_rotation(const Queue& queue, RotationJob job) {
+void launch_rotation(const Queue& queue, DeviceRotation job) {
   const Shape cells{ceil_div(job.source.grid.rows, 2), job.source.grid.cols / Length};
   const std::size_t lanes = job.rotation.size / Length;
   job.layout = CellLayout::along_rows(cells.cols, lanes);
@@ -90,7 +90,7 @@ void rotate(const Queue& queue, Sense sense, MatrixView<In, From> source, Matrix
   const DeviceValues out = gpu::values_of(destination);
   const Rotation rotation = check_rotation(queue.call, sense, in.grid, out.grid, options);
   if (source.empty()) return;
-  const RotationJob job{in, out, rotation, rotation.gain<float>(), {}};
+  const DeviceRotation job{in, out, rotation, rotation.gain<float>(), {}};
   // Along a row, a short run makes a warp's stores whole lines. Across the memory, a long one leaves lanes to go down.
   if (!in.grid.is_column_major()) return gpu::launch_rotation<8>(queue, job);
   if (rotation.size <= 32) return gpu::launch_rotation<16>(queue, job);
