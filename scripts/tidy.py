@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy in parallel on every C and C++ file that a build compiles, and so on the headers that they include."""
+"""Runs clang-tidy in parallel on every C and C++ file that a build compiles, and so on their headers."""
 
 import argparse
 import json

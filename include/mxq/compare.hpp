@@ -31,8 +31,8 @@ requires std::is_same_v<const A, const B>
 [[nodiscard]] bool operator==(MatrixView<A> a, MatrixView<B> b) {
   return a.rows() == b.rows() && a.cols() == b.cols() &&
          detail::holds_everywhere(a, [&](std::size_t row, std::size_t col) {
-           return std::memcmp(&a(row, col), &b(row, col), sizeof(A)) ==
-                  0;  // NOLINT(bugprone-suspicious-memory-comparison)
+           // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what is compared.
+           return std::memcmp(&a(row, col), &b(row, col), sizeof(A)) == 0;
          });
 }
 

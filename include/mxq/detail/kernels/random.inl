@@ -1,6 +1,6 @@
 // The draws of philox.hpp, one in each 64-bit lane. A word lies in the low half of its lane; the high half is ignored.
 
-inline constexpr std::size_t draw_lanes = sizeof(U64) / sizeof(std::uint64_t);
+inline constexpr std::size_t draw_lanes = sizeof(U64) / 8;
 
 /// The bits of `count` draws of a row, from draw `first` on. It writes up to a multiple of kernel_step values.
 template <class = void>
