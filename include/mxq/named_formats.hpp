@@ -16,7 +16,7 @@ struct InfoTable;
 
 template <class... Formats>
 struct InfoTable<FormatList<Formats...>> {
-  static constexpr FormatInfo entries[] = {format_info<Formats>...};
+  static constexpr FormatInfo entries[sizeof...(Formats)] = {format_info<Formats>...};
 };
 
 /// A description is plain data, so one that only has a format's name does not count as that format.
