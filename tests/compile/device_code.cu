@@ -21,5 +21,6 @@ __global__ void set_one(const float* value, mxq::cuda::QuantizedView<mxq::NVFP4>
 }
 
 void multiply_on_the_host(mxq::MatrixView<float> x, mxq::MatrixView<float> y) {
+  mxq::hadamard(x, x);
   mxq::gemm_nt(x, mxq::quantize<mxq::MXFP4>(x), y);
 }

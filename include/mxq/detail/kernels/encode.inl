@@ -66,7 +66,7 @@ struct RoundAsTold {
     const U32 lost = magnitude - as<U32>(subtract(sum, floor));
     U32 position = as<U32>(sum) - min_normal - (lost >> 31);
 
-    U32 pushed = ~U32{};  // The lanes whose magnitude may rise.
+    U32 pushed = splat(~0U);  // The lanes whose magnitude may rise. nvcc aborts on ~U32{}.
     if (mode == Rounding::stochastic) {
       position += load_halves(random_bits + index) << (fraction_bits - 16);
     } else if (mode == Rounding::nearest_away) {
@@ -84,7 +84,7 @@ struct RoundAsTold {
     }
     U32 code = position >> fraction_bits;
     if constexpr (O == Overflow::non_finite) {
-      code = lane_min(code, E::max_code + (if_above(magnitudes(scaled), infinity_bits - 1, ~U32{}, pushed) & 1U));
+      code = lane_min(code, E::max_code + (if_above(magnitudes(scaled), infinity_bits - 1, splat(~0U), pushed) & 1U));
     }
     if constexpr (E::is_integer) return (code ^ sign) - sign;
     return flushes ? if_above(code, (1U << E::mantissa_bits) - 1, code, U32{}) : code;
