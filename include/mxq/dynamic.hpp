@@ -9,6 +9,7 @@
 #include "context.hpp"
 #include "detail/arguments/routing.hpp"
 #include "detail/dynamic/entry_points.hpp"
+#include "detail/dynamic/factors.hpp"
 #include "dynamic_matrix.hpp"
 #include "dynamic_view.hpp"
 #include "error_stats.hpp"
@@ -140,4 +141,21 @@ void grouped_gemm_nt(const A& a, const Experts& experts, MatrixView<Index> indic
 }
 
 }  // namespace MXQ_ABI
+
+// The reference's sums as hardware does them, where either operand is dynamic.
+namespace reference::inline MXQ_ABI {
+
+template <class A, class B, class T>
+requires Dynamic<A> || Dynamic<B>
+void gemm_nt(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
+  detail::multiply_any_as("reference::gemm_nt", detail::Product::nt, a, b, output, options, accumulator);
+}
+
+template <class A, class B, class T>
+requires Dynamic<A> || Dynamic<B>
+void gemm_nn(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
+  detail::multiply_any_as("reference::gemm_nn", detail::Product::nn, a, b, output, options, accumulator);
+}
+
+}  // namespace reference::inline MXQ_ABI
 }  // namespace mxq

@@ -2,6 +2,8 @@
 #include <cmath>
 #include <fstream>
 
+#include <mxq/dynamic.hpp>
+
 #include "support/hopper_trials.hpp"
 #include "support/support.hpp"
 
@@ -62,6 +64,7 @@ TEST(Accumulator, TakesByteScalesIntoTheTermsAndFloatOnesAfterTheSum) {
   EXPECT_EQ(dot(mx, mx, hopper_fp8), 32 * 65536);  // The second block lies below the last bit.
   const auto tiles = reference::quantize<PerTile<E4M3, 1, 32>>(x, {.scale = 2.0F});
   EXPECT_EQ(dot(tiles, tiles, hopper_fp8, 0.5F), 32 * 65536 + 32.5);
+  EXPECT_EQ(dot(ConstDynamicView(mx.view()), mx, hopper_fp8), 32 * 65536);
   const auto nvfp4 = reference::quantize<NVFP4>(x.slice_cols(0, 32), {.global_scale = 1 / 6.0F});
   EXPECT_FLOAT_EQ(dot(nvfp4, nvfp4, hopper_16_bit), 32 * 65536);
 }

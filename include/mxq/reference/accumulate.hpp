@@ -59,15 +59,32 @@ Factor factor_at(const View& matrix, std::size_t row, std::size_t col) {
   return {opaque(element * wide_scale), exponent + exponent_of(wide_scale, -127), matrix.global_scale()};
 }
 
-/// How many neighbours share an outer scale, along the columns or down the rows; 0 if the operand has none.
+/// An operand with its type erased. It points to a view, which must outlive it.
+struct FactorSource {
+  Footprint footprint;
+  /// How many neighbours share an outer scale, down the rows and along them; 0 if there is none.
+  std::size_t outer_rows, outer_cols;
+  const void* view;
+  Factor (*read)(const void* view, std::size_t row, std::size_t col);
+
+  Factor operator()(std::size_t row, std::size_t col) const { return read(view, row, col); }
+};
+
 template <class View>
-constexpr std::size_t outer_extent(bool down_rows) noexcept {
+FactorSource factor_source(const View& view) {
+  const auto read = [](const void* erased, std::size_t row, std::size_t col) {
+    return golden::factor_at(*static_cast<const View*>(erased), row, col);
+  };
+  FactorSource source{detail::footprint_of(view), 0, 0, &view, read};
   if constexpr (Quantized<View>) {
     using F = typename View::format_type;
-    if (has_float_scales<F>) return down_rows ? F::block_rows : F::block_cols;
-    if (has_global_scale<F>) return whole_axis;
+    if (has_global_scale<F>) source.outer_rows = source.outer_cols = whole_axis;
+    if (has_float_scales<F>) {
+      source.outer_rows = F::block_rows;
+      source.outer_cols = F::block_cols;
+    }
   }
-  return 0;
+  return source;
 }
 
 /// units * 2^exponent with the accumulator's fraction bits, in the range of float.
@@ -142,26 +159,26 @@ inline void check_accumulator(const char* call, const Accumulator& model) {
           model.promote_every, ", expected a multiple of products_per_step, which is ", model.products_per_step);
 }
 
-template <class A, class B, class T>
-void multiply_as(const char* call, Product product, const A& a, const B& b, MatrixView<T> output,
+template <class T>
+void multiply_as(const char* call, Product product, const FactorSource& a, const FactorSource& b, MatrixView<T> output,
                  const GemmOptions& options, const Accumulator& model) {
   assert_output_type<T>();
-  check_product(call, product, detail::footprint_of(a), detail::footprint_of(b), detail::grid_of(output), options);
+  check_product(call, product, a.footprint, b.footprint, detail::grid_of(output), options);
   check_accumulator(call, model);
   if constexpr (is_output_type<T>) {
     const ExactEnvironment environment;
-    const std::size_t depth = a.cols();
-    const Promotions promotions = {model.promote_every, outer_extent<A>(false),
-                                   outer_extent<B>(product == Product::nn)};
-    const Buffer factors(checked_area(call, a.rows() + 1, depth * sizeof(Factor)));
-    const MatrixView<Factor> left(factors.data<Factor>(), a.rows(), depth, as_signed(depth));
+    const std::size_t depth = a.footprint.shape.cols;
+    const Promotions promotions = {model.promote_every, a.outer_cols,
+                                   product == Product::nt ? b.outer_cols : b.outer_rows};
+    const Buffer factors(checked_area(call, output.rows() + 1, depth * sizeof(Factor)));
+    const MatrixView<Factor> left(factors.data<Factor>(), output.rows(), depth, as_signed(depth));
     Factor* const right = left.data() + left.size();
-    for (std::size_t m = 0; m < a.rows(); ++m) {
-      for (std::size_t k = 0; k < depth; ++k) left(m, k) = golden::factor_at(a, m, k);
+    for (std::size_t m = 0; m < output.rows(); ++m) {
+      for (std::size_t k = 0; k < depth; ++k) left(m, k) = a(m, k);
     }
     for (std::size_t n = 0; n < output.cols(); ++n) {
       for (std::size_t k = 0; k < depth; ++k) {
-        right[k] = product == Product::nt ? golden::factor_at(b, n, k) : golden::factor_at(b, k, n);
+        right[k] = product == Product::nt ? b(n, k) : b(k, n);
       }
       for (std::size_t m = 0; m < output.rows(); ++m) {
         const float start = options.output == Output::accumulate ? static_cast<float>(output(m, n)) : 0.0F;
@@ -179,14 +196,16 @@ namespace reference::inline MXQ_ABI {
 
 template <class A, class B, class T>
 void gemm_nt(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
-  detail::golden::multiply_as("reference::gemm_nt", detail::Product::nt, detail::operand_view(a),
-                              detail::operand_view(b), output, options, accumulator);
+  detail::golden::multiply_as("reference::gemm_nt", detail::Product::nt,
+                              detail::golden::factor_source(detail::operand_view(a)),
+                              detail::golden::factor_source(detail::operand_view(b)), output, options, accumulator);
 }
 
 template <class A, class B, class T>
 void gemm_nn(const A& a, const B& b, MatrixView<T> output, const GemmOptions& options, const Accumulator& accumulator) {
-  detail::golden::multiply_as("reference::gemm_nn", detail::Product::nn, detail::operand_view(a),
-                              detail::operand_view(b), output, options, accumulator);
+  detail::golden::multiply_as("reference::gemm_nn", detail::Product::nn,
+                              detail::golden::factor_source(detail::operand_view(a)),
+                              detail::golden::factor_source(detail::operand_view(b)), output, options, accumulator);
 }
 
 }  // namespace reference::inline MXQ_ABI
