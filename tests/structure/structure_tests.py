@@ -38,8 +38,8 @@ def layers() -> Iterator[str]:
 
 
 def public_api_only() -> Iterator[str]:
-    """The program and the examples use nothing that a user could not."""
-    for path in (*ROOT.glob("tools/**/*.*"), *ROOT.glob("examples/**/*.*")):
+    """The program, the Python package and the examples use nothing that a user could not."""
+    for path in (*ROOT.glob("tools/**/*.*"), *ROOT.glob("python/src/*.*"), *ROOT.glob("examples/**/*.*")):
         for number, line in enumerate(path.read_text().splitlines(), start=1):
             if re.search(r"\bdetail\b", line):
                 yield f"{path.relative_to(ROOT)}:{number} names detail: {line.strip()}"

@@ -1,0 +1,85 @@
+"""Microscaling (MX) and FP8 quantization for NumPy and PyTorch, with the bytes and the speed of the C++ library.
+
+Blocks run along the last axis. Values come back as the kind of array that went in, and by default in its dtype.
+`mxq.reference` has the plain models, and `mxq.torch` a fake quantization for training.
+
+>>> q = mxq.quantize(x, "mxfp4")
+>>> q.elements, q.scales, q.dequantize(), mxq.gemm_nt(a, q)
+"""
+
+import importlib
+from types import ModuleType
+
+from . import _native, reference
+from ._checking import (
+    Difference,
+    ErrorStats,
+    Mismatch,
+    ProductCheck,
+    check_gemm_nn,
+    check_gemm_nt,
+    error_stats,
+    explain_difference,
+)
+from ._checkpoint import Checkpoint, CheckpointError, Weight
+from ._formats import FormatInfo, formats
+from ._layouts import decode, encode, hadamard, inverse_hadamard, pack, swizzle, swizzle_many, unpack, unswizzle
+from ._options import QuantizeOptions, RoundingOptions
+from ._products import gemm_nn, gemm_nt, grouped_gemm_nt
+from ._quantize import amax, choose_scales, dequantize, fake_quantize, quantize, quantize_with_scales
+from ._tensor import QuantizedTensor
+
+__version__: str = _native.version
+
+isa: str = _native.isa
+"""The instruction set whose kernels run on this CPU."""
+
+has_cuda: bool = _native.has_cuda
+"""Whether this build takes CUDA tensors."""
+
+__all__ = [
+    "Checkpoint",
+    "CheckpointError",
+    "Difference",
+    "ErrorStats",
+    "FormatInfo",
+    "Mismatch",
+    "ProductCheck",
+    "QuantizeOptions",
+    "QuantizedTensor",
+    "RoundingOptions",
+    "Weight",
+    "amax",
+    "check_gemm_nn",
+    "check_gemm_nt",
+    "choose_scales",
+    "decode",
+    "dequantize",
+    "encode",
+    "error_stats",
+    "explain_difference",
+    "fake_quantize",
+    "formats",
+    "gemm_nn",
+    "gemm_nt",
+    "grouped_gemm_nt",
+    "hadamard",
+    "has_cuda",
+    "inverse_hadamard",
+    "isa",
+    "pack",
+    "quantize",
+    "quantize_with_scales",
+    "reference",
+    "swizzle",
+    "swizzle_many",
+    "unpack",
+    "unswizzle",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`mxq.torch` imports PyTorch, and so is imported only when it is used."""
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

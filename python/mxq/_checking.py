@@ -1,0 +1,138 @@
+"""Measuring an error, explaining a difference, and checking a product. All of it runs on the CPU."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._arrays import Array, float_name, name_of, on_host
+from ._options import QuantizeOptions, lent
+from ._products import Factor, Operand, product_shape
+from ._tensor import QuantizedTensor, require_quantized
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@dataclass(frozen=True)
+class ErrorStats:
+    """What quantizing lost. Values that are not finite before or after are only counted, in `non_finite`."""
+
+    count: int
+    non_finite: int
+    relative_squared_error: float
+    snr_db: float
+    max_error: float
+    clipped_share: float
+    flushed_share: float
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """A value whose code or scale differs. Leading dimensions count as rows, and a scale includes any global one."""
+
+    row: int
+    col: int
+    input: float
+    expected_code: int
+    expected_scale: float
+    expected_value: float
+    found_code: int
+    found_scale: float
+    found_value: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How two quantized tensors differ, and why. It prints as a report, and is false if they are equal."""
+
+    is_empty: bool
+    other_scales: int
+    other_codes: int
+    first: list[Mismatch]
+    explanations: list[list[str]]
+    """Each is some changes of settings, such as "scale_rule = ceil", that give all that was found."""
+    report: str = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return not self.is_empty
+
+    def __str__(self) -> str:
+        return self.report
+
+
+@dataclass(frozen=True)
+class ProductCheck:
+    """How many outputs are farther from the exact sum than one in float32 is. It prints, and is true if none is."""
+
+    outputs: int
+    failures: int
+    worst_ratio: float
+    report: str = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.failures == 0
+
+    def __str__(self) -> str:
+        return self.report
+
+
+def error_stats(x: Array, q: QuantizedTensor, *, threads: int = 1) -> ErrorStats:
+    """Compares `q` with the values that it was made from, in float64."""
+    _, host, values = on_host(x, "x")
+    return ErrorStats(*_native.error_stats(host.lend(values), require_quantized(q, "q")._on_host()._parts(), threads))
+
+
+def explain_difference(
+    x: Array, expected: QuantizedTensor, found: QuantizedTensor, *, threads: int = 1, **options: Unpack[QuantizeOptions]
+) -> Difference:
+    """Compares `found` with `expected`, which `x` gives under `options`, and looks for the settings that differ."""
+    _, host, values = on_host(x, "x")
+    source = host.lend(host.converted(values, float_name(values.dtype, "the dtype of x")))
+    wanted, given = _folded(require_quantized(expected, "expected")), _folded(require_quantized(found, "found"))
+    is_empty, scales, codes, first, causes, report = _native.explain(
+        source, wanted._parts(), given._parts(), lent(options, to_host=True), threads
+    )
+    return Difference(is_empty, scales, codes, [Mismatch(*each) for each in first], causes, report)
+
+
+def check_gemm_nt(a: Operand, b: Operand, found: Array, *, bias: Array | None = None) -> ProductCheck:
+    """Whether `found` is as near to a @ b.T + bias as a sum in float32 is, in any usual order."""
+    return _check(a, b, True, found, bias)
+
+
+def check_gemm_nn(a: Operand, b: Operand, found: Array, *, bias: Array | None = None) -> ProductCheck:
+    """The same for a @ b + bias."""
+    return _check(a, b, False, found, bias)
+
+
+def _folded(q: QuantizedTensor) -> QuantizedTensor:
+    """It on the host, with leading dimensions that fold into rows."""
+    q = q._on_host()
+    elements, scales = (q._kind.converted(part, name_of(part.dtype)) for part in (q._elements, q._scales))
+    return QuantizedTensor(elements, scales, q.format, global_scale=q._global_scale, cols=q.shape[-1])
+
+
+def _check(a: Operand, b: Operand, is_nt: bool, found: Array, bias: Array | None) -> ProductCheck:
+    left, right = Factor(a, "a").on_host(), Factor(b, "b").on_host()
+    _, host, output = on_host(found, "found")
+    shape = product_shape(left, right, is_nt)
+    if len(right.value.shape) != 2 or tuple(output.shape) != shape:
+        raise ValueError(
+            f"mxq: found has shape {tuple(output.shape)}, which is no product of {tuple(left.value.shape)} "
+            f"and {tuple(right.value.shape)}"
+        )
+    if bias is not None and tuple(Factor(bias, "bias").value.shape) != shape[-1:]:
+        raise ValueError(f"mxq: bias has shape {tuple(bias.shape)}, expected {shape[-1:]}")
+    added = [] if bias is None else Factor(bias, "bias").on_host().plain("float32").tolist()
+    rows, weights = math.prod(shape[:-1]), right.plain("float64")
+    return ProductCheck(
+        *_native.check_product(
+            left.kind.lend(left.plain("float64").reshape(rows, left.value.shape[-1])),
+            right.kind.lend(weights if is_nt else weights.T),
+            host.lend(output.reshape(rows, shape[-1])),
+            added,
+        )
+    )

@@ -1,0 +1,133 @@
+"""For PyTorch: fake quantization in training, and conversion to and from torchao's tensors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import _layouts, _quantize
+from ._formats import formats
+from ._options import QuantizeOptions
+from ._tensor import QuantizedTensor, require_quantized
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = ["fake_quantize", "from_torchao", "to_torchao"]
+
+# An operator's schema has no keywords of any type, so each option has its place.
+_OPTIONS = {
+    "scale_rule": "str?",
+    "scale": "float?",
+    "scales": "Tensor?",
+    "global_scale": "float?",
+    "rounding": "str?",
+    "random_bits": "Tensor?",
+    "seed": "SymInt?",
+    "origin": "SymInt[]?",
+    "subnormals": "str?",
+    "shared_rows": "int?",
+    "recipe": "str?",
+    "matrix_amax": "float?",
+}
+_SCHEMA = (
+    f"(Tensor x, str format, int threads, {', '.join(f'{kind} {name}' for name, kind in _OPTIONS.items())}) -> Tensor"
+)
+
+
+@torch.library.custom_op("mxq::fake_quantize", mutates_args=(), schema=_SCHEMA)
+def _operator(x: torch.Tensor, format: str, threads: int, *values: Any) -> torch.Tensor:
+    options: Any = dict(zip(_OPTIONS, values, strict=True))
+    if options["seed"] is not None:
+        options["seed"] %= 2**64
+    return _quantize.fake_quantize(x, format, threads=threads, **options)
+
+
+@_operator.register_fake
+def _(x: torch.Tensor, *_: Any) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+_operator.register_autograd(lambda _context, gradient: (gradient, *[None] * (2 + len(_OPTIONS))))
+
+
+def fake_quantize(
+    x: torch.Tensor, format: str, *, threads: int = 1, **options: Unpack[QuantizeOptions]
+) -> torch.Tensor:
+    """`mxq.fake_quantize` with a straight-through gradient: that of the result is passed on as it is.
+
+    It is the operator `torch.ops.mxq.fake_quantize`, which `torch.compile` keeps in its graph.
+    """
+    if not isinstance(x, torch.Tensor):
+        raise TypeError(f"mxq: x is a {type(x).__name__}, expected a torch.Tensor")
+    given: dict[str, Any] = dict(options)
+    for name in given:
+        if name not in _OPTIONS:
+            raise TypeError(f"mxq: there is no option {name} for this call")
+    if given.get("seed") is not None:
+        if not 0 <= given["seed"] < 2**64:
+            raise ValueError(f"mxq: seed is {given['seed']}, expected an int from 0 to 2**64 - 1")
+        if given["seed"] >= 2**63:  # An operator's integers are signed.
+            given["seed"] -= 2**64
+    return _operator(x, format, threads, *[given.get(name) for name in _OPTIONS])
+
+
+# torchao's element type for each MX format, and the element whose codes it keeps one to a byte.
+_MX_ELEMENTS: dict[str, tuple[Any, _layouts.Element | None]] = {
+    "mxfp8_e4m3": (torch.float8_e4m3fn, None),
+    "mxfp8_e5m2": (torch.float8_e5m2, None),
+    "mxfp6_e2m3": ("fp6_e2m3", "e2m3"),
+    "mxfp6_e3m2": ("fp6_e3m2", "e3m2"),
+    "mxfp4": (torch.float4_e2m1fn_x2, None),
+}
+
+
+def to_torchao(q: QuantizedTensor) -> torch.Tensor:
+    """torchao's MXTensor or NVFP4Tensor of the same values. Except in FP6, it shares the memory of tensors."""
+    from torchao.prototype.mx_formats.mx_tensor import MXTensor
+    from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
+    from torchao.quantization.quantize_.common import KernelPreference
+
+    if require_quantized(q, "q").format not in (*_MX_ELEMENTS, "nvfp4"):
+        raise ValueError(f"mxq: q is {q.format}, expected one of: {' '.join(_MX_ELEMENTS)} nvfp4")
+    block = formats[q.format].block_cols or 1
+    if q.shape[-1] % block != 0 or len(q.shape) < 2:
+        raise ValueError(f"mxq: q has shape {q.shape}, but torchao needs matrices in whole blocks of {block}")
+    q = q if isinstance(q.elements, torch.Tensor) else q.to("cpu")
+    elements, scales, dtype = q.elements.contiguous(), q.scales.contiguous(), getattr(torch, q.dtype)
+    if q.format == "nvfp4":
+        return NVFP4Tensor(elements, scales.view(torch.float8_e4m3fn), block, dtype, q.global_scale)
+    element_type, unpacked = _MX_ELEMENTS[q.format]
+    if unpacked is not None:
+        elements = _layouts.unpack(elements, unpacked)
+    elif formats[q.format].storage_bits == 8:
+        elements = elements.view(element_type)
+    scales = scales.view(torch.float8_e8m0fnu)
+    return MXTensor(elements, scales, element_type, block, dtype, KernelPreference.EMULATED, None, False)
+
+
+def from_torchao(tensor: torch.Tensor) -> QuantizedTensor:
+    """The inverse. It undoes swizzling. The blocks must run along the last axis, so turn a transposed tensor back."""
+    from torchao.prototype.mx_formats.mx_tensor import MXTensor
+    from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
+
+    source: Any = tensor
+    if not isinstance(source, (MXTensor, NVFP4Tensor)):
+        raise TypeError(f"mxq: tensor is a {type(tensor).__name__}, expected torchao's MXTensor or NVFP4Tensor")
+    format, unpacked, global_scale = "nvfp4", None, None
+    if isinstance(source, NVFP4Tensor):
+        global_scale = 1.0 if source.per_tensor_scale is None else source.per_tensor_scale
+    else:
+        format, unpacked = next((name, each[1]) for name, each in _MX_ELEMENTS.items() if each[0] == source.elem_dtype)
+    if source.block_size != formats[format].block_cols:
+        raise ValueError(f"mxq: the tensor has blocks of {source.block_size}, expected {formats[format].block_cols}")
+    elements, scales = source.qdata.view(torch.uint8), source.scale.view(torch.uint8)
+    if elements.ndim >= 2 and elements.stride(-2) < elements.stride(-1):
+        raise ValueError("mxq: the tensor is transposed, so its blocks run down the columns; pass tensor.t()")
+    shape = (*source.shape[:-1], source.shape[-1] // source.block_size)
+    if source.is_swizzled_scales:  # torchao folds a stack into one matrix first.
+        scales = _layouts.unswizzle(scales, (source.shape[:-1].numel(), shape[-1]))
+    if unpacked is not None:
+        elements = _layouts.pack(elements, unpacked)
+    return QuantizedTensor(elements, scales.reshape(shape), format, global_scale=global_scale, dtype=source.dtype)

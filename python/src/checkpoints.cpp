@@ -1,0 +1,90 @@
+// The weights of a checkpoint, as read-only arrays that keep its files mapped.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <mxq/io/checkpoint.hpp>
+#include <mxq/io/values.hpp>
+
+#include "array.hpp"
+#include "bindings.hpp"
+#include "place.hpp"
+
+namespace mxq::python {
+namespace {
+
+io::OpenOptions open_options(const std::optional<std::string>& convention) {
+  if (!convention) return {};
+  if (const auto found = io::find_convention(*convention)) return {found};
+  std::string text = "mxq: convention is '" + io::printable(*convention) + "', expected one of:";
+  for (const io::Convention known : io::all_conventions) text.append(" ").append(io::convention_name(known));
+  throw std::invalid_argument(text);
+}
+
+/// Its weights, faults and metadata.
+nb::tuple open_checkpoint(const std::filesystem::path& path, const std::optional<std::string>& convention) {
+  std::optional<io::Checkpoint> model;
+  {
+    const nb::gil_scoped_release released;
+    model.emplace(path, open_options(convention));
+  }
+  return nb::make_tuple<nb::rv_policy::copy>(model->weights(), model->faults(), model->metadata());
+}
+
+template <class T>
+nb::object array_of(MatrixView<const T> view, nb::handle owner) {
+  static constexpr T nothing{};  // NumPy wants an address even for no items.
+  return nb::ndarray<nb::numpy, const T>(view.empty() ? &nothing : view.data(), {view.rows(), view.cols()}, owner,
+                                         {view.row_stride(), view.col_stride()})
+      .cast();
+}
+
+/// The elements, scales, global scale and columns of one matrix, or of the whole stack.
+nb::tuple quantized_parts(const nb::object& self, std::optional<std::size_t> index) {
+  const auto& weight = nb::cast<const io::Weight&>(self);
+  ConstDynamicView view;
+  {
+    const nb::gil_scoped_release released;  // Some conventions are converted first.
+    view = index ? weight.view(*index) : weight.view();
+  }
+  const FormatInfo& format = view.format();
+  return nb::make_tuple(
+      array_of(view.elements(), self),
+      format.has_float_scales() ? array_of(view.scales<float>(), self) : array_of(view.scales<std::uint8_t>(), self),
+      format.has_global_scale ? std::optional(view.global_scale()) : std::nullopt, view.cols());
+}
+
+nb::object plain_bytes(const nb::object& self) {
+  const auto stored = nb::cast<const io::Weight&>(self).tensor().bytes();
+  return array_of(view(stored.data(), 1, stored.size()), self);
+}
+
+void read_values(const io::Weight& weight, const nb::ndarray<float, nb::c_contig, nb::device::cpu>& out,
+                 nb::handle threads) {
+  const Place place(threads);
+  place.run({}, [&](const Piece& /*all*/) { io::read_values(weight, {out.data(), out.size()}, place.context()); });
+}
+
+}  // namespace
+
+void add_checkpoints(nb::module_& module) {
+  const nb::exception<io::Error> error(module, "CheckpointError", PyExc_OSError);
+  nb::class_<io::Weight>(module, "Weight")
+      .def_prop_ro("name", &io::Weight::name)
+      .def_prop_ro("shape", &io::Weight::shape)
+      .def_prop_ro("format", &io::Weight::format)
+      .def_prop_ro("convention", [](const io::Weight& weight) { return io::convention_name(weight.convention()); })
+      .def_prop_ro("axis", [](const io::Weight& weight) { return static_cast<int>(weight.axis()); })
+      .def_prop_ro("fault", &io::Weight::fault)
+      .def_prop_ro("is_quantized", &io::Weight::is_quantized)
+      .def_prop_ro("matrix_count", &io::Weight::matrix_count)
+      .def("quantized_parts", &quantized_parts, nb::arg().none())
+      .def("read_values", &read_values, nb::arg().noconvert(), nb::arg().none())
+      .def("plain_bytes", &plain_bytes);
+  define(module, "open_checkpoint", &open_checkpoint);
+}
+
+}  // namespace mxq::python

@@ -1,0 +1,3 @@
+#include "device.hpp"
+
+const mxq::python::Gpu* const mxq::python::gpu = nullptr;

@@ -1,0 +1,107 @@
+"""CUDA tensors give the bytes of the CPU."""
+
+import pickle
+
+import mxq
+import pytest
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not (mxq.has_cuda and torch.cuda.is_available()), reason="needs a CUDA build and a GPU")
+
+FORMATS = [name for name in mxq.formats if name != "int8_tile_1x32"]
+
+
+def gaussian(*shape, dtype=torch.bfloat16, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype).cuda()
+
+
+@pytest.mark.parametrize("options", [{}, {"rounding": "stochastic", "seed": 7}])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("format", FORMATS)
+def test_quantizing(format, dtype, options):
+    whole = gaussian(3, 130, 200, dtype=dtype)
+    for x in (whole, whole.transpose(0, 1), whole[0].T, whole[0, 0, 1:], whole[:, :0]):
+        q, expected = mxq.quantize(x, format, **options), mxq.quantize(x.cpu(), format, **options)
+        assert q.elements.is_cuda and q == expected
+        assert torch.equal(q.dequantize(), expected.dequantize().cuda())
+        assert torch.equal(mxq.fake_quantize(x, format, **options), q.dequantize())
+        assert mxq.quantize_with_scales(x, mxq.choose_scales(x, format), **options) == expected
+
+
+def test_arrays_among_the_options():
+    x, bits = gaussian(16, 64), gaussian(16, 64, seed=1).view(torch.uint16)
+    scales = gaussian(16, 1, dtype=torch.float32).abs()
+    q = mxq.quantize(x, "fp8_row", scales=scales, rounding="stochastic", random_bits=bits)
+    assert q == mxq.quantize(x.cpu(), "fp8_row", scales=scales.cpu(), rounding="stochastic", random_bits=bits.cpu())
+
+
+@pytest.mark.parametrize("rows", [1, 40, 600])
+@pytest.mark.parametrize("format", FORMATS)
+def test_products(format, rows):
+    a, b, bias = gaussian(2, rows, 256), mxq.quantize(gaussian(384, 256, seed=1), format), gaussian(384, seed=2)
+    for left in (a, a.half(), mxq.quantize(a, format), mxq.quantize(a, "mxfp4")):
+        found = mxq.gemm_nt(left, b, bias=bias, dtype="float32")
+        expected = mxq.reference.gemm_nt(left, b, bias=bias)
+        assert (found - expected).norm() < 2**-8 * expected.norm()  # Operands may be rounded to bfloat16.
+
+
+@pytest.mark.parametrize("tokens", [1, 300])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_row"])
+def test_the_grouped_product(format, tokens):
+    a, experts = gaussian(tokens, 256), mxq.quantize(gaussian(8, 128, 256, seed=1), format)
+    indices = gaussian(tokens, 8, seed=2).topk(2).indices
+    options = {"bias": gaussian(8, 128, seed=3), "route_weights": gaussian(tokens, 2, seed=4)}
+    found = mxq.grouped_gemm_nt(a, experts, indices, dtype="float32", **options)
+    expected = mxq.reference.grouped_gemm_nt(a, experts, indices, **options)
+    assert (found - expected).norm() < 2**-8 * expected.norm()
+
+
+def test_the_other_calls():
+    x = gaussian(2, 130, 128)
+    q = mxq.quantize(x, "mxfp6_e2m3")
+    for call, argument in [
+        (lambda values: mxq.hadamard(values, 32, 0xBEEF), x),
+        (lambda values: mxq.inverse_hadamard(values, 128), x),
+        (lambda values: mxq.encode(values, "e4m3"), x),
+        (lambda packed: mxq.unpack(packed, "e2m3"), q.elements),
+        (mxq.swizzle, q.scales),
+        (lambda scales: mxq.swizzle(scales, "cdna4"), q.scales),
+        (lambda scales: mxq.unswizzle(mxq.swizzle(scales), scales.shape), q.scales),
+    ]:
+        assert torch.equal(call(argument), call(argument.cpu()).cuda())
+    assert mxq.amax(x) == x.abs().max().item()
+    assert mxq.error_stats(x, q) == mxq.error_stats(x.cpu(), q.to("cpu"))
+    assert pickle.loads(pickle.dumps(q)) == q
+
+
+def test_work_goes_to_the_current_stream():
+    """A graph records only the stream that is current, and fails if a call waits or uses the default one."""
+    x, weights = gaussian(8, 256), mxq.quantize(gaussian(128, 256, seed=1), "mxfp4")
+
+    def layer():
+        return mxq.gemm_nt(mxq.quantize(x, "nvfp4").dequantize(), weights)
+
+    layer()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = layer()
+    x.copy_(gaussian(8, 256, seed=2))
+    graph.replay()
+    assert torch.equal(y, layer())
+
+
+def test_the_operator():
+    x = gaussian(4, 64).requires_grad_()
+    y = torch.compile(lambda values: mxq.torch.fake_quantize(values, "mxfp4") * 2, backend="aot_eager")(x)
+    y.sum().backward()
+    assert torch.equal(y.cpu(), mxq.fake_quantize(x.cpu(), "mxfp4") * 2) and (x.grad == 2).all()
+
+
+def test_wrong_calls():
+    x = gaussian(4, 64)
+    with pytest.raises(ValueError, match="is on the CPU, expected all arguments on cuda:0"):
+        mxq.gemm_nt(x, mxq.quantize(x.cpu(), "mxfp4"))
+    with pytest.raises(ValueError, match="is on cuda:0, expected all arguments on the CPU"):
+        mxq.quantize(x.cpu(), "mxfp4").dequantize(out=x)
+    with pytest.raises(TypeError, match="float16, bfloat16 or quantized"):
+        mxq.gemm_nt(x.float(), mxq.quantize(x, "mxfp4"))

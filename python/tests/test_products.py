@@ -1,0 +1,82 @@
+"""Products, against NumPy's in float64."""
+
+import mxq
+import numpy as np
+import pytest
+from support import DTYPES, gaussian
+
+
+def exact(operand):
+    return operand.dequantize("float64") if isinstance(operand, mxq.QuantizedTensor) else operand.astype(np.float64)
+
+
+@pytest.mark.parametrize("left", [None, "mxfp8_e4m3", "int8_tile_1x32"])
+@pytest.mark.parametrize("format", mxq.formats)
+def test_both_products_in_every_format(format, left):
+    a, bias = gaussian(3, 2, 70).transpose(1, 0, 2), gaussian(9, seed=2)
+    a = a if left is None else mxq.quantize(a, left)
+    nt, nn = mxq.quantize(gaussian(9, 70, seed=1), format), mxq.quantize(gaussian(70, 9, seed=1), format)
+    for expected, found, reference in [
+        (exact(a) @ exact(nt).T, mxq.gemm_nt(a, nt, bias=bias), mxq.reference.gemm_nt(a, nt, bias=bias)),
+        (exact(a) @ exact(nn), mxq.gemm_nn(a, nn, bias=bias), mxq.reference.gemm_nn(a, nn, bias=bias)),
+    ]:
+        np.testing.assert_allclose(found, expected + bias, atol=1e-4)
+        np.testing.assert_allclose(reference, expected + bias, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_result_has_the_dtype_of_a_and_a_vector_stays_one(dtype):
+    a, b = np.ones(64, dtype), np.full((5, 64), 0.5, dtype)
+    for weights in (b, mxq.quantize(b, "mxfp4")):
+        found = mxq.gemm_nt(a, weights)
+        assert (found.dtype, found.tolist()) == (dtype, [32] * 5)
+
+
+def test_a_product_adds_to_out():
+    out = np.ones((2, 3), np.float32)
+    assert (
+        mxq.gemm_nt(np.ones((2, 32), np.float32), mxq.quantize(np.ones((3, 32)), "mxfp4"), out=out, accumulate=True)
+        is out
+    )
+    assert (out == 33).all()
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_tile"])
+def test_the_grouped_product(format, index_type):
+    a, weights, bias, gates = (
+        gaussian(5, 64),
+        gaussian(4, 6, 64, seed=1),
+        gaussian(4, 6, seed=2),
+        gaussian(5, 2, seed=3),
+    )
+    indices = np.random.default_rng(0).integers(0, 4, (5, 2)).astype(index_type)
+    stack, listed = mxq.quantize(weights, format), [mxq.quantize(each, format) for each in weights]
+    for experts, values in [
+        (stack, exact(stack)),
+        (listed, np.stack([exact(each) for each in listed])),
+        (weights, weights),
+    ]:
+        routes = (np.einsum("tk,tsnk->tsn", exact(a), values[indices]) + bias[indices]) * gates[..., None]
+        for multiply in (mxq.grouped_gemm_nt, mxq.reference.grouped_gemm_nt):
+            found = multiply(a, experts, indices, bias=bias, route_weights=gates)
+            np.testing.assert_allclose(found, routes.sum(1), atol=1e-4)
+            found = multiply(a, experts, indices, bias=bias, route_weights=gates, per_route=True)
+            np.testing.assert_allclose(found, routes.reshape(10, 6), atol=1e-4)
+
+
+def test_hopper_drops_what_is_far_below_the_largest_product():
+    a = mxq.quantize(np.float32([[256] + [2**-6] * 31]), "fp8_tensor", scale=1)
+    b = mxq.quantize(np.ones((1, 32), np.float32), "fp8_tensor", scale=1)
+    assert mxq.reference.gemm_nt(a, b).item() == 256 + 31 / 64
+    assert mxq.reference.gemm_nt(a, b, accumulator=mxq.reference.hopper_fp8).item() == 256
+    assert mxq.reference.gemm_nt(a, b, accumulator=mxq.reference.hopper_16_bit).item() == 256 + 31 / 64
+
+
+def test_the_check_passes_float_sums_and_fails_short_ones():
+    a, b = (mxq.quantize(gaussian(8, 4096, seed=seed), "mxfp8_e4m3") for seed in (0, 1))
+    assert mxq.check_gemm_nt(a, b, mxq.gemm_nt(a, b))
+    assert mxq.check_gemm_nn(a, exact(b).T, mxq.gemm_nt(a, b))
+    for model in (mxq.reference.Accumulator(result_bits=10), mxq.reference.hopper_fp8):
+        check = mxq.check_gemm_nt(a, b, mxq.reference.gemm_nt(a, b, accumulator=model))
+        assert not check and check.outputs == 64 and check.worst_ratio > 1

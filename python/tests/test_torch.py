@@ -1,0 +1,103 @@
+"""PyTorch's tensors on the CPU, the operator, and torchao."""
+
+import pickle
+
+import mxq
+import pytest
+
+torch = pytest.importorskip("torch")
+
+MX = {
+    "mxfp8_e4m3": torch.float8_e4m3fn,
+    "mxfp8_e5m2": torch.float8_e5m2,
+    "mxfp6_e2m3": "fp6_e2m3",
+    "mxfp6_e3m2": "fp6_e3m2",
+    "mxfp4": torch.float4_e2m1fn_x2,
+}
+
+
+def gaussian(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_row"])
+def test_tensors_come_back_as_tensors(format, dtype):
+    x = gaussian(70, 3, 2, dtype=dtype).permute(2, 1, 0).requires_grad_()
+    q = mxq.quantize(x, format)
+    assert isinstance(q.elements, torch.Tensor)
+    assert q == mxq.quantize(x.detach().double().numpy(), format) == pickle.loads(pickle.dumps(q))
+    assert q.dequantize().dtype == mxq.gemm_nt(x, mxq.quantize(x[0], format)).dtype == dtype
+    assert torch.equal(q.dequantize(), mxq.fake_quantize(x, format))
+
+
+def test_writing_to_a_saved_tensor_is_noticed_by_autograd():
+    x, saved = gaussian(32).requires_grad_(), gaussian(32)
+    product = (x * saved).sum()
+    mxq.fake_quantize(saved, "mxfp4", out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
+def test_tensors_without_plain_memory_are_refused():
+    with pytest.raises(ValueError, match="meta"):
+        mxq.quantize(torch.empty(32, device="meta"), "mxfp4")
+    with pytest.raises(TypeError, match="dense"):
+        mxq.quantize(gaussian(2, 32).to_sparse(), "mxfp4")
+
+
+def test_the_gradient_passes_straight_through():
+    x, gradient = gaussian(4, 64).requires_grad_(), gaussian(4, 64) * 3
+    options = {"rounding": "stochastic", "seed": 2**64 - 2, "origin": (1, 32)}
+    y = mxq.torch.fake_quantize(x, "mxfp4", **options)
+    y.backward(gradient)
+    assert torch.equal(y, mxq.fake_quantize(x, "mxfp4", **options))
+    assert torch.equal(x.grad, gradient)
+
+
+def test_compiling_keeps_the_operator_in_one_graph():
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    targets, fake_quantize = [], mxq.torch.fake_quantize
+
+    def record(graph, _inputs):
+        targets.extend(node.target for node in graph.graph.nodes)
+        return make_boxed_func(graph)
+
+    @torch.compile(fullgraph=True, backend=aot_autograd(fw_compiler=record))
+    def layer(x, seed):
+        return fake_quantize(x.T, "mxfp4", rounding="stochastic", seed=seed) * 2
+
+    for seed in range(12):  # More than it would compile again for.
+        x = gaussian(64, 4 + seed).requires_grad_()
+        y = layer(x, seed)
+        y.sum().backward()
+        assert torch.equal(y, mxq.fake_quantize(x.T, "mxfp4", rounding="stochastic", seed=seed) * 2)
+        assert (x.grad == 2).all()
+    assert torch.ops.mxq.fake_quantize.default in targets
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_swizzled"), [((130, 96), False), ((130, 96), True), ((3, 5, 64), False), ((2, 128, 128), True)]
+)
+@pytest.mark.parametrize("format", MX)
+def test_an_mx_tensor_of_torchao(format, shape, is_swizzled):
+    mx_tensor = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
+    x = gaussian(*shape, dtype=torch.bfloat16)
+    theirs = mx_tensor.MXTensor.to_mx(x, MX[format], 32, is_swizzled_scales=is_swizzled)
+    q = mxq.torch.from_torchao(theirs)
+    assert q == mxq.quantize(x, format)
+    assert torch.equal(mxq.torch.to_torchao(q).dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize("is_swizzled", [False, True])
+@pytest.mark.parametrize("global_scale", [None, 2.0**-9])
+@pytest.mark.parametrize("shape", [(130, 96), (2, 128, 64)])
+def test_an_nvfp4_tensor_of_torchao(shape, global_scale, is_swizzled):
+    nvfp4_tensor = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
+    scale = None if global_scale is None else torch.tensor(global_scale)
+    theirs = nvfp4_tensor.NVFP4Tensor.to_nvfp4(gaussian(*shape), per_tensor_scale=scale, is_swizzled_scales=is_swizzled)
+    q = mxq.torch.from_torchao(theirs)
+    assert torch.equal(q.dequantize(), theirs.dequantize())
+    assert torch.equal(mxq.torch.to_torchao(q).dequantize(), theirs.dequantize())
