@@ -5,30 +5,17 @@
 """Times torchao on one CPU thread, eager and compiled, in turns with mxq_bench, and prints how much faster mxq is."""
 
 import argparse
-import ctypes
-import json
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 import torchao
+from timing import keep_freed_memory, median_seconds, mxq_rate, parse_arguments
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.utils import to_blocked
 
 Work = Callable[[], list[torch.Tensor]]
-
-
-def keep_freed_memory() -> None:
-    """torchao allocates its results and temporaries. This spares it the page faults of fresh ones, under glibc."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    trim_threshold, mmap_max = -1, -4
-    if mallopt is not None:
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
 
 
 def jobs() -> dict[str, tuple[int, Work]]:
@@ -53,33 +40,10 @@ def with_compiled(eager: Work) -> dict[str, Work]:
     return {"eager": eager, "compiled": compiled}
 
 
-def median_seconds(work: Work) -> float:
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < 0.2:
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
-
-
-def mxq_rate(command: list[str], name: str) -> float:
-    """Billions of values per second."""
-    flags = [f"--benchmark_filter=^{name}/iterations", "--benchmark_format=json"]
-    output = subprocess.run([*command, *flags], check=True, stdout=subprocess.PIPE).stdout
-    (result,) = json.loads(output)["benchmarks"]
-    if result.get("error_occurred"):
-        sys.exit(f"{name}: {result['error_message']}")
-    return float(result["Gvalues/s"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bench", type=Path, default=Path(__file__).resolve().parents[2] / "build/bin/mxq_bench")
     parser.add_argument("--isa", help="mxq's instruction set; by default the best")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    if not arguments.bench.exists():
-        parser.error(f"{arguments.bench} is missing; ./run bench builds it")
+    arguments = parse_arguments(parser)
     command = [str(arguments.bench), *([f"--isa={arguments.isa}"] if arguments.isa else [])]
 
     keep_freed_memory()
