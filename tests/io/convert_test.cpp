@@ -158,18 +158,20 @@ TEST_F(Convert, RoundsASecondTimeOnlyIfAllowed) {
 
 TEST_F(Convert, OneWeightIsReadInItsShapeAlongEitherAxis) {
   std::vector<float> values(rows * cols);
-  io::read_values(io::Checkpoint(folder / "in").at("a.weight"), values);
+  const io::Checkpoint plain(folder / "in");
+  io::read_values(plain.at("a.weight"), values);
   EXPECT_EQ(values, original);
 
   for (const io::Axis axis : {io::Axis::last, io::Axis::second_last}) {
     const auto output = folder / (axis == io::Axis::last ? "rows" : "columns");
-    io::quantize_checkpoint(io::Checkpoint(folder / "in"), output, [&](const io::Weight& weight) {
+    io::quantize_checkpoint(plain, output, [&](const io::Weight& weight) {
       return io::Choice{.format = weight.name() == "a.weight" ? "mxfp4" : "", .axis = axis};
     });
     const auto along = [&](auto matrix) { return axis == io::Axis::last ? matrix : matrix.transposed(); };
     std::vector<float> expected(rows * cols);
     fake_quantize(along(view(original, rows, cols)), along(view(expected, rows, cols)), format_named("mxfp4"));
-    const io::Weight weight = io::Checkpoint(output).at("a.weight");
+    const io::Checkpoint quantized(output);
+    const io::Weight& weight = quantized.at("a.weight");
     io::read_values(weight, values);
     EXPECT_EQ(values, expected);
     EXPECT_THROW(io::read_values(weight, std::span(values).first(cols)), std::invalid_argument);
