@@ -15,8 +15,21 @@ inline constexpr std::uint32_t fraction_mask = 0x007FFFFFU;
 inline constexpr std::uint32_t infinity_bits = 0x7F800000U;
 inline constexpr std::uint32_t quiet_nan_bits = 0x7FC00000U;
 
-MXQ_DEVICE constexpr std::uint32_t bits_of(float value) noexcept { return detail::bit_cast<std::uint32_t>(value); }
-MXQ_DEVICE constexpr float float_of(std::uint32_t bits) noexcept { return detail::bit_cast<float>(bits); }
+/// Told that every float is finite, clang drops tests of bits for NaN, and branches that give one. It cannot see these.
+template <class Bits>
+MXQ_DEVICE constexpr Bits unseen(Bits bits) noexcept {
+#if defined(__clang__) && __FINITE_MATH_ONLY__ && (MXQ_X86 || MXQ_ARM) && !defined(__CUDA_ARCH__)
+  if (!__builtin_is_constant_evaluated()) __asm__("" : "+r"(bits));
+#endif
+  return bits;
+}
+
+MXQ_DEVICE constexpr std::uint32_t bits_of(float value) noexcept {
+  return detail::unseen(detail::bit_cast<std::uint32_t>(value));
+}
+MXQ_DEVICE constexpr float float_of(std::uint32_t bits) noexcept {
+  return detail::bit_cast<float>(detail::unseen(bits));
+}
 
 /// Magnitudes compare as these integers do, with NaN above infinity.
 MXQ_DEVICE constexpr std::uint32_t magnitude_bits(float value) noexcept { return bits_of(value) & magnitude_mask; }
@@ -24,11 +37,11 @@ MXQ_DEVICE constexpr bool is_finite(float value) noexcept { return magnitude_bit
 MXQ_DEVICE constexpr bool is_nan(float value) noexcept { return magnitude_bits(value) > infinity_bits; }
 
 MXQ_DEVICE constexpr bool is_finite(double value) noexcept {
-  return (detail::bit_cast<std::uint64_t>(value) << 1) < (std::uint64_t{0x7FF} << 53);
+  return (detail::unseen(detail::bit_cast<std::uint64_t>(value)) << 1) < (std::uint64_t{0x7FF} << 53);
 }
 
 MXQ_DEVICE constexpr bool is_nan(double value) noexcept {
-  return (detail::bit_cast<std::uint64_t>(value) << 1) > (std::uint64_t{0x7FF} << 53);
+  return (detail::unseen(detail::bit_cast<std::uint64_t>(value)) << 1) > (std::uint64_t{0x7FF} << 53);
 }
 
 /// 2^exponent for the exponents of normal floats.

@@ -64,7 +64,7 @@ MXQ_INLINE void factor_quad(Policy /*kind*/, const typename Policy::Scale* scale
 /// As finite_quotient.
 MXQ_INLINE F32 finite_quotients(F32 a, F32 b) noexcept {
   const F32 quotient = divide(a, b);
-  return select(magnitudes(quotient) == splat(infinity_bits), as<F32>(as<U32>(quotient) - 1U), quotient);
+  return select(magnitudes(quotient) == splat(unseen(infinity_bits)), as<F32>(as<U32>(quotient) - 1U), quotient);
 }
 
 /// The floats with the exponent fields of `bits`, where 0 stands for 2^-127; or NaN, where the scale `byte` is.
