@@ -133,11 +133,11 @@ template <detail::eigen::Dense Vector>
 struct detail::BiasAdapter<Vector> {
   MXQ_HOST_MEMBER static std::span<const float> span_of(const Vector& bias) {
     constexpr bool has_floats = eigen::has_direct_access<Vector> && std::is_same_v<typename Vector::Scalar, float>;
-    static_assert(has_floats, "mxq: a bias must be floats in memory; use .cast<float>().eval()");
+    static_assert(has_floats, "mxq: a bias must be floats in memory, as must an importance; use .cast<float>().eval()");
     if constexpr (has_floats) {
       const Grid values = detail::grid_of(eigen::view_of(bias));
       const Grid row = values.cols == 1 ? values.transposed() : values;
-      require(row.empty() || (row.rows == 1 && row.has_runs()), "bias has shape ", values.shape(),
+      require(row.empty() || (row.rows == 1 && row.has_runs()), "importance or bias has shape ", values.shape(),
               " or gaps between its values, expected a contiguous vector; use .eval()");
       return {bias.data(), row.rows * row.cols};
     } else {

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "detail/base/config.hpp"
+#include "detail/formats/scale_search.hpp"
 #include "format.hpp"
 
 namespace mxq {
@@ -30,6 +31,9 @@ struct FormatInfo {
   }
   [[nodiscard]] MXQ_HOST_MEMBER constexpr bool is_per_tensor() const noexcept {
     return block_rows == whole_axis && block_cols == whole_axis;
+  }
+  [[nodiscard]] MXQ_HOST_MEMBER constexpr bool takes_scale_search() const noexcept {
+    return detail::can_search(scale_kind, block_rows, block_cols);
   }
 
   // As the functions of the same names.

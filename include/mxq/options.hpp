@@ -15,6 +15,36 @@
 
 namespace mxq {
 
+namespace detail {
+
+/// An adapter specializes this with `static std::span<const float> span_of(const Vector&)`.
+template <class Vector>
+struct BiasAdapter {};
+
+}  // namespace detail
+
+/// A float for each column: a std::span<const float> that can also be made from the vectors of an adapter, such as
+/// Eigen's.
+struct Bias : std::span<const float> {
+  using Span = std::span<const float>;
+
+  MXQ_HOST_MEMBER constexpr Bias() noexcept {}
+
+  template <class Range, class = std::enable_if_t<std::is_convertible_v<Range, Span>>>
+  MXQ_HOST_MEMBER constexpr Bias(Range&& values)
+      : Span(static_cast<Range&&>(values)) {}  // NOLINT(bugprone-forwarding-reference-overload)
+
+  template <std::contiguous_iterator Iterator>
+  MXQ_HOST_MEMBER constexpr Bias(Iterator first, std::size_t count) : Span(first, count) {}
+
+  template <std::contiguous_iterator Iterator, std::sized_sentinel_for<Iterator> End>
+  MXQ_HOST_MEMBER constexpr Bias(Iterator first, End last) : Span(first, last) {}
+
+  template <class Vector, class = decltype(&detail::BiasAdapter<Vector>::span_of),
+            class = std::enable_if_t<!std::is_convertible_v<const Vector&, Span>>>
+  MXQ_HOST_MEMBER Bias(const Vector& values) : Span(detail::BiasAdapter<Vector>::span_of(values)) {}
+};
+
 /// Supplied scales must be finite and positive.
 template <class Memory>
 struct BasicQuantizeOptions {
@@ -40,6 +70,11 @@ struct BasicQuantizeOptions {
   Nvfp4Recipe recipe = Nvfp4Recipe::standard;
   /// The other recipes: the amax to work from, in place of the source's own.
   std::optional<float> matrix_amax = {};
+
+  /// MX formats and NVFP4, on the host, with the default scale_rule, shared_rows and recipe.
+  ScaleSearch scale_search = ScaleSearch::none;
+  /// For a search: what each column's squared errors are multiplied by, finite and not negative; or empty.
+  Bias importance = {};
 };
 
 using QuantizeOptions = BasicQuantizeOptions<Host>;
@@ -79,35 +114,6 @@ struct SwizzleOptions {
 enum class Output { overwrite, accumulate };
 
 class GemmScratch;
-
-namespace detail {
-
-/// An adapter specializes this with `static std::span<const float> span_of(const Vector&)`.
-template <class Vector>
-struct BiasAdapter {};
-
-}  // namespace detail
-
-/// A std::span<const float> that can also be made from the vectors of an adapter, such as Eigen's.
-struct Bias : std::span<const float> {
-  using Span = std::span<const float>;
-
-  MXQ_HOST_MEMBER constexpr Bias() noexcept {}
-
-  template <class Range, class = std::enable_if_t<std::is_convertible_v<Range, Span>>>
-  MXQ_HOST_MEMBER constexpr Bias(Range&& values)
-      : Span(static_cast<Range&&>(values)) {}  // NOLINT(bugprone-forwarding-reference-overload)
-
-  template <std::contiguous_iterator Iterator>
-  MXQ_HOST_MEMBER constexpr Bias(Iterator first, std::size_t count) : Span(first, count) {}
-
-  template <std::contiguous_iterator Iterator, std::sized_sentinel_for<Iterator> End>
-  MXQ_HOST_MEMBER constexpr Bias(Iterator first, End last) : Span(first, last) {}
-
-  template <class Vector, class = decltype(&detail::BiasAdapter<Vector>::span_of),
-            class = std::enable_if_t<!std::is_convertible_v<const Vector&, Span>>>
-  MXQ_HOST_MEMBER Bias(const Vector& values) : Span(detail::BiasAdapter<Vector>::span_of(values)) {}
-};
 
 struct GemmOptions {
   /// One value per output column, added to every row; or empty.

@@ -72,8 +72,8 @@ void quantize_both_typed(MatrixView<T> source, Rowwise& rowwise, Columnwise& col
 inline namespace MXQ_ABI {
 
 /// quantize_into(source, rowwise) and quantize_into(source.transposed(), columnwise), with both checked before either
-/// is written and a tensor-wide amax found once. `options.scales` cannot serve both and is refused. The second gets
-/// `random_bits` and `origin` transposed.
+/// is written and a tensor-wide amax found once. `options.scales` and `importance` cannot serve both and are refused.
+/// The second gets `random_bits` and `origin` transposed.
 template <class T, Quantized Rowwise, Quantized Columnwise>
 void quantize_both_into(MatrixView<T> source, Rowwise&& rowwise, Columnwise&& columnwise,
                         const QuantizeOptions& options = {}, const Context& context = {}) {
@@ -94,7 +94,8 @@ template <Format F, class T>
                           {detail::Uninitialized{}, source.cols(), source.rows(), by_column}};
   detail::quantize_both_typed(
       source, result.rowwise, result.columnwise,
-      {scale_rule, scale, {}, global_scale, {rounding, {}, seed, {}, subnormals}, shared_rows, recipe, {}}, context);
+      {scale_rule, scale, {}, global_scale, {rounding, {}, seed, {}, subnormals}, shared_rows, recipe, {}, {}},
+      context);
   return result;
 }
 

@@ -6,6 +6,7 @@
 
 #include "detail/base/config.hpp"
 #include "detail/base/exact.hpp"
+#include "detail/formats/scale_search.hpp"
 #include "detail/formats/scaling.hpp"
 #include "element.hpp"
 #include "format.hpp"
@@ -30,6 +31,13 @@ template <Element E>
 [[nodiscard]] MXQ_DEVICE inline float nvfp4_global_scale(float amax) noexcept {
   const detail::ScalarEnvironment environment{};
   return environment.pin(detail::global_scale_for<NVFP4>(environment.pin(amax)));
+}
+
+/// The same under a scale search, which takes amax / 1536. It is for the host only.
+[[nodiscard]] inline float nvfp4_global_scale(float amax, ScaleSearch search) noexcept {
+  if (search == ScaleSearch::none) return mxq::nvfp4_global_scale(amax);
+  const detail::ScalarEnvironment environment{};
+  return environment.pin(detail::search_global_scale(environment.pin(amax), E2M1::max));
 }
 
 /// The code of `value` in a block of format F that has `scale`. Any scale is legal; under a NaN one the code is 0.

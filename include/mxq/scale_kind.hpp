@@ -19,6 +19,12 @@ enum class ScaleRule {
   rceil,  ///< The smallest scale that does not clip.
 };
 
+/// Whether a block's scale follows from its amax alone. Blocks decode the same way with or without a search.
+enum class ScaleSearch {
+  none,
+  squared_error,  ///< Of the scales near the plain one, that with the least sum of squared errors, rounding to nearest.
+};
+
 /// How NVFP4's scales and codes are computed. Blocks decode the same way under every recipe.
 enum class Nvfp4Recipe {
   standard,            ///< torchao's order of operations; no block scale is below 2^-6.

@@ -27,9 +27,14 @@ struct Arguments {
   std::optional<io::Convention> convention;
   Context context;
   bool json = false;
+  bool all = false;
+  std::string other_model;
+  std::optional<io::Convention> other_convention;
 
   std::vector<std::string> formats;
   ScaleRule scale_rule = ScaleRule::floor;
+  bool searches = false;
+  std::optional<std::string> calibration;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::optional<io::Axis> axis;
@@ -64,6 +69,7 @@ inline constexpr const char* recipe_names[] = {"standard", "transformer_engine",
 
 void run_inspect(const Arguments& arguments);
 void run_report(const Arguments& arguments);
+void run_compare(const Arguments& arguments);
 void run_quantize(const Arguments& arguments);
 void run_dequantize(const Arguments& arguments);
 void run_vectors(const Arguments& arguments);

@@ -103,13 +103,17 @@ void run_quantize(const Arguments& arguments) {
     return choice;
   };
   const io::Conversion result = run_conversion("Quantizing", [&](const io::ProgressCallback& progress) {
-    const io::QuantizeCheckpointOptions options{
-        write_options(arguments), arguments.fake ? io::Store::fake : io::Store::quantized,
-        arguments.requantize ? io::Requantize::allow : io::Requantize::refuse, progress, arguments.dtype};
+    const io::QuantizeCheckpointOptions options{write_options(arguments),
+                                                arguments.fake ? io::Store::fake : io::Store::quantized,
+                                                arguments.requantize ? io::Requantize::allow : io::Requantize::refuse,
+                                                progress,
+                                                arguments.dtype,
+                                                open_calibration(arguments)};
     return io::quantize_checkpoint(model, arguments.output, choose, options, arguments.context);
   });
 
   print_omissions("Left as they are:", result.left);
+  print_uncalibrated(result.uncalibrated);
   print_counts(result.converted, format_of, "Quantized ", " to ", arguments.fake ? " and back.\n" : ".\n");
   print_counts(result.repacked, format_of, arguments.fake ? "Dequantized " : "Repacked ", " already in ", ".\n");
   print_outcome(result, arguments, who_loads(arguments, result));

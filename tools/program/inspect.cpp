@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model.hpp"
+#include "table.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
@@ -73,7 +74,7 @@ void print_listing(const io::Checkpoint& model, const Arguments& arguments) {
     for (const auto& [format, sum] : by_format) document["formats"][std::string(format)] = sum.json();
     return print_json(document);
   }
-  std::vector<std::vector<std::string>> rows = {{"tensor", "shape", "format", "convention", "size", "bits/weight"}};
+  Rows rows = {{"tensor", "shape", "format", "convention", "size", "bits/weight"}};
   for (const io::Weight& weight : model.weights()) rows.push_back(row_of(weight));
   print_table(rows, 4);
   rows = {{}, {"format", "tensors", "weights", "size", "bits/weight"}};
@@ -86,14 +87,6 @@ void print_listing(const io::Checkpoint& model, const Arguments& arguments) {
 }
 
 }  // namespace
-
-io::Checkpoint open_model(const Arguments& arguments) {
-  return io::Checkpoint(arguments.model, {.convention = arguments.convention});
-}
-
-void print_json(const Json& document) {
-  std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
-}
 
 void run_inspect(const Arguments& arguments) {
   const io::Checkpoint model(arguments.model, {arguments.convention, io::Damage::list});

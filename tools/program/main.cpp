@@ -6,6 +6,7 @@
 #include <exception>
 #include <iostream>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,65 +18,13 @@
 #endif
 
 #include "commands.hpp"
+#include "help.hpp"
 #include "selection.hpp"
+#include "table.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
 namespace {
-
-constexpr const char* overview = R"(
-MODEL is a .safetensors or .gguf file, a shard index, or a model's folder, also in the Hugging Face cache.
-
-Examples:
-  mxq inspect MODEL                         what is in it, and in which formats?
-  mxq report MODEL                          how much would each format lose?
-  mxq quantize MODEL -o DIR --format mxfp4  write it in 4.25 bits per weight
-  mxq dequantize DIR -o plain.safetensors   and back, for any framework
-  mxq vectors --format mxfp4 -o DIR         test vectors for a kernel or a chip
-
-`mxq COMMAND --help` explains a command. Exit codes: 0, 1 (failure), 2 (usage).)";
-
-constexpr const char* inspect_help = R"(
-A quantized weight appears once, under the name and shape that it has in an unquantized model.
-Bits per weight count its scales and padding. What mxq does not understand is listed last.)";
-
-constexpr const char* report_help = R"(
-Measures every float matrix, embeddings included; biases and 1-D tensors are skipped. Nothing is written.
-  rel. sq. error  the sum of squared errors over the sum of squares; SNR is the same in dB
-  clipped         the share of weights above the largest value that their block can hold
-  flushed         the share of non-zero weights that become zero
-  GEMM error      the relative squared error of random activations times the matrix
-  Gweights/s      the speed of quantizing, without reading the file
-
-Example:
-  mxq report gpt2 --exclude 'wte|wpe' --format mxfp4 --format nvfp4)";
-
-constexpr const char* quantize_help = R"(
-Embeddings, the output head and routers stay as they are unless --include or --format-for matches them; biases and
-1-D tensors always do. The config and the tokenizer are carried over. The output appears only when it is complete.
-
-Examples:
-  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors   for vLLM and transformers
-  mxq quantize MODEL -o out --format mxfp4 --layout gpt-oss              for a fine-tuned gpt-oss
-  mxq quantize MODEL -o out --format mxfp6_e2m3                          for mxq::io::Checkpoint
-  mxq quantize MODEL -o out --format mxint8 --fake                       to evaluate a format anywhere
-  mxq quantize MODEL -o out --format mxfp4 --format-for embed=mxint8     with a finer embedding)";
-
-constexpr const char* dequantize_help = R"(
-Quantized weights and FP8 casts get the names and shapes of an unquantized model. Scales of activations are dropped,
-and all other tensors are copied as they are.
-
-Example:
-  mxq dequantize gpt-oss-20b -o plain --dtype bf16)";
-
-constexpr const char* vectors_help = R"(
-The matrix is one block wide. The inputs hold every element and tie with their neighbours, the thresholds
-of scales, saturation, zeros, subnormal and huge floats, NaN and infinity, and then random blocks. Beside `input`
-come the expected `scales`, `codes` (one each), `elements` (packed) and `values`; `random_bits` and `global_scale`
-where they apply. A folder gets each as NAME.hex, for $readmemh.
-
-Example:
-  mxq vectors --format nvfp4 --recipe transformer_engine --rounding stochastic -o vectors.safetensors)";
 
 Context context_with(int threads) {
 #ifdef _OPENMP
@@ -86,6 +35,19 @@ Context context_with(int threads) {
 #endif
 }
 
+/// CLI11 wraps descriptions only from version 2.5 on.
+class WrappingFormatter : public CLI::Formatter {
+ public:
+  WrappingFormatter() { column_width(indent); }
+
+  std::string make_option_desc(const CLI::Option* option) const override {
+    return wrapped(option->get_description(), 80 - indent);
+  }
+
+ private:
+  static constexpr std::size_t indent = 28;
+};
+
 class CommandLine {
  public:
   CommandLine() {
@@ -93,15 +55,24 @@ class CommandLine {
     app_.set_version_flag("--version", "mxq " + std::to_string(MXQ_VERSION_MAJOR) + "." +
                                            std::to_string(MXQ_VERSION_MINOR) + "." + std::to_string(MXQ_VERSION_PATCH));
     app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(28);
+    app_.formatter(std::make_shared<WrappingFormatter>());
 
     add_json(add_command("inspect", "List a model's tensors, formats and sizes", inspect_help, run_inspect));
 
-    CLI::App& report =
-        add_command("report", "Measure each format's error, size and speed on a model", report_help, run_report);
+    CLI::App& report = add_command("report", "Measure each format's error, size and speed", report_help, run_report);
     add_selection(report, "; may repeat (default: all)");
     add_threads(report);
     add_json(report);
+    add_all(report);
+
+    CLI::App& compare =
+        add_bare_command("compare", "Measure each tensor's error between two checkpoints", compare_help, run_compare);
+    compare.add_option("A", arguments_.model, "The original")->required()->type_name("");
+    compare.add_option("B", arguments_.other_model, "What is measured against it")->required()->type_name("");
+    add_convention(compare, "--convention-a", arguments_.convention, "A");
+    add_convention(compare, "--convention-b", arguments_.other_convention, "B");
+    add_json(compare);
+    add_all(compare);
 
     CLI::App& quantize = add_command("quantize", "Write a model with quantized weights", quantize_help, run_quantize);
     add_selection(quantize, "")->required();
@@ -178,7 +149,7 @@ class CommandLine {
     };
     std::vector<std::string> shown = names;
     shown[0] += default_note;
-    command.add_option_function<std::string>(flag, store, help + (names.size() > 4 ? ":\n" : ": ") + listed(shown))
+    command.add_option_function<std::string>(flag, store, help + ": " + listed(shown))
         ->transform(one_of(names))
         ->type_name("NAME");
   }
@@ -225,11 +196,16 @@ class CommandLine {
     app.add_option("MODEL", arguments_.model, "A .safetensors or .gguf file, a shard index or a folder")
         ->required()
         ->type_name("");
+    add_convention(app, "--convention", arguments_.convention, "MODEL");
+    return app;
+  }
+
+  static void add_convention(CLI::App& command, const char* flag, std::optional<io::Convention>& target,
+                             const std::string& model) {
     Choices<io::Convention> conventions;
     for (const io::Convention one : io::all_conventions) conventions.emplace_back(io::convention_name(one), one);
-    add_choice(app, "--convention", arguments_.convention, "How MODEL stores quantized weights, where it does not say",
-               conventions, " (raw tensors)");
-    return app;
+    add_choice(command, flag, target, "How " + model + " stores quantized weights, where it does not say", conventions,
+               " (raw tensors)");
   }
 
   void add_dtype(CLI::App& command, const char* help, const char* default_note) {
@@ -239,6 +215,10 @@ class CommandLine {
   }
 
   void add_json(CLI::App& command) { command.add_flag("--json", arguments_.json, "Print JSON"); }
+
+  void add_all(CLI::App& command) {
+    command.add_flag("--all", arguments_.all, "Show every tensor on a terminal too, not only the worst");
+  }
 
   void add_threads(CLI::App& command) {
     command.add_option("--threads", threads_, "From 1 to 1024 (default: 1)")
@@ -250,9 +230,7 @@ class CommandLine {
   CLI::Option* add_format(CLI::App& command, const char* format_note) {
     std::vector<std::string> names;
     for (const FormatInfo& format : mxq::named_formats()) names.emplace_back(format.name);
-    std::string help = listed(names) + format_note;
-    help.replace(help.find(" nvfp4"), 1, "\n");
-    CLI::Option* const format = command.add_option("--format", arguments_.formats, help);
+    CLI::Option* const format = command.add_option("--format", arguments_.formats, listed(names) + format_note);
     format->transform(one_of(names))->type_name("F")->allow_extra_args(false);
 
     add_choice(command, "--scale-rule", arguments_.scale_rule, "How an MX block's scale is rounded",
@@ -263,6 +241,13 @@ class CommandLine {
   /// Returns the option --format.
   CLI::Option* add_selection(CLI::App& command, const char* format_note) {
     CLI::Option* const format = add_format(command, format_note);
+    command.add_flag("--scale-search", arguments_.searches,
+                     "For MX formats and nvfp4: try several scales for each block");
+    command
+        .add_option_function<std::string>(
+            "--calibration", [this](const std::string& file) { arguments_.calibration = file; },
+            "Correct rounding errors, by the statistics that `python -m mxq.calibrate` wrote")
+        ->type_name("FILE");
     add_choice(command, "--axis", arguments_.axis,
                "The axis that blocks run along (default: the one that the model sums over)",
                Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}}, "");
@@ -295,6 +280,8 @@ class CommandLine {
     if ((command == "quantize" || command == "vectors") && arguments_.formats.size() != 1)
       throw UsageError(command + " takes one --format");
     if (command != "vectors" && arguments_.model.empty()) throw UsageError("MODEL is empty");
+    if (command == "compare" && arguments_.other_model.empty()) throw UsageError("B is empty");
+    if (arguments_.calibration == "") throw UsageError("--calibration is empty");
     const bool writes = command == "quantize" || command == "dequantize" || command == "vectors";
     if (writes && arguments_.output.empty()) throw UsageError("--output is empty");
     if (lower_case(arguments_.output).ends_with(".gguf"))
@@ -305,6 +292,13 @@ class CommandLine {
     const auto is_mx = [](const std::string& name) { return mxq::format_named(name).takes_scale_rule; };
     if (arguments_.scale_rule != ScaleRule::floor && !formats.empty() && std::ranges::none_of(formats, is_mx)) {
       throw UsageError("--scale-rule applies only to MX formats, not to " + listed(formats));
+    }
+    const auto can_search = [](const std::string& name) { return mxq::format_named(name).takes_scale_search(); };
+    if (arguments_.searches && !formats.empty() && std::ranges::none_of(formats, can_search)) {
+      throw UsageError("--scale-search applies only to MX formats and nvfp4, not to " + listed(formats));
+    }
+    if (arguments_.scale_rule != ScaleRule::floor && (arguments_.searches || arguments_.calibration)) {
+      throw UsageError("--scale-rule does not go with --scale-search or --calibration, which choose the scales");
     }
   }
 

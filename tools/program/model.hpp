@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mxq/io/checkpoint.hpp>
+#include <mxq/io/conversion.hpp>
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
@@ -9,6 +10,8 @@
 namespace mxq::program {
 
 io::Checkpoint open_model(const Arguments& arguments);
+/// Null without --calibration.
+io::Calibration open_calibration(const Arguments& arguments);
 
 /// Prints in ASCII, so that no name can steer a terminal.
 void print_json(const nlohmann::json& document);

@@ -7,6 +7,7 @@
 
 #include <mxq/io/convert.hpp>
 
+#include "errors.hpp"
 #include "model.hpp"
 #include "selection.hpp"
 #include "terminal.hpp"
@@ -15,46 +16,62 @@ namespace mxq::program {
 namespace {
 
 using Json = nlohmann::json;
-using Rows = std::vector<std::vector<std::string>>;
-
 using Formats = std::vector<FormatInfo>;
 
 double speed_of(const io::Measurement& result) { return static_cast<double>(result.values.count) / result.seconds; }
 
-/// An error over no finite values is unknown, not zero.
-double error_of(const ErrorStats& stats) {
-  return stats.non_finite == stats.count ? std::nan("") : stats.relative_squared_error();
-}
-
-Json json_of(const std::vector<io::Measurement>& results, const Formats& formats) {
+Json json_of(const std::vector<io::Measurement>& results, const Formats& formats, const Arguments& arguments) {
   Json by_name;
   for (std::size_t i = 0; i < results.size(); ++i) {
     const ErrorStats& stats = results[i].values;
-    by_name[std::string(formats[i].name)] = {{"values", stats.count},
-                                             {"non_finite", stats.non_finite},
-                                             {"bits_per_weight", bits_per_weight(results[i].bytes, stats.count)},
-                                             {"relative_squared_error", error_of(stats)},
-                                             {"snr_db", stats.snr_db()},
-                                             {"max_error", stats.max_error},
-                                             {"clipped_share", stats.clipped_share()},
-                                             {"flushed_share", stats.flushed_share()},
-                                             {"gemm_relative_squared_error", error_of(results[i].product)},
-                                             {"values_per_second", speed_of(results[i])}};
+    Json& entry = by_name[std::string(formats[i].name)] = program::json_of(stats);
+    entry.update({{"bits_per_weight", bits_per_weight(results[i].bytes, stats.count)},
+                  {"clipped_share", stats.clipped_share()},
+                  {"gemm_relative_squared_error", error_of(results[i].product)},
+                  {"values_per_second", speed_of(results[i])}});
+    if (arguments.calibration) entry["output_relative_squared_error"] = error_of(results[i].output);
   }
   return by_name;
 }
 
-void add_rows(Rows& rows, const std::string& title, const std::vector<io::Measurement>& results,
-              const Formats& formats) {
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const ErrorStats& stats = results[i].values;
-    rows.push_back({i == 0 ? title : "", std::string(formats[i].name),
-                    number("%.3f", bits_per_weight(results[i].bytes, stats.count)), number("%.3e", error_of(stats)),
-                    number("%.2f", -10 * std::log10(error_of(stats))), number("%.3g", stats.max_error),
-                    number("%.2f%%", 100 * stats.clipped_share()), number("%.2f%%", 100 * stats.flushed_share()),
-                    number("%.3e", error_of(results[i].product)), number("%.2f", speed_of(results[i]) / 1e9)});
+class ReportTable {
+ public:
+  ReportTable(const char* title, const Formats& formats, const Arguments& arguments)
+      : formats_(formats), is_calibrated_(arguments.calibration.has_value()) {
+    add_row({title, "format", "bits/weight", "rel. sq. error", "SNR dB", "max error", "clipped", "flushed",
+             "GEMM error", "Gweights/s", "output error"});
   }
-}
+
+  /// A row for each of the formats [first, last).
+  void add(const std::string& title, const std::vector<io::Measurement>& results, std::size_t first, std::size_t last) {
+    for (std::size_t i = first; i < last; ++i) {
+      const ErrorStats& stats = results[i].values;
+      add_row({i == first ? title : "", std::string(formats_[i].name),
+               number("%.3f", bits_per_weight(results[i].bytes, stats.count)), number("%.3e", error_of(stats)),
+               snr_text(stats), number("%.3g", stats.max_error), number("%.2f%%", 100 * stats.clipped_share()),
+               number("%.2f%%", 100 * stats.flushed_share()), number("%.3e", error_of(results[i].product)),
+               number("%.2f", speed_of(results[i]) / 1e9), number("%.3e", error_of(results[i].output))});
+    }
+  }
+
+  /// Columns go in this order where a terminal is too narrow. The last of the errors stays.
+  void print(std::vector<std::string> expendable) const {
+    expendable.insert(expendable.end(),
+                      {"GEMM error", "flushed", "clipped", "max error", "Gweights/s", "rel. sq. error", "bits/weight"});
+    if (is_calibrated_) expendable.emplace_back("SNR dB");
+    print_fitted_table(rows_, 2, expendable);
+  }
+
+ private:
+  void add_row(std::vector<std::string> row) {
+    if (!is_calibrated_) row.pop_back();
+    rows_.push_back(std::move(row));
+  }
+
+  const Formats& formats_;
+  bool is_calibrated_;
+  Rows rows_;
+};
 
 /// The one that most weights have.
 io::Axis main_axis(const io::Report& report) {
@@ -70,38 +87,82 @@ void print_as_json(const io::Report& report, const Formats& formats, const Argum
                    {"axis", static_cast<int>(main_axis(report))},
                    {"scale_rule", rule_name(arguments)},
                    {"skipped", report.left},
-                   {"totals", json_of(report.totals, formats)}};
+                   {"totals", json_of(report.totals, formats, arguments)}};
+  if (arguments.searches) document["scale_search"] = "squared_error";
+  if (arguments.calibration) document["uncalibrated"] = report.uncalibrated;
   for (const auto& [weight, results, axis] : report.weights) {
     document["tensors"].push_back({{"name", weight.name()},
                                    {"shape", weight.shape()},
                                    {"dtype", weight.format()},
                                    {"axis", static_cast<int>(axis)},
-                                   {"formats", json_of(results, formats)}});
+                                   {"formats", json_of(results, formats, arguments)}});
   }
   print_json(document);
 }
 
-void print_as_text(const io::Report& report, const Formats& formats, const Arguments& arguments) {
-  const std::vector<std::string> heading = {"tensor",    "format",  "bits/weight", "rel. sq. error", "SNR dB",
-                                            "max error", "clipped", "flushed",     "GEMM error",     "Gweights/s"};
-  const io::Axis usual = main_axis(report);
-  Rows rows = {heading};
-  for (const auto& [weight, results, axis] : report.weights) {
-    const std::string note = axis == usual ? "" : ", axis " + std::to_string(static_cast<int>(axis));
-    add_rows(rows, weight.name() + " " + shape_text(weight.shape()) + note, results, formats);
-  }
-  print_table(rows, 2);
-  print_omissions("\nNot measured:", report.left);
+/// What tensors are ranked by. With a calibration, those without statistics come last.
+double badness_of(const io::Measurement& result, const Arguments& arguments) {
+  if (result.values.non_finite != 0) return std::nan("");
+  if (!arguments.calibration) return error_of(result.values);
+  return result.output.count == 0 ? -1 : error_of(result.output);
+}
 
-  std::cout << '\n'
-            << counted(report.weights.size(), "tensor") << ", " << report.totals[0].values.count
-            << " weights; blocks along axis " << static_cast<int>(usual) << ", MX scale rule " << rule_name(arguments)
-            << "; " << mxq::isa_name(arguments.context.isa) << ", " << counted(arguments.context.threads, "thread")
-            << '\n';
-  rows = {heading};
-  rows[0][0] = "";
-  add_rows(rows, "total", report.totals, formats);
-  print_table(rows, 2);
+/// All of them in every format, or the worst in the format that loses most.
+void print_tensors(const io::Report& report, const Formats& formats, const Arguments& arguments) {
+  const auto coarsest = static_cast<std::size_t>(
+      std::ranges::max_element(report.totals, {}, [](const auto& total) { return error_of(total.values); }) -
+      report.totals.begin());
+  std::vector<std::string> names;
+  std::vector<double> errors;
+  for (const io::MeasuredWeight& measured : report.weights) {
+    names.push_back(measured.weight.name());
+    errors.push_back(badness_of(measured.results[coarsest], arguments));
+  }
+  const std::vector<std::size_t> shown = tensors_to_show(names, errors, shows_all(arguments));
+  const std::size_t first = shows_all(arguments) ? 0 : coarsest;
+  const std::size_t last = shows_all(arguments) ? formats.size() : coarsest + 1;
+  if (shown.size() < names.size() || last - first < formats.size()) {
+    print_sentence("The worst " + counted(shown.size(), "tensor") + " in " + std::string(formats[coarsest].name) +
+                   "; --all shows every tensor and format.");
+  }
+  ReportTable table("tensor", formats, arguments);
+  const io::Axis usual = main_axis(report);
+  for (const std::size_t index : shown) {
+    const auto& [weight, results, axis] = report.weights[index];
+    const std::string shape = terminal_width() ? "" : " " + shape_text(weight.shape());
+    const std::string note = axis == usual ? "" : ", axis " + std::to_string(static_cast<int>(axis));
+    table.add(weight.name() + shape + note, results, first, last);
+  }
+  if (last - first == 1) return table.print({"Gweights/s", "bits/weight", "format"});
+  table.print({"Gweights/s", "bits/weight"});
+}
+
+std::string method_text(const Arguments& arguments) {
+  if (arguments.calibration) return "calibrated";
+  return arguments.searches ? "scale search" : std::string("MX scale rule ") + rule_name(arguments);
+}
+
+void print_as_text(const io::Report& report, const Formats& formats, const Arguments& arguments) {
+  print_tensors(report, formats, arguments);
+  if (shows_all(arguments)) {
+    print_omissions("\nNot measured:", report.left);
+    print_uncalibrated(report.uncalibrated);
+  } else {
+    std::size_t left = 0;
+    for (const auto& [reason, names] : report.left) left += names.size();
+    if (left != 0) print_sentence("Not measured: " + counted(left, "tensor") + ".");
+    if (!report.uncalibrated.empty())
+      print_sentence("Without statistics: " + std::to_string(report.uncalibrated.size()) + ".");
+  }
+
+  std::cout << '\n';
+  print_sentence(counted(report.weights.size(), "tensor") + ", " + std::to_string(report.totals[0].values.count) +
+                 " weights; blocks along axis " + std::to_string(static_cast<int>(main_axis(report))) + ", " +
+                 method_text(arguments) + "; " + mxq::isa_name(arguments.context.isa) + ", " +
+                 counted(arguments.context.threads, "thread"));
+  ReportTable table("", formats, arguments);
+  table.add("total", report.totals, 0, formats.size());
+  table.print({});
 }
 
 }  // namespace
@@ -120,12 +181,13 @@ void run_report(const Arguments& arguments) {
     });
   }
   const io::Report report = with_progress_bar("Measuring", [&](const io::ProgressCallback& progress) {
-    return io::measure_checkpoint(model, choosers, {progress}, arguments.context);
+    return io::measure_checkpoint(model, choosers, {progress, open_calibration(arguments)}, arguments.context);
   });
   if (std::ranges::any_of(report.totals, [](const io::Measurement& total) { return total.values.non_finite != 0; })) {
     warn("blocks with NaN or infinite values are left out of the errors");
   }
-  (arguments.json ? print_as_json : print_as_text)(report, formats, arguments);
+  if (arguments.json) return print_as_json(report, formats, arguments);
+  print_as_text(report, formats, arguments);
 }
 
 }  // namespace mxq::program

@@ -61,7 +61,9 @@ io::Choice Selection::choose(const io::Weight& weight, const FormatInfo& format)
   return {.format = std::string(chosen.name),
           .axis = arguments_.axis,
           .scale_rule = chosen.takes_scale_rule ? arguments_.scale_rule : ScaleRule::floor,
-          .sensitive = sensitive};
+          .sensitive = sensitive,
+          .scale_search =
+              arguments_.searches && chosen.takes_scale_search() ? ScaleSearch::squared_error : ScaleSearch::none};
 }
 
 void Selection::warn_of_idle_patterns(const io::Checkpoint& model) const {

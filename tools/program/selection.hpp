@@ -21,8 +21,8 @@ class Selection {
   /// regular expression.
   Selection(const Arguments& arguments, io::Sensitive sensitive);
 
-  /// `format`, or that of its --format-for, with the axis and the scale rule of the command line; or why `weight` is
-  /// passed over.
+  /// `format`, or that of its --format-for, with the axis and the choice of scales of the command line; or why `weight`
+  /// is passed over.
   [[nodiscard]] io::Choice choose(const io::Weight& weight, const FormatInfo& format) const;
 
   /// A pattern that matches nothing is most likely a typing error.

@@ -10,16 +10,14 @@
 
 #include <mxq/io/error.hpp>
 
+#include "table.hpp"
+
 namespace mxq::program {
 namespace {
 
 volatile std::sig_atomic_t pending_signal = 0;
 
 void note_signal(int signal) { pending_signal = signal; }
-
-std::size_t width_of(const std::string& text) {
-  return static_cast<std::size_t>(std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; }));
-}
 
 /// "h.11.ln_1.weight" becomes "h.*.ln_1.weight".
 std::string without_numbers(const std::string& name) {
@@ -34,27 +32,6 @@ std::string without_numbers(const std::string& name) {
 }
 
 }  // namespace
-
-void print_table(const std::vector<std::vector<std::string>>& rows, std::size_t text_columns) {
-  constexpr std::size_t widest = 100;  // One long name should not widen every row.
-  std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::clamp(width_of(io::printable(row[column])), widths[column], widest);
-    }
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      const std::string cell = io::printable(row[column]);
-      const std::size_t padding = widths[column] - std::min(widths[column], width_of(cell));
-      const bool is_text = column < text_columns;
-      line.append(is_text ? 0 : padding, ' ').append(cell).append((is_text ? padding : 0) + 2, ' ');
-    }
-    std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
-  }
-}
 
 std::string number(const char* pattern, double value) {
   char text[64];
@@ -87,16 +64,24 @@ double bits_per_weight(std::size_t bytes, std::size_t values) {
 void print_omissions(const char* title, const Omissions& omissions) {
   if (omissions.empty()) return;
   constexpr std::size_t most_listed = 4;
+  const auto print_line = [](const std::string& line) {
+    std::cout << shortened(io::printable(line), terminal_width().value_or(std::string::npos)) << '\n';
+  };
   std::cout << title << '\n';
   for (const auto& [reason, names] : omissions) {
     std::map<std::string, std::vector<std::string>> by_pattern;
     for (const std::string& name : names) by_pattern[without_numbers(name)].push_back(name);
-    std::cout << "  " << reason << " (" << names.size() << ")\n";
+    print_line("  " + reason + " (" + std::to_string(names.size()) + ")");
     for (auto& [pattern, alike] : by_pattern) {
       if (alike.size() > most_listed) alike = {pattern + " (" + std::to_string(alike.size()) + ")"};
-      for (const std::string& name : alike) std::cout << "    " << io::printable(name) << '\n';
+      for (const std::string& name : alike) print_line("    " + name);
     }
   }
+}
+
+void print_uncalibrated(const std::vector<std::string>& names) {
+  if (!names.empty())
+    print_omissions("Not calibrated:", {{"no statistics; scales are searched where the format allows", names}});
 }
 
 void warn(const std::string& message) { std::cerr << "mxq: warning: " << io::printable(message) << '\n'; }
@@ -120,7 +105,7 @@ void ProgressBar::show(std::size_t done, std::size_t total) {
   if (!is_shown_ || (now < next_draw_ && (done != total || done == drawn_))) return;
   drawn_ = done;
   next_draw_ = now + std::chrono::milliseconds(100);
-  constexpr int cells = 40;
+  const int cells = std::clamp(static_cast<int>(terminal_width().value_or(80)) - 20, 0, 40);
   const double share = done >= total ? 1 : static_cast<double>(done) / static_cast<double>(total);
   const std::string bar(static_cast<std::size_t>(share * cells), '#');
   std::fprintf(stderr, "\r%s [%-*s] %3.0f%%", verb_, cells, bar.c_str(), 100 * share);

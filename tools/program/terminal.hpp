@@ -1,4 +1,4 @@
-// What the user sees, and how they interrupt: tables, numbers, the progress bar and signals.
+// What the user sees, and how they interrupt: numbers, lists, the progress bar and signals.
 #pragma once
 
 #include <chrono>
@@ -8,10 +8,6 @@
 #include <vector>
 
 namespace mxq::program {
-
-/// Prints rows in aligned columns: the first `text_columns` to the left, the others to the right. Control characters
-/// in cells are escaped.
-void print_table(const std::vector<std::vector<std::string>>& rows, std::size_t text_columns);
 
 /// `value` through a printf pattern for one double, or "-" if it is NaN.
 std::string number(const char* pattern, double value);
@@ -29,6 +25,9 @@ using Omissions = std::map<std::string, std::vector<std::string>>;
 
 /// Prints nothing if there are none. Long runs of names that differ only in their numbers are shown as one.
 void print_omissions(const char* title, const Omissions& omissions);
+
+/// The same for the matrices that a calibration had nothing for.
+void print_uncalibrated(const std::vector<std::string>& names);
 
 /// A line on stderr.
 void warn(const std::string& message);

@@ -33,6 +33,8 @@ struct QuantizeOptions {
   std::size_t shared_rows = 1;
   Nvfp4Recipe recipe = Nvfp4Recipe::standard;
   std::optional<float> matrix_amax = {};
+  /// There is no search on a GPU, so any but `none` is refused.
+  ScaleSearch scale_search = ScaleSearch::none;
 };
 
 }  // namespace cuda
@@ -41,7 +43,7 @@ namespace detail::inline MXQ_ABI::gpu {
 
 inline QuantizeSettings settings_of(const cuda::QuantizeOptions& options) noexcept {
   [[maybe_unused]] const auto& [scale_rule, scale, scales, global_scale, workspace, rounding, random_bits, seed, origin,
-                                subnormals, shared_rows, recipe, matrix_amax] = options;
+                                subnormals, shared_rows, recipe, matrix_amax, scale_search] = options;
   return {scale_rule,
           scale,
           detail::grid_of(scales),
@@ -49,7 +51,8 @@ inline QuantizeSettings settings_of(const cuda::QuantizeOptions& options) noexce
           {rounding, detail::grid_of(random_bits), seed, origin, subnormals},
           shared_rows,
           recipe,
-          matrix_amax};
+          matrix_amax,
+          {scale_search}};
 }
 
 /// Where a first pass leaves the matrix's amax, if the format needs one.

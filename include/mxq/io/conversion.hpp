@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,12 @@
 #include "write_options.hpp"
 
 namespace mxq::io {
+namespace detail {
+class Statistics;
+}
+
+/// What open_calibration, in <mxq/io/calibration.hpp>, returns; or null. Statistics of another model are refused.
+using Calibration = std::shared_ptr<const detail::Statistics>;
 
 /// What a chosen weight is written as.
 enum class Store {
@@ -28,6 +35,8 @@ struct QuantizeCheckpointOptions {
   ProgressCallback progress = {};
   /// The type of Store::fake's values. By default each weight's own, or F32 if it was quantized before.
   std::optional<DType> dtype = {};
+  /// With it, weights get quantize_calibrated, or from diagonals a weighted scale search. No scale_rule may be set.
+  Calibration calibration = {};
 };
 
 struct DequantizeCheckpointOptions {
@@ -37,6 +46,12 @@ struct DequantizeCheckpointOptions {
 };
 
 struct MeasureCheckpointOptions {
+  ProgressCallback progress = {};
+  /// As in QuantizeCheckpointOptions.
+  Calibration calibration = {};
+};
+
+struct CompareCheckpointsOptions {
   ProgressCallback progress = {};
 };
 
@@ -51,6 +66,9 @@ struct Conversion {
   std::vector<std::string> files_left = {};  ///< What the model's folder holds and the output's does not.
   /// Where a loader is known to fail on this output, and the way around it.
   std::vector<std::string> warnings = {};
+  /// What the calibration had nothing for. It got a scale search, if its format has one. A stack's matrix is
+  /// NAME.INDEX.
+  std::vector<std::string> uncalibrated = {};
 };
 
 /// What quantizing costs some weights. Add several up for a total.
@@ -60,12 +78,15 @@ struct Measurement {
   ErrorStats product = {};
   std::size_t bytes = 0;  ///< Elements, scales and padding.
   double seconds = 0;     ///< Of quantizing, without reading the file.
+  /// Of the layer's output on the activations of a calibration. It counts rows, and none without statistics.
+  ErrorStats output = {};
 
   MXQ_HOST_MEMBER Measurement& operator+=(const Measurement& other) noexcept {
     values += other.values;
     product += other.product;
     bytes += other.bytes;
     seconds += other.seconds;
+    output += other.output;
     return *this;
   }
 };
@@ -79,8 +100,23 @@ struct MeasuredWeight {
 
 struct Report {
   std::vector<MeasuredWeight> weights = {};
-  std::vector<Measurement> totals = {};  ///< One for each chooser.
-  Omissions left = {};                   ///< The weights that no chooser took.
+  std::vector<Measurement> totals = {};        ///< One for each chooser.
+  Omissions left = {};                         ///< The weights that no chooser took.
+  std::vector<std::string> uncalibrated = {};  ///< The matrices without statistics, named as in Conversion.
+};
+
+/// A weight of two checkpoints. Where only one has experts in a stack, it is one layer of that.
+struct ComparedWeight {
+  std::string name;
+  Shape shape;
+  Weight original, other;
+  ErrorStats errors;  ///< It counts nothing as clipped.
+};
+
+struct Comparison {
+  std::vector<ComparedWeight> weights = {};
+  ErrorStats total = {};
+  Omissions left = {};
 };
 
 }  // namespace mxq::io

@@ -1,4 +1,4 @@
-// Whole checkpoints: what `mxq quantize`, `mxq dequantize` and `mxq report` do.
+// Whole checkpoints: what `mxq quantize`, `mxq dequantize`, `mxq report` and `mxq compare` do.
 //
 // Weights pass through memory in bands, so the size of a model does not matter. An output is one file if it ends in
 // .safetensors and otherwise a folder, and appears only when it is complete. A fault of a file throws Error, and one of
@@ -11,6 +11,7 @@
 #include "../context.hpp"
 #include "checkpoint.hpp"
 #include "conversion.hpp"
+#include "detail/convert/comparison.hpp"
 #include "detail/convert/converter.hpp"
 #include "detail/convert/measure.hpp"
 #include "detail/convert/plan.hpp"
@@ -43,7 +44,15 @@ inline Conversion dequantize_checkpoint(const Checkpoint& model, const std::file
 [[nodiscard]] inline Report measure_checkpoint(const Checkpoint& model, const std::vector<Chooser>& choosers,
                                                const MeasureCheckpointOptions& options = {},
                                                const Context& context = {}) {
-  return detail::measure_weights(model, choosers, options.progress, context);
+  return detail::measure_weights(model, choosers, options, context);
+}
+
+/// Measures each weight of `other` against the one of that name in `original`, whatever their formats and conventions.
+/// Throws Error if they have none in common.
+[[nodiscard]] inline Comparison compare_checkpoints(const Checkpoint& original, const Checkpoint& other,
+                                                    const CompareCheckpointsOptions& options = {},
+                                                    const Context& context = {}) {
+  return detail::compare_models(original, other, options.progress, context);
 }
 
 }  // namespace mxq::io::inline MXQ_ABI

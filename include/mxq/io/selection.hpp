@@ -30,6 +30,8 @@ struct Choice {
   std::string reason = {};
   /// About such encoders only: the other sensitive weights are for the chooser to leave.
   Sensitive sensitive = Sensitive::leave;
+  /// With a calibration, every format that can search does.
+  ScaleSearch scale_search = ScaleSearch::none;
 };
 
 /// Is asked once about every weight, in order, before any data is read.

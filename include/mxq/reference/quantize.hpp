@@ -56,6 +56,27 @@ std::uint8_t recipe_scale(MatrixView<T> block, const RecipeScaling& recipe) {
   return is_less_error(golden::block_error(block, four, recipe), golden::block_error(block, six, recipe)) ? four : six;
 }
 
+/// `importance` is that of the block's columns, or null.
+template <class F, class T>
+std::uint8_t searched_scale(MatrixView<T> block, std::uint8_t plain, float global_scale, const float* importance) {
+  std::uint8_t best = plain;
+  float least = float_of(infinity_bits);
+  for (std::size_t index = 0; index < search_space<F>.count; ++index) {
+    const std::uint8_t scale = search_space<F>.candidate(plain, index);
+    const float factor = PolicyOf<F>::encode_factor(scale, global_scale);
+    float sum = 0;
+    for (std::size_t col = 0; col < block.cols(); ++col) {
+      const float weight = importance != nullptr ? importance[col] : 1.0F;
+      sum = exact_add(sum, weighted_error<typename F::element_type>(detail::to_float(block(0, col)), factor, weight));
+    }
+    const float error = comparable_error(sum, factor, PolicyOf<F>::encode_factor(plain, global_scale));
+    if (!is_less_error(error, least)) continue;
+    best = scale;
+    least = error;
+  }
+  return best;
+}
+
 /// What belongs to the whole matrix.
 struct MatrixScaling {
   float global_scale = 1.0F;
@@ -72,6 +93,7 @@ MatrixScaling matrix_scaling(MatrixView<T> source, const View& out, const Quanti
     return {out.global_scale(), RecipeScaling::of(recipe, amax_behind(recipe, out.global_scale(), amax))};
   }
   if (settings.supplies_global_scale()) return {settings.supplied_global_scale(), RecipeScaling::of(recipe, amax)};
+  if (settings.searches()) return {search_global_scale(amax, F::element_type::max), {}};
   return {settings.has_recipe() ? recipe_global_scale(recipe, amax) : global_scale_for<F>(amax),
           RecipeScaling::of(recipe, amax)};
 }
@@ -85,8 +107,14 @@ typename F::scale_type choose_scale(MatrixView<T> source, std::size_t block_row,
   } else if constexpr (takes_recipe<F>) {
     if (settings.has_recipe()) return golden::recipe_scale(block, matrix.recipe);
   }
-  return PolicyOf<F>::template choose<typename F::element_type>(golden::amax(block),
-                                                                {settings.scale_rule, matrix.global_scale});
+  const auto plain = PolicyOf<F>::template choose<typename F::element_type>(golden::amax(block),
+                                                                            {settings.scale_rule, matrix.global_scale});
+  if constexpr (takes_search<F>) {
+    const float* const all = settings.search.importance;
+    const float* const importance = all != nullptr ? all + block_col * F::block_cols : nullptr;
+    if (settings.searches()) return golden::searched_scale<F>(block, plain, matrix.global_scale, importance);
+  }
+  return plain;
 }
 
 template <class T, class View>

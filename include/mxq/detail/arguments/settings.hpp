@@ -59,13 +59,20 @@ struct RoundingSettings {
   }
 };
 
+struct SearchSettings {
+  ScaleSearch kind = ScaleSearch::none;
+  const float* importance = nullptr;  ///< Null if all columns count alike.
+  std::size_t columns = 0;
+};
+
 struct QuantizeSettings {
   QuantizeSettings(ScaleRule given_rule, const std::optional<float>& given_scale, const Grid& given_scales,
                    const std::optional<float>& given_global_scale, const RoundingSettings& given_rounding,
                    std::size_t given_shared_rows, Nvfp4Recipe given_recipe,
-                   const std::optional<float>& given_matrix_amax) noexcept
+                   const std::optional<float>& given_matrix_amax, const SearchSettings& given_search) noexcept
       : scales(given_scales),
         rounding(given_rounding),
+        search(given_search),
         shared_rows(given_shared_rows),
         scale(given_scale),
         global_scale(given_global_scale),
@@ -75,6 +82,7 @@ struct QuantizeSettings {
 
   Grid scales;  ///< Floats, in the memory of the call's matrices.
   RoundingSettings rounding;
+  SearchSettings search;
   std::size_t shared_rows;
   std::optional<float> scale, global_scale, matrix_amax;
   ScaleRule scale_rule;
@@ -82,6 +90,7 @@ struct QuantizeSettings {
 
   [[nodiscard]] bool has_scales() const noexcept { return is_set(scales); }
   [[nodiscard]] bool has_recipe() const noexcept { return recipe != Nvfp4Recipe::standard; }
+  [[nodiscard]] bool searches() const noexcept { return search.kind != ScaleSearch::none; }
   [[nodiscard]] bool supplies_global_scale() const noexcept {
     return global_scale.has_value() || matrix_amax.has_value();
   }
@@ -92,7 +101,9 @@ struct QuantizeSettings {
   }
 
   /// Whether the kernels for the default options serve.
-  [[nodiscard]] bool is_plain() const noexcept { return rounding.is_plain() && shared_rows == 1 && !has_recipe(); }
+  [[nodiscard]] bool is_plain() const noexcept {
+    return rounding.is_plain() && shared_rows == 1 && !has_recipe() && !searches() && search.columns == 0;
+  }
 
   /// The supplied scale of block (row, col) of a float-scaled format.
   [[nodiscard]] float supplied_scale(std::size_t row, std::size_t col) const noexcept {
@@ -116,7 +127,7 @@ struct QuantizeSettings {
 
 inline QuantizeSettings settings_of(const QuantizeOptions& options) noexcept {
   const auto& [scale_rule, scale, scales, global_scale, rounding, random_bits, seed, origin, subnormals, shared_rows,
-               recipe, matrix_amax] = options;
+               recipe, matrix_amax, scale_search, importance] = options;
   return {scale_rule,
           scale,
           detail::grid_of(scales),
@@ -124,7 +135,8 @@ inline QuantizeSettings settings_of(const QuantizeOptions& options) noexcept {
           {rounding, detail::grid_of(random_bits), seed, origin, subnormals},
           shared_rows,
           recipe,
-          matrix_amax};
+          matrix_amax,
+          {scale_search, importance.empty() ? nullptr : importance.data(), importance.size()}};
 }
 
 inline RoundingSettings rounding_of(const CastOptions& options) noexcept {

@@ -64,6 +64,11 @@ inline void check_sharing(const char* call, const QuantizedGrid& destination, co
   check_scales_kept(call, destination, settings, writes);
 }
 
+inline Argument importance_of(const QuantizeSettings& settings) noexcept {
+  const SearchSettings& search = settings.search;
+  return {"importance", detail::grid_of(search.importance, 1, search.columns, search.columns)};
+}
+
 MXQ_NOINLINE inline void check_quantize(const char* call, const Grid& source, const QuantizedGrid& destination,
                                         const QuantizeSettings& settings, Writes writes) {
   require_same_shape(call, "the destination", destination.shape(), "the source", source.shape());
@@ -89,6 +94,10 @@ MXQ_NOINLINE inline void check_quantize(const char* call, const Grid& source, co
   if (is_set(settings.rounding.random_bits)) {
     require_apart(call, elements, {"random_bits", settings.rounding.random_bits});
     require_apart(call, scales, {"random_bits", settings.rounding.random_bits});
+  }
+  if (settings.searches()) {
+    require_apart(call, elements, importance_of(settings));
+    require_apart(call, scales, importance_of(settings));
   }
   check_sharing(call, destination, settings, writes);
 }
@@ -125,6 +134,7 @@ inline void check_fake_quantize(const char* call, const FormatInfo& format, cons
   check_settings(call, format, settings, source.shape(), residence);
   check_input(call, "options.scales", footprint_of(settings.scales), output);
   require_apart(call, output, {"random_bits", settings.rounding.random_bits});
+  require_apart(call, output, importance_of(settings));
 }
 
 /// Whether the right operand of a product is [N, K] (y = a * transpose(b)) or [K, N] (y = a * b).

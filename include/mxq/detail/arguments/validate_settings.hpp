@@ -90,6 +90,28 @@ MXQ_COLD inline void check_recipe(const char* call, const FormatInfo& format, co
   }
 }
 
+MXQ_COLD inline void check_search(const char* call, const FormatInfo& format, const QuantizeSettings& settings,
+                                  std::size_t cols, Residence residence) {
+  const SearchSettings& search = settings.search;
+  require_enumerator(call, "scale_search", search.kind, ScaleSearch::squared_error, "none or squared_error");
+  require(settings.searches(), call, ": importance is set, expected it only with a scale_search");
+  require(residence == Residence::host, call, ": scale_search is set, expected it only on the host");
+  require(format.takes_scale_search(), call, ": scale_search is set, but ", format.name,
+          " cannot use it; expected nvfp4, or an MX format with blocks of 16, 32, 64 or 128");
+  const auto require_alone = [call](bool is_default, const char* option) {
+    require(is_default, call, ": scale_search and ", option, " are both set, expected at most one");
+  };
+  require_alone(settings.scale_rule == ScaleRule::floor, "scale_rule");
+  require_alone(settings.shared_rows == 1, "shared_rows");
+  require_alone(!settings.has_recipe(), "recipe");
+  if (search.columns != 0) require_size(call, "importance", search.columns, cols);
+  for (std::size_t col = 0; col < search.columns; ++col) {
+    const float weight = search.importance[col];
+    require(is_valid_scale(weight) || magnitude_bits(weight) == 0, call, ": importance[", col, "] is ", weight,
+            ", expected a finite value that is not negative");
+  }
+}
+
 /// Checks that `format` can use `settings` on a matrix of `shape`.
 MXQ_NOINLINE inline void check_settings(const char* call, const FormatInfo& format, const QuantizeSettings& settings,
                                         Shape shape, Residence residence) {
@@ -118,6 +140,7 @@ MXQ_NOINLINE inline void check_settings(const char* call, const FormatInfo& form
   if (needs_check(settings.rounding)) check_rounding(call, settings.rounding, !format.has_integer_elements, shape);
   if (settings.has_recipe() || settings.matrix_amax.has_value()) check_recipe(call, format, settings);
   if (settings.shared_rows != 1) check_shared_rows(call, format, settings);
+  if (settings.searches() || settings.search.columns != 0) check_search(call, format, settings, shape.cols, residence);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

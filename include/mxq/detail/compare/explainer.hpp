@@ -93,6 +93,10 @@ class Explainer {
       vary<std::size_t>(tried, "shared_rows", [](Explanation & one) -> auto& { return one.options.shared_rows; },
                         {{1, "1"}, {format_.block_cols, number_text(format_.block_cols)}});
     }
+    if (format_.takes_scale_search()) {
+      vary<ScaleSearch>(tried, "scale_search", [](Explanation & one) -> auto& { return one.options.scale_search; },
+                        {{ScaleSearch::none, "none"}, {ScaleSearch::squared_error, "squared_error"}});
+    }
     std::erase_if(tried, [](const Explanation& one) { return !is_consistent(one.options); });
     return tried;
   }
@@ -100,6 +104,11 @@ class Explainer {
   /// Whether the options that were varied go with those that were not.
   static bool is_consistent(const QuantizeOptions& options) noexcept {
     const QuantizeSettings settings = settings_of(options);
+    if (settings.searches()) {
+      return options.scale_rule == ScaleRule::floor && options.shared_rows == 1 && !settings.has_recipe() &&
+             !options.matrix_amax.has_value();
+    }
+    if (!options.importance.empty()) return false;
     if (options.origin.row % options.shared_rows != 0) return false;
     if (!settings.has_recipe()) return !options.matrix_amax.has_value();
     if (compares_errors(options.recipe) && options.shared_rows != 1 && options.shared_rows != recipe_block)

@@ -78,6 +78,7 @@ struct Encoder {
   const QuantizeKernels& kernels;
   RoundingSettings rounding;
   RecipeScaling recipe = {};
+  SearchSettings search = {};
 };
 
 struct Decoder {

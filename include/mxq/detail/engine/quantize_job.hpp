@@ -17,6 +17,7 @@ namespace mxq::detail::inline MXQ_ABI {
 inline Encoder encoder_of(const FormatInfo& format, const QuantizeKernels& kernels,
                           const QuantizeSettings& settings) noexcept {
   Encoder encoder{geometry_of(format), {settings.scale_rule, 1.0F}, kernels, settings.rounding};
+  encoder.search = settings.search;
   if (settings.shared_rows != 1) encoder.geometry.shared_rows = settings.shared_rows;
   return encoder;
 }
@@ -38,6 +39,8 @@ class ScalePlan {
     float& global_scale = encoder_.settings.global_scale;
     if (settings.supplies_global_scale()) {
       global_scale = settings.supplied_global_scale();
+    } else if (needs_global_scale && settings.searches()) {
+      global_scale = search_global_scale(amax, format.element_max);
     } else if (needs_global_scale) {
       global_scale = settings.has_recipe() ? recipe_global_scale(settings.recipe, amax) : kernels.global_scale(amax);
     }
@@ -147,6 +150,7 @@ inline void quantize_both_grids(const Values& source, const QuantizedGrid& rowwi
   const Values transposed{source.grid.transposed(), source.convert};
   require(!settings.has_scales(), call, ": scales is set, but the two directions have different blocks; ",
           "expected scale or none");
+  require(settings.search.columns == 0, call, ": importance is set, but the two directions have different columns");
   check_quantize("quantize_both_into (rowwise)", source.grid, rowwise, settings, Writes::both);
   QuantizeSettings turned = settings;
   turned.rounding = settings.rounding.transposed();

@@ -1,4 +1,4 @@
-// From the maxima of a tile's blocks to its scales: by the format's policy, or by one of NVFP4's recipes.
+// From the maxima of a tile's blocks to its scales: by the format's policy, a search, or one of NVFP4's recipes.
 #pragma once
 
 #include <cstddef>
@@ -47,11 +47,62 @@ MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32
   for (std::size_t i = decided; i < step.tile.blocks(); i += across) std::memcpy(chosen + i, chosen, across);
 }
 
+/// The importance of each value in `rows` rows of the tile, with zeros for padding.
+inline const float* spread_importance(const TileStep& step, std::size_t rows, float* buffer) noexcept {
+  const Tile& tile = step.tile;
+  const float* const columns = step.encoder.search.importance + tile.col;
+  if (rows == 1 && tile.cols == tile.pitch) return columns;
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::memcpy(buffer + row * tile.pitch, columns, tile.cols * sizeof(float));
+    std::memset(buffer + row * tile.pitch + tile.cols, 0, (tile.pitch - tile.cols) * sizeof(float));
+  }
+  return buffer;
+}
+
+/// Replaces each of the tile's plain scales by the best of its candidates.
+MXQ_NOINLINE inline void search_tile(const TileStep& step) noexcept {
+  const Encoder& encoder = step.encoder;
+  const SearchSpace space = encoder.kernels.search->space;
+  const Tile& tile = step.tile;
+  auto* const plain = reinterpret_cast<std::uint8_t*>(step.buffers.scales);
+
+  constexpr std::size_t pitch = tile_block_capacity + max_lanes;
+  const std::size_t padded = round_up(tile.blocks(), kernel_step);
+  std::uint8_t scales[most_candidates * pitch];
+  float factors[most_candidates * pitch];
+  std::memcpy(scales, plain, padded);
+  for (std::size_t index = 0; index < space.count; ++index) {
+    std::uint8_t* const candidates = scales + index * pitch;
+    for (std::size_t first = 0; index != 0 && first < padded; first += kernel_step) {
+      std::uint8_t run[kernel_step];  // Of a fixed length and apart from all else, which -O2 needs to use vectors.
+      for (std::size_t i = 0; i < kernel_step; ++i) run[i] = space.candidate(plain[first + i], index);
+      std::memcpy(candidates + first, run, kernel_step);
+    }
+    encoder.kernels.encode_factors(candidates, padded, encoder.settings.global_scale, factors + index * pitch);
+    std::memset(candidates + padded, 0, max_lanes);
+    std::memset(factors + index * pitch + padded, 0, max_lanes * sizeof(float));
+  }
+
+  const TileValues& values = step.values();
+  const std::size_t runs = values.is_flat ? 1 : tile.rows;
+  float buffer[tile_capacity];
+  const float* const importance =
+      encoder.search.importance != nullptr ? spread_importance(step, tile.rows / runs, buffer) : nullptr;
+  Lookahead ahead = step.reader.lookahead(step.walk.ahead());
+  for (std::size_t run = 0; run < runs; ++run) {
+    const std::size_t first = run * tile.blocks_per_row;
+    encoder.kernels.search->search({values.row(run), importance, tile.blocks() / runs, encoder.geometry.kernel_block,
+                                    scales + first, factors + first, pitch},
+                                   space, plain + first, ahead);
+  }
+}
+
 /// Fills step.buffers.scales. `maxima` has `count` entries, and reaches to a whole vector.
 inline void choose_from_maxima(const TileStep& step, const std::uint32_t* maxima, std::size_t count) noexcept {
   const Encoder& encoder = step.encoder;
   if (encoder.recipe.recipe == Nvfp4Recipe::standard) {
     encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+    if (encoder.search.kind != ScaleSearch::none) search_tile(step);
   } else if (compares_errors(encoder.recipe.recipe)) {
     choose_by_error(step, maxima, count);
   } else {

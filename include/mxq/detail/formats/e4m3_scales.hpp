@@ -21,12 +21,17 @@ struct ScalePolicy<ScaleKind::e4m3> {
   static constexpr bool is_power_of_two = false;
   static constexpr bool has_global_scale = true;
 
+  /// The one in whose units the matrix's amax is `range`.
+  MXQ_DEVICE static float global_scale_within(float amax, float range) noexcept {
+    if (!is_finite(amax)) return float_of(quiet_nan_bits);
+    if (magnitude_bits(amax) == 0) return 1.0F;
+    return float_of(larger(magnitude_bits(exact_divide(amax, range)), bits_of(min_global_scale)));
+  }
+
   /// It gives the block that holds the matrix's amax the largest scale code.
   template <Element E>
   MXQ_DEVICE static float global_scale(float amax) noexcept {
-    if (!is_finite(amax)) return float_of(quiet_nan_bits);
-    if (magnitude_bits(amax) == 0) return 1.0F;
-    return float_of(larger(magnitude_bits(exact_divide(amax, E4M3::max * E::max)), bits_of(min_global_scale)));
+    return global_scale_within(amax, E4M3::max * E::max);
   }
 
   template <Element E>

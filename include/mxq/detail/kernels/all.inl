@@ -15,11 +15,14 @@
 #include "scales.inl"
 
 #include "recipes.inl"
+#include "search.inl"
 #include "stats.inl"
 #include "swizzle.inl"
 
 #include "direct_product.inl"
 #include "integer_product.inl"
 #include "panel_product.inl"
+
+#include "correct.inl"
 
 #include "tables.inl"

@@ -16,6 +16,8 @@
 #include "../base/config.hpp"
 #include "../base/exact.hpp"
 #include "../formats/nvfp4_recipes.hpp"
+#include "../formats/scale_search.hpp"
+#include "correction_interface.hpp"
 #include "lookahead.hpp"
 #include "product_interface.hpp"
 
@@ -100,6 +102,16 @@ struct Candidate {
 };
 
 using Candidates = Candidate[2];
+
+/// Neighbouring blocks, and their candidates for a search. Those are read up to a whole vector.
+struct SearchedBlocks {
+  const float* values;
+  const float* importance;  ///< One for each value, or null.
+  std::size_t count, length;
+  const std::uint8_t* scales;  ///< A row for each candidate.
+  const float* factors;        ///< Their encode factors.
+  std::size_t pitch;
+};
 
 /// For each place in a block of the Hadamard transform: what its bits are flipped by first, and its result multiplied
 /// by.

@@ -14,6 +14,20 @@ MXQ_INLINE void transpose(U32 (&vectors)[Count]) noexcept {
   }
 }
 
+/// Column i of `lanes` blocks of `length` becomes vector i, without its signs. Blocks from `count` on repeat the last.
+MXQ_INLINE void load_block_columns(const float* values, std::size_t count, std::size_t length, U32* columns) noexcept {
+  for (std::size_t left = 0; left < length; left += lanes) {
+    U32 square[lanes];
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < lanes; ++i) {
+      square[i] = magnitudes(load<F32>(values + smaller(i, count - 1) * length + left));
+    }
+    transpose(square);
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < lanes; ++i) columns[left + i] = square[i];
+  }
+}
+
 // The next two are for instruction sets with has_unzip, unless Count is 1.
 
 /// Deals the lanes of all the vectors, in their order, to one vector after the other.

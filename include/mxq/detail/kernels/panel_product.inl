@@ -6,12 +6,12 @@ static_assert(max_panel_width % panel_width == 0);
 
 /// sums[rows, Vectors * lanes] += strip[rows, depth] * panel[depth, Vectors * lanes]. The strip and the sums are
 /// padded to a multiple of `Group` rows.
-template <std::size_t Group, std::size_t Vectors>
+template <std::size_t Group, std::size_t Vectors, std::size_t StripPitch = strip_depth>
 void multiply_panel(const float* strip, std::size_t rows, std::size_t depth, const float* panel,
                     std::size_t panel_pitch, float* sums, std::size_t sums_pitch) noexcept {
   // As many rows at a time as leave registers for the operands.
   constexpr std::size_t height = smaller<std::size_t>(Group, lanes == 1 ? 2 : vector_registers * 3 / 8);
-  for (std::size_t top = 0; top < rows; top += height, strip += height * strip_depth, sums += height * sums_pitch) {
+  for (std::size_t top = 0; top < rows; top += height, strip += height * StripPitch, sums += height * sums_pitch) {
     for (std::size_t row = 0; row < height; ++row) {
       prefetch(reinterpret_cast<std::uintptr_t>(sums + row * sums_pitch));
       prefetch(reinterpret_cast<std::uintptr_t>(sums + row * sums_pitch + Vectors * lanes - 1));
@@ -20,7 +20,7 @@ void multiply_panel(const float* strip, std::size_t rows, std::size_t depth, con
     for (std::size_t k = 0; k < depth; ++k) {
       MXQ_UNROLL
       for (std::size_t i = 0; i < height * Vectors; ++i) {
-        const F32 left = splat(strip[i / Vectors * strip_depth + k]);
+        const F32 left = splat(strip[i / Vectors * StripPitch + k]);
         totals[i] = multiply_add(left, load<F32>(panel + k * panel_pitch + i % Vectors * lanes), totals[i]);
       }
     }

@@ -33,20 +33,6 @@ bool recipe_factors(const std::uint8_t* scales, std::size_t count, const RecipeS
   return reduce_max(largest) > infinity_bits;
 }
 
-/// Column i of `lanes` blocks becomes vector i, without its signs. Blocks from `count` on repeat the last.
-MXQ_INLINE void load_block_columns(const float* values, std::size_t count, U32 (&columns)[recipe_block]) noexcept {
-  MXQ_UNROLL
-  for (std::size_t left = 0; left < recipe_block; left += lanes) {
-    U32 square[lanes];
-    MXQ_UNROLL
-    for (std::size_t i = 0; i < lanes; ++i) {
-      square[i] = magnitudes(load<F32>(values + smaller(i, count - 1) * recipe_block + left));
-    }
-    transpose(square);
-    std::memcpy(columns + left, square, sizeof(square));
-  }
-}
-
 /// RecipeScaling::row_error of each of `blocks` blocks under both candidates. Each lane has a block, so that every sum
 /// runs in the reference's order. Scales are read, and errors written, up to a whole vector.
 template <class E>
@@ -58,7 +44,7 @@ void recipe_errors(const float* values, std::size_t blocks, const RecipeScaling&
   Lookahead ahead = lookahead;
   for (std::size_t first = 0; first < blocks; first += lanes) {
     U32 columns[recipe_block];
-    load_block_columns(values + first * recipe_block, blocks - first, columns);
+    load_block_columns(values + first * recipe_block, blocks - first, recipe_block, columns);
     for (const Candidate& candidate : candidates) {
       const F32 scale = lane_factors(E4M3Scales{}, as<U32>(load_lanes(candidate.scales + first)), 1.0F);
       const F32 factor = recipe_factor(scale, recipe);

@@ -37,6 +37,13 @@ struct RecipeKernels {
                  Lookahead& ahead) noexcept;
 };
 
+struct SearchKernels {
+  SearchSpace space;
+  /// Writes scales up to a whole vector.
+  void (*search)(const SearchedBlocks& blocks, const SearchSpace& space, std::uint8_t* chosen,
+                 Lookahead& ahead) noexcept;
+};
+
 struct QuantizeKernels {
   using Encode = void (*)(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
                           bool streams, NextTile& next, const TileRounding& rounding) noexcept;
@@ -59,6 +66,7 @@ struct QuantizeKernels {
   void (*raise_magnitudes)(const float* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
                            float* largest) noexcept = nullptr;
   const RecipeKernels* recipes = nullptr;  ///< Only for NVFP4.
+  const SearchKernels* search = nullptr;   ///< Only for formats that take a search.
 };
 
 /// QuantizeKernels.
@@ -181,6 +189,17 @@ struct DotProduct;
 
 template <class W>
 struct RowProduct;
+
+struct CorrectionKernels {
+  PanelKernels::Kernel multiply;  ///< For strips whose rows are square_side floats apart.
+  std::size_t panel_width;
+  void (*round_group)(const GroupRounding& group) noexcept;
+  ConvertKernel copy;
+};
+
+/// CorrectionKernels.
+template <class Item>
+struct Correcting;
 
 /// For one way of laying segments into lanes.
 struct IntegerKernels {

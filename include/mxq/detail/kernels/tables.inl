@@ -34,6 +34,9 @@ constexpr const RecipeKernels* recipes_of() noexcept {
   }
 }
 
+template <class F>
+inline constexpr SearchKernels search_kernels{search_space<F>, &search_scales};
+
 template <class F, Inputs I, template <class, Overflow> class Rounder, class E = typename F::element_type>
 inline constexpr QuantizeKernels::Encode encoder =
     &encode_values<E, storage_bits<E>, kernel_block<F>, PolicyOf<F>::scaling, I, Rounder<E, Overflow::saturate>>;
@@ -48,7 +51,8 @@ inline constexpr QuantizeKernels kernels<Quantizing<F, I>>{&encode_factors<Polic
                                                            &choose_scales<typename F::element_type, PolicyOf<F>>,
                                                            &global_scale_for<F>,
                                                            kernel_block<F> != 0 ? &raise_magnitudes : nullptr,
-                                                           recipes_of<F>()};
+                                                           recipes_of<F>(),
+                                                           takes_search<F> ? &search_kernels<F> : nullptr};
 
 template <class E, Overflow O>
 inline constexpr QuantizeKernels kernels<Casting<E, O>>{
@@ -92,6 +96,10 @@ inline constexpr SumKernels kernels<Summing<Item>>{&lift_values, &scale_values};
 
 template <class Item>
 inline constexpr WeighKernel kernels<Weighing<Item>> = &add_weighted;
+
+template <class Item>
+inline constexpr CorrectionKernels kernels<Correcting<Item>>{&multiply_panel<strip_rows, 2, square_side>, panel_width,
+                                                             &round_group<Item>, &convert_grid<Item, Item>};
 
 /// Without vectors, sharing a decoded weight among rows gains less than it costs to compile.
 inline constexpr std::size_t pass_rows = lanes == 1 ? 1 : max_pass_rows;

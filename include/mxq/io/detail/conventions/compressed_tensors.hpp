@@ -49,11 +49,13 @@ inline bool compressed_tensors_allows(const Json& settings, const Layout& layout
 }
 
 /// Both come straight from a matrix's amax, as NVFP4 and compressed-tensors define them, unless g had to be limited.
-inline float global_reciprocal_for(const FormatInfo& format, float amax, float global_scale) noexcept {
+inline float global_reciprocal_for(const FormatInfo& format, float amax, float global_scale,
+                                   ScaleSearch search) noexcept {
+  const float largest_scale = search == ScaleSearch::none ? E4M3::max : mxq::detail::largest_plain_scale;
   const bool is_limited = !mxq::detail::is_finite(amax) || mxq::detail::magnitude_bits(amax) == 0 ||
                           global_scale == mxq::detail::min_global_scale;
   return format.name != NVFP4::name || is_limited ? reciprocal_of(global_scale)
-                                                  : exact_quotient(E4M3::max * E2M1::max, amax);
+                                                  : exact_quotient(largest_scale * E2M1::max, amax);
 }
 
 /// Null if there is none.

@@ -11,13 +11,20 @@ namespace mxq::io::detail::inline MXQ_ABI {
 
 /// What `choose` wants for `weight`, with a reason in place of a format that the weight cannot take. Throws
 /// std::invalid_argument if the answer makes no sense.
-inline Choice ask(const Chooser& choose, const Weight& weight) {
+inline Choice ask(const Chooser& choose, const Weight& weight, bool is_calibrated) {
   if (!choose) misuse({"the chooser is empty, expected a function"});
   Choice choice = choose(weight);
   if (choice.format.empty()) return {.reason = choice.reason.empty() ? "not chosen" : choice.reason};
   const FormatInfo& format = mxq::format_named(choice.format);
   if (choice.scale_rule != ScaleRule::floor && !format.takes_scale_rule) {
     misuse({"weight ", quote(weight.name()), ": scale_rule is set, but ", format.name, " cannot use it"});
+  }
+  if (choice.scale_search != ScaleSearch::none && !format.takes_scale_search()) {
+    misuse({"weight ", quote(weight.name()), ": scale_search is set, but ", format.name, " cannot use it"});
+  }
+  if (is_calibrated && format.takes_scale_search()) choice.scale_search = ScaleSearch::squared_error;
+  if (choice.scale_rule != ScaleRule::floor && choice.scale_search != ScaleSearch::none) {
+    misuse({"weight ", quote(weight.name()), ": scale_rule is set, but a search or a calibration chooses the scales"});
   }
   if (choice.axis && choice.axis != Axis::last && choice.axis != Axis::second_last) {
     misuse({"weight ", quote(weight.name()), ": axis is ", static_cast<int>(*choice.axis), ", expected -1 or -2"});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,9 +20,11 @@ namespace mxq::io::detail::inline MXQ_ABI {
 class Converter {
  public:
   /// Values that stand for a checkpoint under `convention` are those that reading it would give.
-  Converter(const std::vector<Step>& steps, Convention convention, WeightWriter& writer, Progress& progress,
+  Converter(const ConversionPlan& plan, Convention convention, WeightWriter& writer, Progress& progress,
             const Context& context)
-      : steps_(steps), convention_(convention), writer_(writer), progress_(progress), context_(context) {}
+      : steps_(plan.steps), convention_(convention), writer_(writer), progress_(progress), context_(context) {
+    if (plan.calibration) calibrator_.emplace(*plan.calibration, context);
+  }
 
   /// Returns whether all that it computed is finite.
   bool write(const Step& step) {
@@ -33,17 +36,19 @@ class Converter {
       return true;
     }
     std::optional<BandQuantizer> quantizer;
-    if (step.format != nullptr) quantizer.emplace(*step.format, step.scale_rule, context_);
+    if (step.format != nullptr) quantizer.emplace(*step.format, step.scaling, context_);
     const std::optional<DType> dtype = find_dtype(step.spec.format);
     const std::size_t made_bits =
         (step.format != nullptr ? step.format->storage_bits + 1 : 0) + (dtype ? io::dtype_bits(*dtype) : 0);
-    const std::size_t tile = quantizer ? tile_rows(*step.format, step.from.rows) : 1;
+    std::size_t tile = quantizer ? tile_rows(*step.format, step.from.rows) : 1;
+    if (quantizer && calibrator_) tile = std::lcm(tile, Calibrator::band_rows * context_.threads);
     const std::optional<float> shared = shared_amax(step);
     WeightReader reader(weight, context_);
     bool is_finite = true;
     const auto write_one = [&](const Band& band) {
-      if (quantizer && quantizer->needs_amax() && band.first == step.from.first_row) {
-        quantizer->start_matrix(shared ? *shared : reader.amax(step.from, band.matrix));
+      if (quantizer && band.first == step.from.first_row) {
+        if (quantizer->needs_amax()) quantizer->start_matrix(shared ? *shared : reader.amax(step.from, band.matrix));
+        if (calibrator_) quantizer->calibrate(*calibrator_, weight, band.matrix, step.from.axis);
       }
       is_finite = write_band(step, band, reader, quantizer) && is_finite;
       progress_.advance(band.count * stack_of(weight.shape(), step.from.axis).cols);
@@ -127,10 +132,29 @@ class Converter {
   WeightWriter& writer_;
   Progress& progress_;
   const Context& context_;
+  std::optional<Calibrator> calibrator_;
   RowScratch scratch_;
   ScratchMemory decoded_;
   std::map<std::size_t, float> amax_;  ///< By step.
 };
+
+/// The steps in their order, except that those with one input follow one another.
+inline std::vector<const Step*> working_order(const ConversionPlan& plan) {
+  std::map<const InputMoments*, std::size_t> first_with;
+  std::multimap<std::size_t, const Step*> by_turn;
+  for (const Step& step : plan.steps) {
+    const InputMoments* const input =
+        step.format == nullptr
+            ? nullptr
+            : usable_input(plan.calibration.get(), *step.weight, step.from.first_matrix, step.from.axis, *step.format);
+    const std::size_t own = by_turn.size();
+    by_turn.emplace(input == nullptr ? own : first_with.try_emplace(input, own).first->second, &step);
+  }
+  std::vector<const Step*> order;
+  order.reserve(by_turn.size());
+  for (const auto& [turn, step] : by_turn) order.push_back(step);
+  return order;
+}
 
 inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
                                  WriteOptions options, const ProgressCallback& callback, const Context& context) {
@@ -144,11 +168,11 @@ inline Conversion run_conversion(const Checkpoint& model, const fs::path& output
 
   WeightWriter writer(output, specs_of(plan.steps), options);
   Progress progress(callback, values);
-  Converter converter(plan.steps, options.convention, writer, progress, context);
+  Converter converter(plan, options.convention, writer, progress, context);
   std::vector<std::string>& non_finite = plan.result.non_finite;
-  for (const Step& step : plan.steps) {
-    const bool is_finite = working_on(*step.weight, model.name(), [&] { return converter.write(step); });
-    if (!is_finite && (non_finite.empty() || non_finite.back() != step.spec.name)) non_finite.push_back(step.spec.name);
+  for (const Step* const step : working_order(plan)) {
+    const bool is_finite = working_on(*step->weight, model.name(), [&] { return converter.write(*step); });
+    if (!is_finite && std::ranges::count(non_finite, step->spec.name) == 0) non_finite.push_back(step->spec.name);
   }
   progress.advance(0);  // The caller's last chance to stop.
   writer.commit();

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "architecture.hpp"
 #include "band_quantizer.hpp"
 #include "callbacks.hpp"
+#include "output_error.hpp"
 #include "probe.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
@@ -23,11 +25,19 @@ struct Trial {
   Measurement& result;
 };
 
-/// Runs all trials in one pass over the weight.
+/// Factoring is part of a trial's time, unless an earlier trial or layer has done it.
+template <class Work>
+void add_time(Measurement& result, const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  result.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// Runs all trials in one pass over the weight. `calibrator` may be null.
 inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& trials, RowScratch& scratch,
-                          Progress& progress, const Context& context) {
+                          Calibrator* calibrator, Progress& progress, const Context& context) {
   const Stack stack = stack_of(weight.shape(), axis);
-  std::size_t tile = 1;
+  std::size_t tile = calibrator != nullptr ? Calibrator::band_rows * context.threads : 1;
   bool needs_amax = false;
   for (const Trial& trial : trials) {
     trial.result.bytes = stack.matrices * trial.quantizer.format().size_in_bytes(stack.rows, stack.cols);
@@ -45,12 +55,19 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
     const BandValues values = reader.values(band, axis);
     // This also brings the pages in, before anything is timed.
     const std::vector<float> product = values.along(axis, [&](auto exact) { return probe.multiply(exact); });
-    for (const Trial& trial : trials) {
-      const auto start = std::chrono::steady_clock::now();
-      if (trial.quantizer.needs_amax())
-        static_cast<void>(values.amax(context));  // This band's share of the first pass.
-      const ConstDynamicView rows = trial.quantizer.quantize(values, axis, scratch).view;
-      trial.result.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const InputMoments* const input =
+        calibrator != nullptr ? calibrator->statistics().find(weight, band.matrix, axis) : nullptr;
+    std::optional<OutputProbe> output;
+    if (input != nullptr) output.emplace(values, axis, *input, context);
+    for (Trial& trial : trials) {
+      ConstDynamicView rows;
+      add_time(trial.result, [&] {
+        if (calibrator != nullptr) trial.quantizer.calibrate(*calibrator, weight, band.matrix, axis);
+        if (trial.quantizer.needs_amax())
+          static_cast<void>(values.amax(context));  // This band's share of the first pass.
+        rows = trial.quantizer.quantize(values, axis, scratch).view;
+      });
+      if (output) trial.result.output += output->errors(rows);
       trial.result.values += values.along(axis, [&](auto exact) { return mxq::error_stats(exact, rows, {}, context); });
       trial.result.product += compare_products(product, probe.multiply(rows, context));
     }
@@ -61,11 +78,16 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
 inline bool chooses_axis(const Choice& choice, Axis axis) { return !choice.format.empty() && choice.axis == axis; }
 
 inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser>& choosers,
-                              const ProgressCallback& callback, const Context& context) {
+                              const MeasureCheckpointOptions& options, const Context& context) {
   mxq::detail::check_context("measure_checkpoint", context);
   if (choosers.empty()) misuse({"there is no chooser, expected at least one"});
   constexpr Axis axes[] = {Axis::last, Axis::second_last};
   require_understood(model);
+  std::optional<Calibrator> calibrator;
+  if (options.calibration) {
+    options.calibration->require_of(model);
+    calibrator.emplace(*options.calibration, context);
+  }
   const Architecture architecture(model);
   Report report;
   std::vector<std::vector<Choice>> choices;  // By measured weight, then by chooser.
@@ -74,7 +96,7 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
     std::vector<Choice> answers;
     answers.reserve(choosers.size());
     for (const Chooser& choose : choosers) {
-      Choice& answer = answers.emplace_back(ask(choose, weight));
+      Choice& answer = answers.emplace_back(ask(choose, weight, calibrator.has_value()));
       if (!answer.format.empty() && is_convolution(weight.name(), weight.shape()))
         answer = {.reason = convolution_kind};
       if (!answer.axis) answer.axis = architecture.summed_axis(weight);
@@ -89,11 +111,15 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
     values += static_cast<std::size_t>(passes) * weight.size();
     const Choice& first = *std::ranges::find_if(answers, [](const Choice& choice) { return !choice.format.empty(); });
     report.weights.push_back({weight, std::vector<Measurement>(choosers.size()), *first.axis});
+    for (std::size_t matrix = 0; calibrator && matrix < weight.matrix_count(); ++matrix) {
+      if (options.calibration->find(weight, matrix, *first.axis) == nullptr)
+        report.uncalibrated.push_back(matrix_name(weight, matrix));
+    }
     choices.push_back(std::move(answers));
   }
   if (report.weights.empty()) fail_for_lack_of_weights(model.name(), report.left);
 
-  Progress progress(callback, values);
+  Progress progress(options.progress, values);
   RowScratch scratch;
   report.totals.resize(choosers.size());
   for (std::size_t index = 0; index < report.weights.size(); ++index) {
@@ -103,11 +129,13 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
       for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser) {
         const Choice& choice = choices[index][chooser];
         if (!chooses_axis(choice, axis)) continue;
-        trials.push_back({{mxq::format_named(choice.format), choice.scale_rule, context}, measured.results[chooser]});
+        trials.push_back({{mxq::format_named(choice.format), {choice.scale_rule, choice.scale_search}, context},
+                          measured.results[chooser]});
       }
       if (trials.empty()) continue;
-      working_on(measured.weight, model.name(),
-                 [&] { measure_along(measured.weight, axis, trials, scratch, progress, context); });
+      working_on(measured.weight, model.name(), [&] {
+        measure_along(measured.weight, axis, trials, scratch, calibrator ? &*calibrator : nullptr, progress, context);
+      });
     }
     for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser)
       report.totals[chooser] += measured.results[chooser];

@@ -26,14 +26,16 @@ class QuantizePlanner {
   ConversionPlan plan(const fs::path& output, const Chooser& choose) && {
     check_options(output);
     check_convertible(model_);
+    if (options_.calibration) options_.calibration->require_of(model_);
     for (const Weight& weight : model_.weights()) {
-      const Choice choice = ask(choose, weight);
+      const Choice choice = ask(choose, weight, options_.calibration != nullptr);
       if (!stored_of(weight).serves_settings) plan_weight(weight, choice);
     }
     if (plan_.result.converted.empty() && plan_.result.repacked.empty())
       fail_for_lack_of_weights(model_.name(), plan_.result.left);
     if (rules_.holds == Holds::linear_layers) share_global_scales();
     if (rules_.holds == Holds::experts) require_both_stacks();
+    if (options_.calibration) adopt_calibration();
     if (is_fake()) {
       make_fake();
     } else {
@@ -124,7 +126,7 @@ class QuantizePlanner {
     std::vector<Step> steps = stored_as(weight, choice.format, axis);
     for (Step& step : steps) {
       step.format = &mxq::format_named(choice.format);
-      step.scale_rule = choice.scale_rule;
+      step.scaling = {choice.scale_rule, choice.scale_search};
     }
     add(std::move(steps));
   }
@@ -200,8 +202,13 @@ class QuantizePlanner {
         return step.format == nullptr && stored_scale_bits(step) == stored_scale_bits(plan_.steps[members[0]]);
       };
       if (members.size() < 2 || std::ranges::all_of(members, keeps_first_scale)) continue;
+      // A search takes another global scale from the same amax, so one member that searches decides for all.
+      const bool searches = options_.calibration || std::ranges::any_of(members, [&](std::size_t index) {
+                              return plan_.steps[index].scaling.search != ScaleSearch::none;
+                            });
       for (const std::size_t index : members) {
         Step& step = plan_.steps[index];
+        if (searches) step.scaling.search = ScaleSearch::squared_error;
         if (step.format == nullptr) {
           require_requantize({"weight ", quote(step.weight->name()),
                               " must share its global scale with the other layers that servers fuse into ",
@@ -217,6 +224,26 @@ class QuantizePlanner {
     for (auto& [reason, names] : plan_.result.left) std::erase_if(names, is_requantized);
     std::erase_if(plan_.result.left, [](const auto& entry) { return entry.second.empty(); });
     plan_.result.converted.insert(plan_.result.converted.end(), requantized.begin(), requantized.end());
+  }
+
+  void adopt_calibration() {
+    plan_.calibration = options_.calibration;
+    std::vector<std::string>& uncalibrated = plan_.result.uncalibrated;
+    bool is_used = false;
+    for (const Step& step : plan_.steps) {
+      const Region& from = step.from;
+      for (std::size_t matrix = from.first_matrix; step.format != nullptr && matrix < from.first_matrix + from.matrices;
+           ++matrix) {
+        if (usable_input(plan_.calibration.get(), *step.weight, matrix, from.axis, *step.format) != nullptr) {
+          is_used = true;
+        } else if (from.first_row == 0) {
+          uncalibrated.push_back(matrix_name(*step.weight, matrix));
+        }
+      }
+    }
+    if (is_used) return;
+    fail(plan_.calibration->name(), {"has nothing for the weights that are to be quantized, along their axis. ",
+                                     "Diagonals serve only MX formats and nvfp4"});
   }
 
   /// A module of gpt-oss's experts is quantized as a whole or not at all.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "../../conversion.hpp"
-#include "bands.hpp"
+#include "band_quantizer.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
@@ -20,7 +20,7 @@ struct Step {
   std::size_t to_matrix = 0;
   std::size_t to_row = 0;
   const FormatInfo* format = nullptr;
-  ScaleRule scale_rule = ScaleRule::floor;
+  ScaleChoice scaling = {};
   /// The Linear layer that it is under compressed-tensors, if any.
   std::string layer = {};
   /// The steps whose joint amax gives its global scale, or none if its own does.
@@ -34,6 +34,7 @@ struct Step {
 struct ConversionPlan {
   std::vector<Step> steps;
   Conversion result;
+  Calibration calibration = {};
 };
 
 /// All of a weight, as `format`: a named one or a dtype.

@@ -1,0 +1,216 @@
+// Quantizing that makes up for each rounding error with the weights that are still to be rounded, so that the layer's
+// output changes least. The result is an ordinary matrix. Needs Eigen 3.4 or later.
+//
+// Weights [N, K], activations [tokens, K] and Hessians [K, K] are MatrixViews or Eigen's. Unlike all other bytes of
+// mxq's, these may differ between builds and instruction sets. They do not depend on the threads.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "detail/calibrated/correct_job.hpp"
+#include "detail/calibrated/moments.hpp"
+#include "detail/dynamic/lookup.hpp"
+#include "dynamic.hpp"
+#include "eigen.hpp"
+
+namespace mxq {
+
+struct FactorOptions {
+  /// The layer's, for errors.
+  std::string_view name = {};
+  /// The share of itself that is added to each entry of the diagonal. The fewer samples, the more it should be.
+  float damping = 0.1F;
+};
+
+struct CalibratedOptions {
+  /// The layer's, for errors.
+  std::string_view name = {};
+  /// NVFP4: for layers that share one, nvfp4_global_scale(their amax, ScaleSearch::squared_error).
+  std::optional<float> global_scale = {};
+  /// Float-scaled formats: one scale for every block, as in QuantizeOptions.
+  std::optional<float> scale = {};
+  /// How often every weight is rounded again, in the light of all others. Each pass takes twice as long as the first.
+  std::size_t refinements = 2;
+};
+
+namespace detail::inline MXQ_ABI {
+
+inline std::string call_on_layer(const char* call, std::string_view name) {
+  return name.empty() ? call : call + (" (" + std::string(name) + ")");
+}
+
+/// Returns use(values) for a MatrixView or an Eigen matrix, as that stands.
+template <class M, class Use>
+auto with_matrix(const M& matrix, const Use& use) {
+  return eigen::with_view<eigen::Vectors::as_they_stand>(matrix, use);
+}
+
+struct FactoredAccess;
+
+}  // namespace detail::inline MXQ_ABI
+
+inline namespace MXQ_ABI {
+
+/// Builds a Hessian, the mean of x x^T, from batches of a layer's inputs x. It takes half a Hessian of memory.
+class HessianAccumulator {
+ public:
+  explicit HessianAccumulator(std::size_t cols)
+      : sums_(detail::ceil_div(checked(cols), detail::square_side), detail::Kept::upper), cols_(cols) {}
+
+  /// Each row is a sample, as is a compile-time vector. Throws std::invalid_argument unless it has cols() values.
+  template <class M>
+  void add(const M& activations, const Context& context = {}) {
+    detail::eigen::with_view(activations, [&](auto rows) {
+      const char* const call = "HessianAccumulator::add";
+      detail::check_context(call, context);
+      detail::require_shape(call, "the activations", detail::shape_of(rows), {rows.rows(), cols_});
+      detail::require_readable(call, {"the activations", detail::grid_of(rows)});
+      detail::add_moments(detail::input_values(rows, context.isa), sums_, context);
+      samples_ += rows.rows();
+    });
+  }
+
+  [[nodiscard]] std::size_t cols() const noexcept { return cols_; }
+  [[nodiscard]] std::size_t samples() const noexcept { return samples_; }
+
+  /// Zeros if there are no samples.
+  [[nodiscard]] Eigen::MatrixXf hessian() const {
+    Eigen::MatrixXf mean(detail::as_signed(cols_), detail::as_signed(cols_));
+    const auto count = static_cast<float>(detail::larger<std::size_t>(samples_, 1));
+    for (std::size_t row = 0; row < cols_; ++row) {
+      for (std::size_t col = row; col < cols_; ++col) {
+        mean.data()[row * cols_ + col] = mean.data()[col * cols_ + row] = sums_(row, col) / count;
+      }
+    }
+    return mean;
+  }
+
+ private:
+  static std::size_t checked(std::size_t cols) {
+    detail::checked_area("HessianAccumulator", cols, cols);
+    return cols;
+  }
+
+  detail::SquareMatrix sums_;
+  std::size_t cols_;
+  std::size_t samples_ = 0;
+};
+
+/// A Hessian that is damped, ordered and factored, for all layers with that input. It takes one and a half times the
+/// Hessian's memory, and does not refer to it.
+class FactoredHessian {
+ public:
+  /// One for NVFP4 serves only that, and one for any other format all the others. Throws std::invalid_argument unless
+  /// the Hessian is finite, symmetric and positive semidefinite. It may be singular, and have channels of zeros.
+  template <class M>
+  FactoredHessian(const M& hessian, const FormatInfo& format, const FactorOptions& options = {},
+                  const Context& context = {})
+      : factors_(detail::with_matrix(hessian, [&](auto values) {
+          return detail::HessianFactors(detail::call_on_layer("FactoredHessian", options.name).c_str(),
+                                        detail::input_values(values, context.isa), format, options.damping, context);
+        })) {}
+
+  [[nodiscard]] std::size_t cols() const noexcept { return factors_.cols; }
+  [[nodiscard]] bool serves(const FormatInfo& format) const noexcept {
+    return factors_.keeps_blocks == detail::chooses_on_arrival(format);
+  }
+
+ private:
+  friend detail::FactoredAccess;
+  detail::HessianFactors factors_;
+};
+
+}  // namespace MXQ_ABI
+
+namespace detail::inline MXQ_ABI {
+
+struct FactoredAccess {
+  static const HessianFactors& of(const FactoredHessian& hessian) noexcept { return hessian.factors_; }
+};
+
+struct CalibratedMatrix {
+  QuantizedGrid grid;
+  RoundedFormat format;
+};
+
+template <class View>
+CalibratedMatrix calibrated_matrix(const View& matrix) {
+  if constexpr (Dynamic<View>) {
+    const auto describe = []<class F>(F /*format*/) { return RoundedFormat::of<F>(); };
+    return {detail::dynamic_grid_of(matrix),
+            detail::visit_described("quantize_calibrated", DynamicFormats{}, matrix.format(), describe)};
+  } else {
+    return {detail::quantized_grid_of(matrix), RoundedFormat::of<format_of<View>>()};
+  }
+}
+
+template <class T, class View>
+void quantize_factored(const char* call, MatrixView<T> weights, const View& destination, const FactoredHessian& hessian,
+                       const CalibratedOptions& options, const Context& context) {
+  const FormatInfo format = detail::calibrated_matrix(destination).grid.format;
+  const HessianFactors& factors = FactoredAccess::of(hessian);
+  check_hessian_shape(call, {factors.cols, factors.cols}, detail::shape_of(weights));
+  require(hessian.serves(format), call, ": the Hessian was factored for ",
+          factors.keeps_blocks ? "" : "another format than ", "nvfp4, expected one for ", format.name);
+  QuantizeOptions scaling{.scale = options.scale, .global_scale = options.global_scale};
+  if (format.takes_scale_search()) {
+    scaling.scale_search = ScaleSearch::squared_error;
+    scaling.importance = factors.importance;
+  }
+  check_quantize(call, detail::grid_of(weights), detail::calibrated_matrix(destination).grid, settings_of(scaling),
+                 Writes::both);
+  mxq::choose_scales_into(weights, destination, scaling, context);
+
+  const auto encode = [&](MatrixView<const float> values, std::size_t first_row) {
+    mxq::quantize_with_scales_into(values, destination.slice_rows(first_row, values.rows()), {}, context);
+  };
+  const CalibratedMatrix matrix = detail::calibrated_matrix(destination);
+  correct_matrix(detail::input_values(weights, context.isa), matrix.grid, matrix.format, factors, options.refinements,
+                 encode, context);
+}
+
+}  // namespace detail::inline MXQ_ABI
+
+inline namespace MXQ_ABI {
+
+/// Quantizes `weights` into an owner or a view of the same shape, whose format may be a run-time value. `hessian` is a
+/// matrix or a FactoredHessian. A NaN or an infinite weight makes its block NaN, as in quantize_into. Throws
+/// std::invalid_argument where that or FactoredHessian does, or if the Hessian has the wrong size.
+template <class W, class Q, class H>
+requires Quantized<Q> || Dynamic<Q>
+void quantize_calibrated_into(const W& weights, Q&& destination, const H& hessian,
+                              const CalibratedOptions& options = {}, const Context& context = {}) {
+  const std::string call = detail::call_on_layer("quantize_calibrated", options.name);
+  const auto matrix = destination.view();
+  detail::assert_writable<decltype(matrix)>();
+  detail::with_matrix(weights, [&](auto values) {
+    if constexpr (std::is_same_v<H, FactoredHessian>) {
+      detail::quantize_factored(call.c_str(), values, matrix, hessian, options, context);
+    } else {
+      detail::with_matrix(hessian, [&](auto moments) {
+        detail::check_hessian_shape(call.c_str(), detail::shape_of(moments), detail::shape_of(values));
+        const FactoredHessian factored(moments, detail::calibrated_matrix(matrix).grid.format, {options.name}, context);
+        detail::quantize_factored(call.c_str(), values, matrix, factored, options, context);
+      });
+    }
+  });
+}
+
+/// quantize_calibrated_into a new dense matrix.
+template <Format F, class W, class H>
+[[nodiscard]] QuantizedMatrix<F> quantize_calibrated(const W& weights, const H& hessian,
+                                                     const CalibratedOptions& options = {},
+                                                     const Context& context = {}) {
+  return detail::with_matrix(weights, [&](auto values) {
+    QuantizedMatrix<F> result(values.rows(), values.cols());
+    mxq::quantize_calibrated_into(values, result, hessian, options, context);
+    return result;
+  });
+}
+
+}  // namespace MXQ_ABI
+}  // namespace mxq

@@ -1,0 +1,41 @@
+// Statistics of a model's activations, for quantize_checkpoint and measure_checkpoint. Needs Eigen 3.4 or later.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+
+#include "../calibrated.hpp"
+#include "convert.hpp"
+
+namespace mxq::io {
+namespace detail::inline MXQ_ABI {
+
+/// What few samples say of the correlations is mostly chance, so those count less.
+inline float damping_for(const InputMoments& input) noexcept {
+  const float scarcity = static_cast<float>(input.tensor.shape()[0]) / static_cast<float>(input.tokens);
+  return std::clamp(scarcity, FactorOptions{}.damping, 1.0F);
+}
+
+inline Corrector make_corrector(const InputMoments& input, const FormatInfo& format, const Context& context) {
+  const auto factored = std::make_shared<const FactoredHessian>(
+      input.tensor.matrix<float>(), format, FactorOptions{input.tensor.name(), damping_for(input)}, context);
+  return [factored](const BandValues& values, Axis axis, const DynamicView& rows, const QuantizeOptions& options,
+                    const Context& threads) {
+    values.along(axis, [&](auto weights) {
+      mxq::quantize_calibrated_into(weights, rows, *factored, {{}, options.global_scale, options.scale}, threads);
+    });
+  };
+}
+
+}  // namespace detail::inline MXQ_ABI
+
+inline namespace MXQ_ABI {
+
+/// Maps a file that `python -m mxq.calibrate` wrote. Throws Error if it is anything else.
+[[nodiscard]] inline Calibration open_calibration(const std::filesystem::path& path) {
+  return std::make_shared<const detail::Statistics>(path, &detail::make_corrector);
+}
+
+}  // namespace MXQ_ABI
+}  // namespace mxq::io

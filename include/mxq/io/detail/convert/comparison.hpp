@@ -1,0 +1,137 @@
+// Measures the values of one checkpoint against those of another.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "callbacks.hpp"
+#include "experts.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+/// A weight, or one expert's layer in a stack, with rows along the axis that both checkpoints agree on.
+struct ComparedPart {
+  const Weight* weight;
+  Region region;
+
+  [[nodiscard]] std::size_t cols() const noexcept { return stack_of(weight->shape(), region.axis).cols; }
+  [[nodiscard]] std::size_t values() const noexcept { return region.matrices * region.rows * cols(); }
+  [[nodiscard]] Shape shape() const {
+    return values() == weight->size() ? weight->shape() : Shape{region.rows, cols()};
+  }
+};
+
+/// By name. Conventions turn stacks of experts, and split them into layers, which is done here too if `other` has.
+inline std::map<std::string, ComparedPart> parts_to_compare(const Checkpoint& model, const Checkpoint& other) {
+  require_understood(model);
+  const Architecture architecture(model);
+  std::map<std::string, ComparedPart> parts;
+  for (const Weight& weight : model.weights()) {
+    const bool is_stack = is_usual_stack(weight.name(), weight.shape());
+    const Axis axis = is_stack ? architecture.stack_axis(weight, architecture.summed_axis(weight)) : Axis::last;
+    const Step all = written_as(weight, weight.format(), axis);
+    const std::string first_layer = join({expert_layer_name(parent_of(weight.name()), 0, down_stack), module_weight});
+    if (is_stack && other.find(weight.name()) == nullptr && other.find(first_layer) != nullptr) {
+      for (const Step& one : split_experts(all))
+        parts.emplace(join({one.layer, module_weight}), ComparedPart{&weight, one.from});
+    } else {
+      parts.emplace(weight.name(), ComparedPart{&weight, all.from});
+    }
+  }
+  return parts;
+}
+
+/// Why the two cannot be compared, or "".
+inline std::string comparison_fault(const ComparedPart& a, const ComparedPart& b) {
+  const bool may_be_turned = is_usual_stack(a.weight->name(), a.shape());
+  if (may_be_turned ? a.region.rows != b.region.rows || a.cols() != b.cols() || a.values() != b.values()
+                    : a.shape() != b.shape()) {
+    return "of another shape";
+  }
+  const auto has_values = [](const Weight& weight) {
+    return is_decodable(stored_of(weight)) || (weight.is_plain() && io::is_value_type(weight.tensor().dtype()));
+  };
+  if (!has_values(*a.weight) || !has_values(*b.weight)) return "not floats that mxq decodes";
+  return a.values() == 0 ? "empty" : "";
+}
+
+inline void add_errors(const float* original, const float* found, std::size_t count, ErrorStats& stats) noexcept {
+  ErrorStats sums{.count = count};
+  for (std::size_t i = 0; i < count; ++i) {
+    if (!mxq::detail::is_finite(original[i]) || !mxq::detail::is_finite(found[i])) {
+      ++sums.non_finite;
+      continue;
+    }
+    const double error = double{found[i]} - original[i];
+    sums.squares += double{original[i]} * original[i];
+    sums.squared_error += error * error;
+    sums.max_error = std::max(sums.max_error, std::abs(error));
+    sums.flushed += static_cast<std::uint64_t>((found[i] == 0) & (original[i] != 0));
+  }
+  stats += sums;
+}
+
+inline ErrorStats compare_parts(const ComparedPart& a, const ComparedPart& b, Progress& progress,
+                                const Context& context) {
+  WeightReader reader_a(*a.weight, context);
+  WeightReader reader_b(*b.weight, context);
+  ScratchMemory memory[2];
+  const auto floats = [](WeightReader& reader, const Band& band, Axis axis, ScratchMemory& room) {
+    return reinterpret_cast<const float*>(recast(reader.values(band, axis), DType::f32, axis != Axis::last, room).data);
+  };
+  ErrorStats stats;
+  const auto compare_band = [&](const Band& band) {
+    const Band twin{band.matrix - a.region.first_matrix + b.region.first_matrix,
+                    band.first - a.region.first_row + b.region.first_row, band.count};
+    const float* const original = floats(reader_a, band, a.region.axis, memory[0]);
+    const float* const found = floats(reader_b, twin, b.region.axis, memory[1]);
+    {
+      const mxq::detail::ExactEnvironment environment;
+      add_errors(original, found, band.count * a.cols(), stats);
+    }
+    progress.advance(band.count * a.cols());
+  };
+  const bool crosses_b = b.region.axis != b.weight->axis();
+  reader_a.for_each_band(a.region, 1, 3 * 8 * sizeof(float), compare_band, crosses_b ? Axis::second_last : Axis::last);
+  return stats;
+}
+
+inline Comparison compare_models(const Checkpoint& original, const Checkpoint& other, const ProgressCallback& callback,
+                                 const Context& context) {
+  mxq::detail::check_context("compare_checkpoints", context);
+  const std::map<std::string, ComparedPart> first = parts_to_compare(original, other);
+  const std::map<std::string, ComparedPart> second = parts_to_compare(other, original);
+  Comparison result;
+  std::size_t values = 0;
+  for (const auto& [name, part] : first) {
+    const auto twin = second.find(name);
+    const std::string fault = twin == second.end() ? "only in the first" : comparison_fault(part, twin->second);
+    if (!fault.empty()) {
+      result.left[fault].push_back(name);
+      continue;
+    }
+    result.weights.push_back({name, part.shape(), *part.weight, *twin->second.weight, {}});
+    values += part.values();
+  }
+  for (const auto& [name, part] : second) {
+    if (!first.contains(name)) result.left["only in the second"].push_back(name);
+  }
+  if (result.weights.empty())
+    fail(other.name(), {"has no weight of the same name and shape as one in ", original.name()});
+
+  Progress progress(callback, values);
+  for (ComparedWeight& compared : result.weights) {
+    compared.errors = working_on(compared.original, original.name(), [&] {
+      return compare_parts(first.at(compared.name), second.at(compared.name), progress, context);
+    });
+    result.total += compared.errors;
+  }
+  return result;
+}
+
+}  // namespace mxq::io::detail::inline MXQ_ABI

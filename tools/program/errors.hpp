@@ -1,0 +1,31 @@
+// How `report` and `compare` show errors.
+#pragma once
+
+#include <cmath>
+#include <string>
+
+#include <mxq/error_stats.hpp>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "table.hpp"
+#include "terminal.hpp"
+
+namespace mxq::program {
+
+/// An error over no finite values is unknown, not zero.
+inline double error_of(const ErrorStats& stats) {
+  return stats.non_finite == stats.count ? std::nan("") : stats.relative_squared_error();
+}
+
+inline std::string snr_text(const ErrorStats& stats) { return number("%.2f", -10 * std::log10(error_of(stats))); }
+
+inline nlohmann::json json_of(const ErrorStats& stats) {
+  return {{"values", stats.count},    {"non_finite", stats.non_finite}, {"relative_squared_error", error_of(stats)},
+          {"snr_db", stats.snr_db()}, {"max_error", stats.max_error},   {"flushed_share", stats.flushed_share()}};
+}
+
+/// A pipe or a file gets every tensor.
+inline bool shows_all(const Arguments& arguments) { return arguments.all || !terminal_width(); }
+
+}  // namespace mxq::program

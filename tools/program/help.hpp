@@ -1,0 +1,78 @@
+// What --help says below the options, in lines of at most 80 columns.
+#pragma once
+
+namespace mxq::program {
+
+inline constexpr const char* overview = R"(
+MODEL is a .safetensors or .gguf file, a shard index, or a model's folder, also
+in the Hugging Face cache.
+
+Examples:
+  mxq inspect MODEL                         what is in it, in which formats?
+  mxq report MODEL                          how much would each format lose?
+  mxq quantize MODEL -o DIR --format mxfp4  write it in 4.25 bits per weight
+  mxq compare MODEL DIR                     how much did each tensor lose?
+  mxq dequantize DIR -o plain.safetensors   and back, for any framework
+  mxq vectors --format mxfp4 -o DIR         test vectors for a kernel or a chip
+
+`mxq COMMAND --help` explains a command. Exit codes: 0, 1 (failure), 2 (usage).)";
+
+inline constexpr const char* inspect_help = R"(
+A quantized weight appears once, under the name and shape that it has in an
+unquantized model. Bits per weight count its scales and padding. What mxq does
+not understand is listed last.)";
+
+inline constexpr const char* report_help = R"(
+Measures every float matrix, embeddings included; biases and 1-D tensors are
+skipped. Nothing is written. A terminal gets the columns that fit.
+  rel. sq. error  the sum of squared errors over the sum of squares
+  SNR dB          the same in decibels
+  clipped         the share of weights above what their block can hold
+  flushed         the share of non-zero weights that become zero
+  GEMM error      the rel. sq. error of random activations times the matrix
+  Gweights/s      the speed of quantizing, without reading the file
+  output error    with --calibration, that of the layer's output on the text
+
+Example:
+  mxq report gpt2 --exclude 'wte|wpe' --format mxfp4 --format nvfp4)";
+
+inline constexpr const char* compare_help = R"(
+Measures each tensor of B against the one of that name in A. Either may be
+quantized, in any convention; experts match whether they are stacked or not.
+
+Example:
+  mxq compare MODEL MODEL-nvfp4)";
+
+inline constexpr const char* quantize_help = R"(
+Embeddings, the output head and routers stay as they are unless --include or
+--format-for matches them; biases and 1-D tensors always do. The config and the
+tokenizer are carried over. The output appears only when it is complete.
+
+Examples, each after `mxq quantize MODEL -o out`:
+  --format nvfp4 --layout compressed-tensors   for vLLM and transformers
+  --format nvfp4 --calibration FILE            the same size, and far less loss
+  --format mxfp4 --layout gpt-oss              for a fine-tuned gpt-oss
+  --format mxfp6_e2m3                          for mxq::io::Checkpoint
+  --format mxint8 --fake                       to evaluate a format anywhere
+  --format mxfp4 --format-for embed=mxint8     with a finer embedding)";
+
+inline constexpr const char* dequantize_help = R"(
+Quantized weights and FP8 casts get the names and shapes of an unquantized
+model. Scales of activations are dropped, and all other tensors are copied as
+they are.
+
+Example:
+  mxq dequantize gpt-oss-20b -o plain --dtype bf16)";
+
+inline constexpr const char* vectors_help = R"(
+The matrix is one block wide. The inputs hold every element and tie with their
+neighbours, the thresholds of scales, saturation, zeros, subnormal and huge
+floats, NaN and infinity, and then random blocks. Beside `input` come the
+expected `scales`, `codes` (one each), `elements` (packed) and `values`;
+`random_bits` and `global_scale` where they apply. A folder gets each as
+NAME.hex, for $readmemh.
+
+Example:
+  mxq vectors --format nvfp4 --rounding stochastic -o vectors.safetensors)";
+
+}  // namespace mxq::program

@@ -1,0 +1,141 @@
+#include "table.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <numeric>
+
+#include <mxq/io/error.hpp>
+
+namespace mxq::program {
+namespace {
+
+constexpr std::size_t column_gap = 2;
+
+bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
+
+std::size_t width_of(std::string_view text) {
+  return static_cast<std::size_t>(std::ranges::count_if(text, starts_character));
+}
+
+std::size_t offset_of_character(const std::string& text, std::size_t index) {
+  std::size_t offset = 0;
+  while (offset < text.size() && (!starts_character(text[offset]) || index-- != 0)) ++offset;
+  return offset;
+}
+
+std::vector<std::size_t> column_widths(const Rows& rows) {
+  constexpr std::size_t widest = 100;  // One long name should not widen every row.
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::clamp(width_of(io::printable(row[column])), widths[column], widest);
+    }
+  }
+  return widths;
+}
+
+/// The digits that `text` starts with.
+std::string_view leading_digits(std::string_view text) { return text.substr(0, text.find_first_not_of("0123456789")); }
+
+}  // namespace
+
+std::optional<std::size_t> terminal_width() {
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  return size.ws_col != 0 ? size.ws_col : 80;
+}
+
+void print_table(const Rows& rows, std::size_t text_columns) {
+  const std::vector<std::size_t> widths = column_widths(rows);
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::string cell = io::printable(row[column]);
+      const std::size_t padding = widths[column] - std::min(widths[column], width_of(cell));
+      const bool is_text = column < text_columns;
+      line.append(is_text ? 0 : padding, ' ').append(cell).append((is_text ? padding : 0) + column_gap, ' ');
+    }
+    std::cout << line.substr(0, line.find_last_not_of(' ') + 1) << '\n';
+  }
+}
+
+void print_fitted_table(Rows rows, std::size_t text_columns, const std::vector<std::string>& expendable) {
+  const std::optional<std::size_t> width = terminal_width();
+  if (!width) return print_table(rows, text_columns);
+  const auto room_for_first = [&] {
+    const std::vector<std::size_t> widths = column_widths(rows);
+    const std::size_t others = std::accumulate(widths.begin() + 1, widths.end(), column_gap * (widths.size() - 1));
+    return *width - std::min(*width, others);
+  };
+  for (const std::string& heading : expendable) {
+    const auto column = std::ranges::find(rows[0], heading) - rows[0].begin();
+    if (column == std::ssize(rows[0]) || room_for_first() >= column_widths(rows)[0]) continue;
+    for (auto& row : rows) row.erase(row.begin() + column);
+    if (column < static_cast<std::ptrdiff_t>(text_columns)) --text_columns;
+  }
+  const std::size_t room = room_for_first();
+  for (auto& row : rows) row[0] = shortened(io::printable(row[0]), room);
+  print_table(rows, text_columns);
+}
+
+std::string wrapped(std::string_view text, std::size_t width) {
+  std::string result;
+  std::size_t used = 0;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, text.find(' '));
+    const bool starts_line = used == 0 || used + 1 + width_of(word) > width;
+    if (used != 0) result += starts_line ? '\n' : ' ';
+    result += word;
+    used = (starts_line ? 0 : used + 1) + width_of(word);
+    text.remove_prefix(std::min(word.size() + 1, text.size()));
+  }
+  return result;
+}
+
+void print_sentence(const std::string& text) {
+  const std::optional<std::size_t> width = terminal_width();
+  std::cout << (width ? wrapped(text, *width) : text) << '\n';
+}
+
+std::string shortened(const std::string& text, std::size_t width) {
+  const std::string dots = "...";
+  const std::size_t length = width_of(text);
+  if (length <= std::max(width, dots.size())) return text;
+  const std::size_t kept = width - std::min(width, dots.size());
+  return text.substr(0, offset_of_character(text, kept / 2)) + dots +
+         text.substr(offset_of_character(text, length - (kept - kept / 2)));
+}
+
+bool is_naturally_before(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty()) {
+    const std::size_t digits = leading_digits(a).size();
+    const std::size_t others = leading_digits(b).size();
+    if (digits != 0 && others != 0 && digits != others) return digits < others;
+    const std::size_t step = digits == others ? std::max<std::size_t>(digits, 1) : 1;
+    if (a.substr(0, step) != b.substr(0, step)) break;
+    a.remove_prefix(step);
+    b.remove_prefix(step);
+  }
+  return a < b;
+}
+
+std::vector<std::size_t> tensors_to_show(const std::vector<std::string>& names, const std::vector<double>& errors,
+                                         bool shows_all) {
+  constexpr std::size_t worst_few = 8;
+  std::vector<std::size_t> shown(names.size());
+  std::iota(shown.begin(), shown.end(), std::size_t{0});
+  if (!shows_all) {
+    const auto rank = [&](std::size_t index) { return std::isnan(errors[index]) ? HUGE_VAL : errors[index]; };
+    std::ranges::stable_sort(shown, std::greater(), rank);
+    shown.resize(std::min(shown.size(), worst_few));
+  }
+  std::ranges::sort(shown, is_naturally_before, [&](std::size_t index) -> std::string_view { return names[index]; });
+  return shown;
+}
+
+}  // namespace mxq::program
