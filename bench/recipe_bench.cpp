@@ -1,4 +1,4 @@
-// What the options of training recipes cost on a 4096 x 4096 matrix, and the reference's sums as hardware does them.
+// What the options of quantizing cost on a 4096 x 4096 matrix, and the reference's sums as hardware does them.
 #include <cstring>
 #include <memory>
 
@@ -58,6 +58,11 @@ void add_options() {
   add_option<F>("round_stochastic", {.rounding = Rounding::stochastic, .seed = 7});
   if (!F::element_type::is_integer) add_option<F>("round_flushing", {.subnormals = Subnormals::flush});
   if (!format_info<F>.has_float_scales()) add_option<F>("shared_rows", {.shared_rows = F::block_cols});
+  if (format_info<F>.takes_scale_search()) {
+    static const std::vector<float> importance(side, 0.5F);
+    add_option<F>("scale_search", {.scale_search = ScaleSearch::squared_error});
+    add_option<F>("scale_search_weighted", {.scale_search = ScaleSearch::squared_error, .importance = importance});
+  }
 }
 
 void race_hadamard(benchmark::State& state, std::size_t size, bool by_column) {

@@ -5,7 +5,7 @@ option(MXQ_PYTHON_CUDA "Let the Python package take CUDA tensors; needs nvcc" OF
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
-# Both come as Python packages, so that a compiler is all that the system must have.
+# These come as Python packages, so that a compiler is all that the system must have.
 function(ask_python variable code)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "${code}" OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE
                   COMMAND_ERROR_IS_FATAL ANY)
@@ -13,6 +13,8 @@ function(ask_python variable code)
 endfunction()
 ask_python(nanobind_ROOT "import nanobind as n\nprint(n.cmake_dir())")
 ask_python(json_package "import importlib.util as u\nprint(u.find_spec('nlohmann_json').submodule_search_locations[0])")
+ask_python(eigen_folder
+           "import importlib.metadata as m\nprint(m.distribution('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3'))")
 find_package(nanobind CONFIG REQUIRED)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -23,10 +25,11 @@ set(verbs src/array.cpp src/layouts.cpp src/module.cpp src/options.cpp src/place
 set(products src/checks.cpp src/products.cpp)
 set_source_files_properties(${verbs} PROPERTIES UNITY_GROUP verbs)
 set_source_files_properties(${products} PROPERTIES UNITY_GROUP products)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mxq src/checkpoints.cpp ${verbs} ${products})
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mxq src/calibrating.cpp src/checkpoints.cpp
+                    ${verbs} ${products})
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_target_properties(mxq_dynamic PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_include_directories(_native SYSTEM PRIVATE ${json_package}/include)
+target_include_directories(_native SYSTEM PRIVATE ${json_package}/include ${eigen_folder})
 target_link_libraries(_native PRIVATE mxq::dynamic Threads::Threads)
 target_compile_options(_native PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O2>)
 if(MXQ_WERROR)

@@ -177,9 +177,9 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
 
 inline namespace MXQ_ABI {
 
-/// Quantizes `weights` into an owner or a view of the same shape, whose format may be a run-time value. `hessian` is a
-/// matrix or a FactoredHessian. A NaN or an infinite weight makes its block NaN, as in quantize_into. Throws
-/// std::invalid_argument where that or FactoredHessian does, or if the Hessian has the wrong size.
+/// Quantizes `weights` into an owner or a view of the same shape, with plain scales and with or without a type.
+/// `hessian` is a matrix or a FactoredHessian. A NaN or an infinite weight makes its block NaN, as in quantize_into.
+/// Throws std::invalid_argument where that or FactoredHessian does, or if the Hessian has the wrong size.
 template <class W, class Q, class H>
 requires Quantized<Q> || Dynamic<Q>
 void quantize_calibrated_into(const W& weights, Q&& destination, const H& hessian,

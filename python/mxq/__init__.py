@@ -1,7 +1,8 @@
 """Microscaling (MX) and FP8 quantization for NumPy and PyTorch, with the bytes and the speed of the C++ library.
 
 Blocks run along the last axis. Values come back as the kind of array that went in, and by default in its dtype.
-`mxq.reference` has the plain models, and `mxq.torch` a fake quantization for training.
+`mxq.reference` has the plain models, and `mxq.torch` a fake quantization for training. The modules
+`mxq.calibrate` and `mxq.evaluate` are programs for whole models.
 
 >>> q = mxq.quantize(x, "mxfp4")
 >>> q.elements, q.scales, q.dequantize(), mxq.gemm_nt(a, q)
@@ -11,6 +12,7 @@ import importlib
 from types import ModuleType
 
 from . import _native, reference
+from ._calibrated import FactoredHessian, HessianAccumulator, nvfp4_global_scale, quantize_calibrated
 from ._checking import (
     Difference,
     ErrorStats,
@@ -42,7 +44,9 @@ __all__ = [
     "CheckpointError",
     "Difference",
     "ErrorStats",
+    "FactoredHessian",
     "FormatInfo",
+    "HessianAccumulator",
     "Mismatch",
     "ProductCheck",
     "QuantizeOptions",
@@ -67,8 +71,10 @@ __all__ = [
     "has_cuda",
     "inverse_hadamard",
     "isa",
+    "nvfp4_global_scale",
     "pack",
     "quantize",
+    "quantize_calibrated",
     "quantize_with_scales",
     "reference",
     "swizzle",

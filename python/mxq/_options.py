@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias, TypedDict
 
-from ._arrays import Array, accept
+from ._arrays import Array, accept, float_name, on_host
 
 Rounding: TypeAlias = Literal["nearest_even", "nearest_away", "toward_zero", "upward", "downward", "stochastic"]
+ScaleSearch: TypeAlias = Literal["none", "squared_error"]
 
 
 class RoundingOptions(TypedDict, total=False):
@@ -39,6 +40,10 @@ class QuantizeOptions(RoundingOptions, total=False):
     """nvfp4."""
     matrix_amax: float | None
     """nvfp4's other recipes: the amax to work from."""
+    scale_search: ScaleSearch
+    """MX formats and nvfp4, on the CPU: try several scales for each block."""
+    importance: Array | None
+    """For a search: floats [K], by which each column's squared errors are multiplied."""
 
 
 def lent(options: Mapping[str, object], to_host: bool = False) -> Mapping[str, object]:
@@ -50,4 +55,8 @@ def lent(options: Mapping[str, object], to_host: bool = False) -> Mapping[str, o
             kind, array = accept(options[name], name)
             kind, array = kind.to_host(array) if to_host else (kind, array)
             options = {**options, name: kind.lend(array)}
+    if options.get("importance") is not None:
+        _, kind, array = on_host(options["importance"], "importance")
+        float_name(array.dtype, "the dtype of importance")
+        options = {**options, "importance": kind.lend(kind.converted(array, "float32"))}
     return options

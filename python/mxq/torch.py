@@ -30,6 +30,8 @@ _OPTIONS = {
     "shared_rows": "int?",
     "recipe": "str?",
     "matrix_amax": "float?",
+    "scale_search": "str?",
+    "importance": "Tensor?",
 }
 _SCHEMA = (
     f"(Tensor x, str format, int threads, {', '.join(f'{kind} {name}' for name, kind in _OPTIONS.items())}) -> Tensor"

@@ -14,6 +14,7 @@ void define(nanobind::module_& module, const char* name, Result (*function)(Argu
 }
 
 void add_quantizing(nanobind::module_& module);
+void add_calibrating(nanobind::module_& module);
 void add_layouts(nanobind::module_& module);
 void add_products(nanobind::module_& module);
 void add_checks(nanobind::module_& module);

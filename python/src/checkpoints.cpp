@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <mxq/io/checkpoint.hpp>
+#include <mxq/io/convert.hpp>
 #include <mxq/io/values.hpp>
 
 #include "array.hpp"
@@ -68,6 +69,11 @@ void read_values(const io::Weight& weight, const nb::ndarray<float, nb::c_contig
   place.run({}, [&](const Piece& /*all*/) { io::read_values(weight, {out.data(), out.size()}, place.context()); });
 }
 
+void dequantize_checkpoint(const std::filesystem::path& model, const std::filesystem::path& output, bool to_bfloats) {
+  const nb::gil_scoped_release released;
+  io::dequantize_checkpoint(io::Checkpoint(model), output, {.dtype = to_bfloats ? io::DType::bf16 : io::DType::f32});
+}
+
 }  // namespace
 
 void add_checkpoints(nb::module_& module) {
@@ -85,6 +91,7 @@ void add_checkpoints(nb::module_& module) {
       .def("read_values", &read_values, nb::arg().noconvert(), nb::arg().none())
       .def("plain_bytes", &plain_bytes);
   define(module, "open_checkpoint", &open_checkpoint);
+  define(module, "dequantize_checkpoint", &dequantize_checkpoint);
 }
 
 }  // namespace mxq::python

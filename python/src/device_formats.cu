@@ -26,11 +26,23 @@ cuda::QuantizedView<F> view_of(const Packed& matrix) {
 
 template <class F>
 cuda::QuantizeOptions device_options(const QuantizeOptions& options, const Stream& stream) {
+  // An importance needs a search, which a GPU refuses.
   const auto& [scale_rule, scale, scales, global_scale, rounding, random_bits, seed, origin, subnormals, shared_rows,
-               recipe, matrix_amax] = options;
-  cuda::QuantizeOptions result{
-      scale_rule, scale,  on_device(scales), global_scale, {},     rounding,   on_device(random_bits),
-      seed,       origin, subnormals,        shared_rows,  recipe, matrix_amax};
+               recipe, matrix_amax, scale_search, importance] = options;
+  cuda::QuantizeOptions result{scale_rule,
+                               scale,
+                               on_device(scales),
+                               global_scale,
+                               {},
+                               rounding,
+                               on_device(random_bits),
+                               seed,
+                               origin,
+                               subnormals,
+                               shared_rows,
+                               recipe,
+                               matrix_amax,
+                               importance.empty() ? scale_search : ScaleSearch::squared_error};
   result.workspace = workspace_of(stream, cuda::quantize_workspace_size<F>(result));
   return result;
 }

@@ -59,6 +59,7 @@ NB_MODULE(_native, module) {
   define(module, "borrow_for_numpy", &borrow_for_numpy);
   module.def("check_tensor", [](const nb::tuple& parts) { static_cast<void>(PackedArray(parts)); });
   add_quantizing(module);
+  add_calibrating(module);
   add_layouts(module);
   add_products(module);
   add_checks(module);

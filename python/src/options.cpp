@@ -35,6 +35,10 @@ Rounding rounding_called(nb::handle value) {
   return static_cast<Rounding>(index_among(value, "rounding", rounding_names));
 }
 
+ScaleSearch search_called(nb::handle value) {
+  return enumerator<ScaleSearch>(value, "scale_search", {"none", "squared_error"});
+}
+
 TensorOptions::TensorOptions(const nb::dict& keywords, const FormatInfo* format, const Extents& shape)
     : format_(format), shape_(shape) {
   for (const auto [name, value] : keywords) {
@@ -82,6 +86,13 @@ bool TensorOptions::take_scaling(std::string_view key, nb::handle value) {
     if (!is_given) return true;
     options_.recipe = enumerator<Nvfp4Recipe>(
         value, "recipe", {"standard", "transformer_engine", "four_over_six_mae", "four_over_six_mse"});
+  } else if (key == "scale_search") {
+    if (is_given) options_.scale_search = search_called(value);
+  } else if (key == "importance") {
+    if (!is_given) return true;
+    // The Python side has made it contiguous, and brought it to the host.
+    importance_.emplace(value, "importance", single_floats).require_shape({shape_.empty() ? 1 : shape_.back()});
+    options_.importance = {static_cast<const float*>(importance_->data()), importance_->extent(0)};
   } else {
     return false;
   }
@@ -106,7 +117,7 @@ void TensorOptions::set_amax(float amax) {
     options_.scale =
         visit_format(format_->name, [&]<class F>(F /*format*/) { return float_scale<typename F::element_type>(amax); });
   } else if (options_.recipe == Nvfp4Recipe::standard) {
-    options_.global_scale = nvfp4_global_scale(amax);
+    options_.global_scale = nvfp4_global_scale(amax, options_.scale_search);
   } else {
     options_.matrix_amax = amax;
   }

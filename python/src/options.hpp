@@ -25,6 +25,7 @@ inline constexpr std::string_view rounding_names[] = {"nearest_even", "nearest_a
                                                       "upward",       "downward",     "stochastic"};
 
 Rounding rounding_called(nb::handle value);
+ScaleSearch search_called(nb::handle value);
 
 /// The options for a tensor of any rank.
 class TensorOptions {
@@ -53,7 +54,7 @@ class TensorOptions {
   const FormatInfo* format_;
   const Extents& shape_;
   QuantizeOptions options_;
-  std::optional<Array> scales_, random_bits_;
+  std::optional<Array> scales_, random_bits_, importance_;
 };
 
 }  // namespace mxq::python

@@ -28,6 +28,14 @@ def test_quantizing(format, dtype, options):
         assert mxq.quantize_with_scales(x, mxq.choose_scales(x, format), **options) == expected
 
 
+def test_a_search_is_refused_and_calibrating_goes_through_the_host():
+    w, hessian = gaussian(16, 64), torch.eye(64).cuda()
+    with pytest.raises(ValueError, match="scale_search is set, expected it only on the host"):
+        mxq.quantize(w, "mxfp4", scale_search="squared_error")
+    q = mxq.quantize_calibrated(w, hessian, "nvfp4")
+    assert q.elements.is_cuda and q == mxq.quantize_calibrated(w.cpu(), hessian.cpu(), "nvfp4")
+
+
 def test_arrays_among_the_options():
     x, bits = gaussian(16, 64), gaussian(16, 64, seed=1).view(torch.uint16)
     scales = gaussian(16, 1, dtype=torch.float32).abs()

@@ -27,6 +27,7 @@ constexpr mxq::QuantizeOptions defaults{};
 constexpr mxq::QuantizeOptions upward{.rounding = mxq::Rounding::upward};
 constexpr mxq::QuantizeOptions seeded{
     .rounding = mxq::Rounding::stochastic, .seed = 0x123456789ABCDEF, .origin = {5, 3}};
+constexpr mxq::QuantizeOptions searching{.scale_search = mxq::ScaleSearch::squared_error};
 constexpr mxq::QuantizeOptions nvfp4_recipes[] = {
     {.subnormals = mxq::Subnormals::flush, .recipe = mxq::Nvfp4Recipe::transformer_engine},
     {.global_scale = 0.003F, .recipe = mxq::Nvfp4Recipe::four_over_six_mae},
@@ -188,6 +189,10 @@ void check_format(Checker& check) {
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, other_options<F>);
   check_round_trip<F, float>(check, {6, 70, Order::by_row, everything}, upward);
   check_round_trip<F, float>(check, {6, 70, Order::by_row, ordinary}, seeded);
+  if (mxq::format_info<F>.takes_scale_search()) {
+    for (const Range range : {everything, ordinary})
+      check_round_trip<F, float>(check, {6, 70, Order::by_row, range}, searching);
+  }
   if (!check.job().is_quick) check_round_trip<F, float>(check, threaded_case, defaults, Hash::no);
   check_other_forms<F>(check);
   check_given_scales<F>(check);

@@ -3,7 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 # The headers take most of the time to compile, so each group is one file. The tests of products have helpers of the
 # same names, and so go into different ones.
 set(first gemm_test.cpp accumulator_test.cpp element_test.cpp hadamard_test.cpp)
-set(second grouped_gemm_test.cpp check_test.cpp dynamic_test.cpp given_scales_test.cpp sweep_test.cpp)
+set(second grouped_gemm_test.cpp check_test.cpp dynamic_test.cpp given_scales_test.cpp search_test.cpp
+           sweep_test.cpp)
 set(third exact_product_test.cpp known_values_test.cpp matrix_test.cpp swizzle_test.cpp rounding_test.cpp)
 foreach(group first second third)
   set_source_files_properties(${${group}} PROPERTIES UNITY_GROUP ${group})

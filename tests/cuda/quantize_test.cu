@@ -383,6 +383,8 @@ TEST(QuantizeRefusesMisuse, nothing) {
   CHECK(mxq::cuda::quantize_workspace_size<mxq::NVFP4>({.global_scale = 1}) == 0);
   CHECK(mxq::cuda::quantize_workspace_size<mxq::PerRow<mxq::E4M3>>() == 0);
   CHECK_REFUSED("has shape [2, 32], expected [32, 2]", mxq::cuda::quantize_into(x.transposed(), q));
+  const mxq::cuda::QuantizeOptions searching{.scale_search = mxq::ScaleSearch::squared_error};
+  CHECK_REFUSED("scale_search is set, expected it only on the host", mxq::cuda::quantize_into(x, q, searching));
   CHECK_REFUSED("has shape [1, 32], expected [2, 32]", mxq::cuda::dequantize(q, x.slice_rows(0, 1)));
   CHECK_REFUSED("scale is set, but mxfp4 cannot use it", mxq::cuda::quantize_into(x, q, {.scale = 1}));
   CHECK_REFUSED("overlaps the source", mxq::cuda::quantize_into(mxq::cuda::view(memory, 2, 32), q));

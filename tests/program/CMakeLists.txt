@@ -1,8 +1,9 @@
 if(TARGET mxq_program)
-  mxq_add_test(program_test SOURCES experts_test.cpp loader_config_test.cpp output_test.cpp program_test.cpp
-                                    reading_test.cpp safety_test.cpp vectors_test.cpp
+  mxq_add_test(program_test SOURCES calibration_test.cpp compare_test.cpp experts_test.cpp loader_config_test.cpp
+                                    output_test.cpp program_test.cpp reading_test.cpp safety_test.cpp vectors_test.cpp
                LIBRARIES mxq::dynamic mxq::io)
-  set_target_properties(program_test PROPERTIES UNITY_BUILD ON)  # The headers take most of the time to compile.
+  # The headers take most of the time to compile.
+  set_target_properties(program_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_dependencies(program_test mxq_program mxq_generate)
   target_compile_options(program_test PRIVATE -O0)  # The work is done in the program and in mxq::dynamic.
   target_compile_definitions(program_test PRIVATE MXQ_PROGRAM="$<TARGET_FILE:mxq_program>"

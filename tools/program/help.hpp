@@ -48,13 +48,17 @@ Embeddings, the output head and routers stay as they are unless --include or
 --format-for matches them; biases and 1-D tensors always do. The config and the
 tokenizer are carried over. The output appears only when it is complete.
 
-Examples, each after `mxq quantize MODEL -o out`:
-  --format nvfp4 --layout compressed-tensors   for vLLM and transformers
-  --format nvfp4 --calibration FILE            the same size, and far less loss
-  --format mxfp4 --layout gpt-oss              for a fine-tuned gpt-oss
-  --format mxfp6_e2m3                          for mxq::io::Checkpoint
-  --format mxint8 --fake                       to evaluate a format anywhere
-  --format mxfp4 --format-for embed=mxint8     with a finer embedding)";
+Examples:
+  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors
+      for vLLM and transformers
+  mxq quantize MODEL -o out --format nvfp4 --calibration stats.safetensors
+      the same size, and far closer to the original
+  mxq quantize MODEL -o out --format mxfp4 --layout gpt-oss
+      for a fine-tuned gpt-oss
+  mxq quantize MODEL -o out --format mxint8 --fake
+      to evaluate a format anywhere
+  mxq quantize MODEL -o out --format mxfp4 --format-for embed=mxint8
+      for mxq::io::Checkpoint, with a finer embedding)";
 
 inline constexpr const char* dequantize_help = R"(
 Quantized weights and FP8 casts get the names and shapes of an unquantized

@@ -100,6 +100,7 @@ struct MeasuredWeight {
 
 struct Report {
   std::vector<MeasuredWeight> weights = {};
+  /// In `output`, the layers are first scaled to one size.
   std::vector<Measurement> totals = {};        ///< One for each chooser.
   Omissions left = {};                         ///< The weights that no chooser took.
   std::vector<std::string> uncalibrated = {};  ///< The matrices without statistics, named as in Conversion.

@@ -115,7 +115,8 @@ class BandCorrector {
     for (std::size_t down = couplings.across(); down-- != 0;) {
       pulls_.clear();
       for (std::size_t right = is_sweep ? down + 1 : 0; right < couplings.across(); ++right) {
-        kernels_.add_product(couplings.square(down, right), errors_[right], pulls_[0], {.cols = rows});
+        const float* const square = couplings.square(down, right);
+        kernels_.add_product(square, errors_[right], pulls_[0], {.cols = rows}, square + square_size);
       }
       for (std::size_t end = square_side; end != 0; end -= group_cols) {
         const std::size_t first = end - group_cols;

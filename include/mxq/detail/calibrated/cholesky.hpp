@@ -48,7 +48,7 @@ inline bool factor_squares(const SquareMatrix& matrix, const SquareMatrix& facto
       float* const remainder = right == down ? factor.square(down, down) : remainders[right];
       for (std::size_t i = 0; i < square_size; ++i) remainder[i] = -given[i];
       for (std::size_t above = 0; above < down; ++above) {
-        kernels.add_product(turned[above], factor.square(above, right), remainder);
+        kernels.add_product(turned[above], factor.square(above, right), remainder, {}, factor.square(above + 1, right));
       }
     });
     if (!factor_square(factor.square(down, down), inverse[0])) return false;

@@ -25,7 +25,8 @@ inline void add_moments(const Values& rows, const SquareMatrix& sums, const Cont
     share_squares(context, 0, across, ceil_div(across, 2), [&](std::size_t turn) {
       const std::size_t down = turn % 2 == 0 ? turn / 2 : across - 1 - turn / 2;
       for (std::size_t right = down; right < across; ++right) {
-        kernels.add_product(turned[down], upright[right], sums.square(down, right), {.depth = depth});
+        float* const square = sums.square(down, right);
+        kernels.add_product(turned[down], upright[right], square, {.depth = depth}, square + square_size);
       }
     });
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
+#include <cstdint>
 
 #include "../base/buffer.hpp"
 #include "../engine/operands.hpp"
@@ -65,10 +65,17 @@ class SquareKernels {
  public:
   explicit SquareKernels(Isa isa) noexcept : kernels_(kernels_for<Correcting<float>>(isa)) {}
 
-  /// sums += left * right.
-  void add_product(const float* left, const float* right, float* sums, ProductPart part = {}) const noexcept {
-    for (std::size_t col = 0; col < part.cols; col += kernels_.panel_width) {
-      kernels_.multiply(left, part.rows, part.depth, right + col, square_side, sums + col, square_side);
+  /// sums += left * right. Meanwhile it fetches the square `next`, if there is one, a little before each strip.
+  void add_product(const float* left, const float* right, float* sums, ProductPart part = {},
+                   const float* next = nullptr) const noexcept {
+    const std::size_t width = kernels_.panel_width;
+    auto line = reinterpret_cast<std::uintptr_t>(next);
+    const std::size_t lines_per_strip = next != nullptr ? strip_rows * width * sizeof(float) / cache_line : 0;
+    for (std::size_t col = 0; col < part.cols; col += width) {
+      for (std::size_t top = 0; top < part.rows * square_side; top += strip_rows * square_side) {
+        for (std::size_t i = 0; i < lines_per_strip; ++i, line += cache_line) prefetch(line, Cache::second);
+        kernels_.multiply(left + top, strip_rows, part.depth, right + col, square_side, sums + top + col, square_side);
+      }
     }
   }
 

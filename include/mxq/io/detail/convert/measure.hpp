@@ -75,6 +75,15 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
   });
 }
 
+/// One layer's output can be a million times another's, so for a total each is scaled to a mean square of 1.
+inline Measurement with_unit_output(Measurement result) noexcept {
+  ErrorStats& output = result.output;
+  const auto rows = static_cast<double>(output.count - output.non_finite);
+  output.squared_error = output.squares > 0 ? rows * output.relative_squared_error() : 0;
+  output.squares = rows;
+  return result;
+}
+
 inline bool chooses_axis(const Choice& choice, Axis axis) { return !choice.format.empty() && choice.axis == axis; }
 
 inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser>& choosers,
@@ -137,8 +146,9 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
         measure_along(measured.weight, axis, trials, scratch, calibrator ? &*calibrator : nullptr, progress, context);
       });
     }
-    for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser)
-      report.totals[chooser] += measured.results[chooser];
+    for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser) {
+      report.totals[chooser] += with_unit_output(measured.results[chooser]);
+    }
   }
   return report;
 }

@@ -1,0 +1,139 @@
+"""The file of statistics, in version 1 of the format that docs/calibration.md describes."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from collections import defaultdict
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import torch
+
+from ._checkpoint import Checkpoint, Weight
+from ._collecting import Input
+
+_MAPPED = {"BF16": np.uint16, "F16": np.float16, "F32": np.float32}
+_HEADER_BYTES_PER_MATRIX = 400  # Without its name, which stands up to four times.
+
+
+class _Place(NamedTuple):
+    name: str
+    matrix: int
+    axis: int
+
+
+def _as_bfloat_bits(values: Any) -> np.ndarray:
+    """Values compare in bfloat16, since the model may have been loaded in that."""
+    if isinstance(values, np.ndarray):
+        if values.dtype == np.uint16:
+            return values
+        values = torch.tensor(values)
+    return values.float().bfloat16().cpu().view(torch.uint16).numpy()
+
+
+def _stack_of(weight: Weight) -> np.ndarray:
+    """Its matrices, without reading the file where they are plain."""
+    is_mapped = weight.format in _MAPPED
+    values = weight._native.plain_bytes()[0].view(_MAPPED[weight.format]) if is_mapped else weight.dequantize()
+    return values.reshape(-1, *weight.shape[-2:])
+
+
+def _checksum(stack: np.ndarray) -> int:
+    bits = np.concatenate([_as_bfloat_bits(stack[0, 0]), _as_bfloat_bits(stack[-1, -1])]).astype(np.uint64)
+    return int((bits * np.arange(1, len(bits) + 1, dtype=np.uint64)).sum() % 2**32)
+
+
+class StatisticsWriter:
+    """Writes each input as it comes. The safetensors library would need all of them in memory at once.
+
+    transformers renames, stacks and fuses weights as it loads them, so a matrix is found in the checkpoint by its first
+    row, and names only decide between equal ones.
+    """
+
+    def __init__(self, file: BinaryIO, checkpoint: Checkpoint, model: Any) -> None:
+        self.file = file
+        self.parameters = dict(model.named_parameters())
+        self.places: dict[bytes, list[_Place]] = defaultdict(list)
+        self.weights: dict[str, dict[str, Any]] = {}
+        self.tensors: dict[str, dict[str, Any]] = {}
+        self.tokens: dict[str, int] = {}
+        self.header_bytes = 1024
+        for weight in checkpoint.values():
+            if len(weight.shape) >= 2 and 0 not in weight.shape:
+                self._index(weight)
+        file.seek(8 + self.header_bytes)
+
+    def _index(self, weight: Weight) -> None:
+        stack = _stack_of(weight)
+        inputs = [None] * len(stack)
+        self.weights[weight.name] = {"shape": weight.shape, "checksum": _checksum(stack), "inputs": inputs}
+        if len(weight.shape) > 3:  # The kernels of a convolution.
+            return
+        self.header_bytes += len(stack) * (_HEADER_BYTES_PER_MATRIX + 8 * len(json.dumps(weight.name)))
+        for index, matrix in enumerate(stack):
+            for axis, row in ((-1, matrix[0]), (-2, matrix[:, 0])):
+                self.places[_as_bfloat_bits(row).tobytes()].append(_Place(weight.name, index, axis))
+
+    def _places_of(self, matrix: torch.Tensor) -> list[_Place]:
+        """A fused gate and up projection are two. The second starts in the middle."""
+        found = []
+        for row in (matrix[0], matrix[len(matrix) // 2]):
+            places = self.places.get(_as_bfloat_bits(row).tobytes(), [])
+            free = [one for one in places if self.weights[one.name]["inputs"][one.matrix] is None and one not in found]
+            if free and (not found or 2 * self._rows_at(found[0]) == len(matrix)):
+                found.append(free[0] if len(free) == 1 else self._most_alike(free, matrix))
+        return found
+
+    def _rows_at(self, place: _Place) -> int:
+        return self.weights[place.name]["shape"][-2 if place.axis == -1 else -1]
+
+    def _most_alike(self, places: list[_Place], matrix: torch.Tensor) -> _Place:
+        """By the numbers of the layer and the expert, and then by spelling."""
+        name, owner = next(
+            (name, each)
+            for name, each in self.parameters.items()
+            if 0 <= matrix.data_ptr() - each.data_ptr() < each.nbytes
+        )
+        own = f"{name}.{(matrix.data_ptr() - owner.data_ptr()) // matrix.nbytes}" if owner.ndim == 3 else name
+
+        def likeness(place: _Place) -> tuple[bool, float]:
+            other = self._label(place)
+            numbers = [re.findall(r"(?<![^.])\d+(?![^.])", text) for text in (own, other)]
+            return numbers[0] == numbers[1], difflib.SequenceMatcher(None, own, other).ratio()
+
+        return max(places, key=likeness)
+
+    def _label(self, place: _Place) -> str:
+        return f"{place.name}.{place.matrix}" if len(self.weights[place.name]["shape"]) == 3 else place.name
+
+    def write(self, collected: Input) -> None:
+        """Under the name of its first matrix, unless the checkpoint has none of them."""
+        name = None
+        for matrix in collected.matrices:
+            for place in self._places_of(matrix):
+                name = name or self._label(place)
+                self.weights[place.name]["inputs"][place.matrix] = name
+                self.weights[place.name]["axis"] = place.axis
+        if name is None:
+            return
+        moments = collected.moments.cpu()
+        if not np.isfinite(collected.trace()):
+            raise ValueError(f"the input of {name} has NaN or infinite values")
+        start = self.file.tell() - 8 - self.header_bytes
+        self.file.write(moments.numpy().data)
+        self.tensors[name] = {"dtype": "F32", "shape": moments.shape, "data_offsets": [start, start + moments.nbytes]}
+        self.tokens[name] = collected.tokens
+
+    def finish(self) -> dict[str, dict[str, Any]]:
+        """Writes the header, and returns its entries for the weights."""
+        weights = {name: entry for name, entry in self.weights.items() if "axis" in entry}
+        if not weights:
+            raise ValueError("the model multiplied the text by none of the matrices in its files")
+        description = json.dumps({"version": 1, "weights": weights, "tokens": self.tokens})
+        header = json.dumps({"__metadata__": {"mxq.calibration": description}, **self.tensors}).encode()
+        assert len(header) <= self.header_bytes
+        self.file.seek(0)
+        self.file.write(self.header_bytes.to_bytes(8, "little") + header.ljust(self.header_bytes))
+        return weights

@@ -1,0 +1,197 @@
+"""mxq.calibrate and mxq.evaluate, on tiny models of transformers' own architectures."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny_models
+import tokenizers
+import torch
+import transformers
+
+import mxq
+from mxq import calibrate, evaluate
+
+PROGRAM = Path(__file__).parents[2] / "build/bin/mxq"
+TOKENS = np.random.default_rng(0).integers(4, 320, 256)
+TEXT = "\n".join(" ".join(f"w{token}" for token in line) for line in TOKENS.reshape(-1, 16))
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+needs_program = pytest.mark.skipif(not PROGRAM.exists(), reason="needs the mxq program in build/bin")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_a_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("text").write_text(TEXT)
+
+
+def save(model, folder="model"):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{token}": token for token in range(320)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    template = "w1 {{ messages[0].content }} w2"
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
+    model.save_pretrained(folder)
+    return model.float()
+
+
+def collect(*flags, output="stats.safetensors"):
+    assert calibrate.main(["model", "text", "-o", output, "--length", "64", "--force", *flags]) == 0
+    file = mxq.Checkpoint(output, "none")
+    weights = json.loads(file.metadata["mxq.calibration"])["weights"]
+    return {name: weight.array().copy() for name, weight in file.items()}, weights
+
+
+def scores(capsys, *arguments):
+    capsys.readouterr()
+    assert evaluate.main(["model", *arguments, "--length", "64", "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def quantize(*arguments):
+    return subprocess.run([PROGRAM, "quantize", *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_statistics_are_those_of_the_inputs_each_once(device):
+    model = save(tiny_models.build("llama"))
+    seen = []
+    model.model.layers[1].mlp.down_proj.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].flatten(0, 1)))
+    with torch.no_grad():
+        model(torch.tensor(TOKENS).reshape(4, 64))
+        model(torch.tensor(TOKENS).reshape(256, 1))
+    text, alone = (x.T @ x / 256 for x in seen)
+    expected = text + 0.1 * min(1, text.trace() / alone.trace()) * alone
+
+    tensors, weights = collect("--device", device)
+    np.testing.assert_allclose(tensors["model.layers.1.mlp.down_proj.weight"], expected, atol=1e-4 * expected.max())
+    assert (len(tensors), len(weights)) == (2 * 4 + 1, 2 * 7 + 1)
+    assert weights["model.layers.0.self_attn.v_proj.weight"]["inputs"] == ["model.layers.0.self_attn.q_proj.weight"]
+    for name, diagonal in collect("--diagonal", "--device", device)[0].items():
+        np.testing.assert_allclose(diagonal, tensors[name].diagonal(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "mixtral"])
+def test_passes_under_a_budget_give_the_same_statistics(model_type, capsys):
+    save(tiny_models.build(model_type))
+    whole, weights = collect()
+    assert "in 1 pass." in capsys.readouterr().out
+    in_passes, same_weights = collect("--memory", "600KB")
+    assert "passes" in capsys.readouterr().out
+    assert weights == same_weights
+    np.testing.assert_equal(in_passes, whole)
+
+
+def test_equal_experts_keep_their_own_inputs_and_one_without_tokens_has_none():
+    model = tiny_models.build("mixtral")
+    model.config.num_experts_per_tok = 1
+    block = model.model.layers[1].mlp
+    block.gate.weight.data[1] = -block.gate.weight.data[0]
+    block.gate.weight.data[2:] = 0
+    for stack in (block.experts.gate_up_proj, block.experts.down_proj):
+        stack.data[:] = stack.data[0]
+    save(model)
+    _, weights = collect()
+    own = {name.partition("experts.")[2]: entry["inputs"] for name, entry in weights.items() if ".1.block" in name}
+    assert set(own) - {""} == {f"{expert}.w{layer}.weight" for expert in (0, 1) for layer in (1, 2, 3)}
+    assert own["0.w1.weight"] == own["0.w3.weight"] != own["1.w1.weight"] == own["1.w3.weight"]
+
+
+@needs_program
+@pytest.mark.parametrize(
+    ("model_type", "layout"),
+    [
+        ("gpt2", "mxq"),
+        ("qwen3_moe", "compressed-tensors"),
+        ("llama4_text", "compressed-tensors"),
+        ("gpt_oss", "gpt-oss"),
+    ],
+)
+def test_a_calibrated_model_is_closer_to_the_original(model_type, layout, capsys):
+    save(tiny_models.build(model_type))
+    collect()
+    flags = ["--format", "mxfp4", "--layout", layout]
+    assert quantize("model", "-o", "nearest", *flags).returncode == 0
+    said = quantize("model", "-o", "calibrated", *flags, "--calibration", "stats.safetensors")
+    assert said.returncode == 0 and "Not calibrated" not in said.stdout, said
+    nearest, calibrated = scores(capsys, "nearest", "calibrated", "text")["quantized"]
+    assert 0 < calibrated["kl_divergence"] < 0.8 * nearest["kl_divergence"]
+
+
+@needs_program
+def test_the_statistics_of_another_model_are_refused():
+    model = save(tiny_models.build("llama"))
+    collect("--dtype", "bfloat16")
+    flags = ["--format", "nvfp4", "--calibration", "stats.safetensors"]
+    save(model, "in_float32")
+    assert quantize("in_float32", "-o", "same", *flags).returncode == 0
+    model.model.layers[1].mlp.up_proj.weight.data *= 1.01
+    save(model, "tuned")
+    assert "another model" in quantize("tuned", "-o", "other", *flags).stderr
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_scores_follow_their_definitions(device, capsys):
+    model = save(tiny_models.build("llama"))
+    windows = torch.tensor(TOKENS).reshape(4, 64)
+    with torch.no_grad():
+        before = model(windows, labels=windows)
+        model.lm_head.weight.copy_(mxq.fake_quantize(model.lm_head.weight, "mxfp4"))
+        after = save(model, "changed")(windows, labels=windows)
+    p, q = (torch.distributions.Categorical(logits=one.logits[:, :-1].double()) for one in (before, after))
+    found = scores(capsys, "changed", "text", "--device", device)
+    assert (found["original"].pop("model"), found["quantized"][0].pop("model")) == ("model", "changed")
+    assert found["original"] == pytest.approx(
+        {"perplexity": before.loss.exp().item(), "kl_divergence": 0, "top1_agreement": 1}, rel=1e-4
+    )
+    assert found["quantized"][0] == pytest.approx(
+        {
+            "perplexity": after.loss.exp().item(),
+            "kl_divergence": torch.distributions.kl_divergence(p, q).mean().item(),
+            "top1_agreement": (p.mode == q.mode).double().mean().item(),
+        },
+        rel=1e-3,
+    )
+
+
+def test_a_text_as_windows_saves_it_gives_the_same_file_and_a_chat_another():
+    save(tiny_models.build("llama"))
+    collect(output="clean")
+    collect("--chat", output="chat")
+    Path("text").write_bytes(TEXT.replace("\n", "\r\n").encode("utf-8-sig"))
+    command = [sys.executable, "-m", "mxq.calibrate", "model", "text", "-o", "saved", "--length", "64"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert Path("saved").read_bytes() == Path("clean").read_bytes() != Path("chat").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("model text -o text", "pass --force"),
+        ("model text -o model/model.safetensors --force", "holds no statistics"),
+        ("model text -o nowhere/stats", "does not exist"),
+        ("model missing -o stats", "missing"),
+        ("model empty -o stats", "has 0 tokens"),
+        ("model utf16 -o stats", "not UTF-8"),
+        (". text -o stats", "no config.json"),
+        ("model text -o stats --length 9999999", "takes at most"),
+        ("model text -o stats --memory 1KB", "needs 65536"),
+        ("model text -o stats --device abacus", "--device abacus"),
+    ],
+)
+def test_wrong_input_is_named_and_nothing_is_written(arguments, cause, capsys):
+    save(tiny_models.build("llama"))
+    Path("empty").touch()
+    Path("utf16").write_text(TEXT, "utf-16")
+    assert calibrate.main(arguments.split()) == 1
+    assert cause in capsys.readouterr().err
+    assert {path.name for path in Path().iterdir()} == {"model", "text", "empty", "utf16"}
+
+
+def test_a_checkpoint_of_another_model_is_not_scored(capsys):
+    save(tiny_models.build("llama"))
+    save(tiny_models.build("gpt2"), "other")
+    assert evaluate.main(["model", "other", "text"]) == 1
+    assert "weights are missing" in capsys.readouterr().err
