@@ -6,6 +6,11 @@ add_executable(mxq_bench harness.cpp cliff_bench.cpp gemm_bench.cpp grouped_benc
                          quantize_bench.cpp recipe_bench.cpp small_call_bench.cpp
                          eigen_rival.cpp ggml_rival.cpp ik_rival.cpp openblas_rival.cpp reading_rival.cpp)
 target_link_libraries(mxq_bench PRIVATE mxq_development mxq::dynamic benchmark::benchmark OpenMP::OpenMP_CXX Eigen3::Eigen)
+# The headers take most of the time to compile. Files with helpers of the same names go into different groups.
+set_source_files_properties(cliff_bench.cpp layout_bench.cpp recipe_bench.cpp PROPERTIES UNITY_GROUP first)
+set_source_files_properties(gemm_bench.cpp harness.cpp small_call_bench.cpp PROPERTIES UNITY_GROUP second)
+set_source_files_properties(grouped_bench.cpp quantize_bench.cpp PROPERTIES UNITY_GROUP third)
+set_target_properties(mxq_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 # g++ 12 warns that its own AVX-512 intrinsics, which Eigen uses, read an uninitialized vector.
 set_source_files_properties(eigen_rival.cpp reading_rival.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-march=native;-DNDEBUG;-DEIGEN_DONT_PARALLELIZE;-Wno-uninitialized")

@@ -18,15 +18,15 @@ constexpr std::size_t checked_rows = 128;
 constexpr int turns = 15;
 
 /// Each contender has buffers of its own, so that none warms the cache for the next.
-struct Data {
+struct Buffers {
   std::vector<float> ours = gaussian(count);
   std::vector<float> our_output = ours;
   std::vector<float> theirs = ours;
   std::vector<float> their_output = ours;
 };
 
-Data& data() {
-  static Data shared;
+Buffers& data() {
+  static Buffers shared;
   return shared;
 }
 

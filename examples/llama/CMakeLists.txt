@@ -6,4 +6,6 @@ target_link_libraries(example_llama PRIVATE mxq_development mxq::dynamic mxq::io
 # mxq needs no flags; these are for the decoder's own loops. g++ 12 warns that its own AVX-512 intrinsics, which Eigen
 # uses, read an uninitialized vector.
 set_source_files_properties(decoder.cpp PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-DNDEBUG;-Wno-uninitialized")
-set_source_files_properties(main.cpp model.cpp PROPERTIES COMPILE_OPTIONS -O0)  # They build in half the time.
+# The other two files build much faster as one, and unoptimized.
+set_target_properties(example_llama PROPERTIES UNITY_BUILD ON)
+target_compile_options(example_llama PRIVATE -O0)

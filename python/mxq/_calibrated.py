@@ -90,7 +90,9 @@ def quantize_calibrated(
         hessian = FactoredHessian(hessian, format, name=name, threads=threads)
     q = QuantizedTensor._empty(kind, format, tuple(values.shape), name_of(values.dtype))
     passes = _count(refinements, "refinements")
-    _native.quantize_calibrated(kind.lend(values), q._parts(), hessian._native, name, global_scale, scale, passes, threads)
+    _native.quantize_calibrated(
+        kind.lend(values), q._parts(), hessian._native, name, global_scale, scale, passes, threads
+    )
     return q.to(w.device) if origin.is_gpu else q
 
 

@@ -116,7 +116,9 @@ def _frame(tokenizer: Any, is_chat: bool) -> tuple[list[int], list[int]]:
         if tokenizer.chat_template is None:
             raise ValueError("--chat: the model has no chat template")
         turn = [{"role": "user", "content": mark}]
-        before, _, after = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True).partition(mark)
+        before, _, after = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True).partition(
+            mark
+        )
         return tokenizer.encode(before, add_special_tokens=False), tokenizer.encode(after, add_special_tokens=False)
     framed = tokenizer(mark, return_special_tokens_mask=True)
     places = [place for place, is_special in enumerate(framed.special_tokens_mask) if not is_special] or [0]

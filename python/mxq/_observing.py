@@ -34,7 +34,7 @@ class _Watch(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
-        operands = args[_PRODUCTS[name] :][:2] if name in _PRODUCTS else ()
+        operands = list(args[_PRODUCTS[name] :][:2]) if name in _PRODUCTS else []
         if len(operands) == 2 and operands[1].ndim > 1 and operands[1].untyped_storage().data_ptr() in self.storages:
             inputs, weights = operands
             self._show(weights if name == "linear" else weights.mT, inputs)

@@ -78,7 +78,7 @@ class StatisticsWriter:
 
     def _places_of(self, matrix: torch.Tensor) -> list[_Place]:
         """A fused gate and up projection are two. The second starts in the middle."""
-        found = []
+        found: list[_Place] = []
         for row in (matrix[0], matrix[len(matrix) // 2]):
             places = self.places.get(_as_bfloat_bits(row).tobytes(), [])
             free = [one for one in places if self.weights[one.name]["inputs"][one.matrix] is None and one not in found]

@@ -1,11 +1,10 @@
 """The scale search, and quantizing by a Hessian."""
 
+import mxq
 import numpy as np
 import pytest
 import torch
 from support import gaussian
-
-import mxq
 
 
 def activations(samples, cols):
@@ -54,7 +53,9 @@ def test_layers_share_a_global_scale():
     x, w = activations(100, 64), gaussian(40, 64)
     shared, scale = mxq.FactoredHessian(x.T @ x, "nvfp4"), mxq.nvfp4_global_scale(mxq.amax(w), "squared_error")
     parts = [mxq.quantize_calibrated(part, shared, "nvfp4", global_scale=scale) for part in (w[:7], w[7:])]
-    assert (np.vstack([part.dequantize() for part in parts]) == mxq.quantize_calibrated(w, shared, "nvfp4").dequantize()).all()
+    assert (
+        np.vstack([part.dequantize() for part in parts]) == mxq.quantize_calibrated(w, shared, "nvfp4").dequantize()
+    ).all()
 
 
 @pytest.mark.parametrize("hessian", [np.eye(31), np.eye(32)[1:], np.full((32, 32), np.nan)])

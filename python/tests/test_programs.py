@@ -5,14 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mxq
 import numpy as np
 import pytest
 import tiny_models
 import tokenizers
 import torch
 import transformers
-
-import mxq
 from mxq import calibrate, evaluate
 
 PROGRAM = Path(__file__).parents[2] / "build/bin/mxq"
@@ -58,7 +57,9 @@ def quantize(*arguments):
 def test_the_statistics_are_those_of_the_inputs_each_once(device):
     model = save(tiny_models.build("llama"))
     seen = []
-    model.model.layers[1].mlp.down_proj.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].flatten(0, 1)))
+    model.model.layers[1].mlp.down_proj.register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0].flatten(0, 1))
+    )
     with torch.no_grad():
         model(torch.tensor(TOKENS).reshape(4, 64))
         model(torch.tensor(TOKENS).reshape(256, 1))

@@ -1,5 +1,8 @@
 find_package(Threads REQUIRED)
 
 add_library(mxq_test_support STATIC allocations.cpp formats.cpp named_formats.cpp support.cpp sweep.cpp)
+# The headers take most of the time to compile.
+set_source_files_properties(support.cpp sweep.cpp PROPERTIES UNITY_GROUP helpers)
+set_target_properties(mxq_test_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(mxq_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(mxq_test_support PUBLIC mxq_development GTest::gmock Threads::Threads)
