@@ -151,7 +151,8 @@ CalibratedMatrix calibrated_matrix(const View& matrix) {
 template <class T, class View>
 void quantize_factored(const char* call, MatrixView<T> weights, const View& destination, const FactoredHessian& hessian,
                        const CalibratedOptions& options, const Context& context) {
-  const FormatInfo format = detail::calibrated_matrix(destination).grid.format;
+  const CalibratedMatrix matrix = detail::calibrated_matrix(destination);
+  const FormatInfo& format = matrix.grid.format;
   const HessianFactors& factors = FactoredAccess::of(hessian);
   check_hessian_shape(call, {factors.cols, factors.cols}, detail::shape_of(weights));
   require(hessian.serves(format), call, ": the Hessian was factored for ",
@@ -161,14 +162,12 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
     scaling.scale_search = ScaleSearch::squared_error;
     scaling.importance = factors.importance;
   }
-  check_quantize(call, detail::grid_of(weights), detail::calibrated_matrix(destination).grid, settings_of(scaling),
-                 Writes::both);
+  check_quantize(call, detail::grid_of(weights), matrix.grid, settings_of(scaling), Writes::both);
   mxq::choose_scales_into(weights, destination, scaling, context);
 
   const auto encode = [&](MatrixView<const float> values, std::size_t first_row) {
     mxq::quantize_with_scales_into(values, destination.slice_rows(first_row, values.rows()), {}, context);
   };
-  const CalibratedMatrix matrix = detail::calibrated_matrix(destination);
   correct_matrix(detail::input_values(weights, context.isa), matrix.grid, matrix.format, factors, options.refinements,
                  encode, context);
 }

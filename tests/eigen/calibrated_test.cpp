@@ -167,6 +167,17 @@ TEST(Calibrated, KeepsANonFiniteWeightToItsBlock) {
   EXPECT_TRUE(values_of(calibrated(w, hessian, format_info<NVFP4>)).array().isNaN().all());
 }
 
+TEST(Calibrated, TakesBlocksOfSeveralRowsAtAnyHeight) {
+  const Eigen::MatrixXf hessian = Eigen::MatrixXf::Identity(5, 5);
+  for (const Eigen::Index rows : {100, 129, 400}) {
+    const Eigen::MatrixXf w = normal_matrix(rows, 5, 9);
+    for (const char* name : {"fp8_tile", "fp8_tensor"}) {
+      const FormatInfo& format = format_named(name);
+      EXPECT_EQ(calibrated(w, hessian, format, {.refinements = 0}), quantize(view(w), format)) << name << " " << rows;
+    }
+  }
+}
+
 TEST(Calibrated, TakesEmptyMatrices) {
   EXPECT_EQ(calibrated(Eigen::MatrixXf(0, 3), Eigen::MatrixXf::Identity(3, 3), format_info<NVFP4>).cols(), 3U);
   EXPECT_EQ(calibrated(Eigen::MatrixXf(3, 0), Eigen::MatrixXf(0, 0), format_info<MXFP4>).rows(), 3U);

@@ -31,7 +31,7 @@ inline void correct_matrix(const Values& weights, const QuantizedGrid& matrix, c
   for (std::size_t task = 0; task < tasks; ++task) correctors.emplace_back(hessian, format, matrix, context.isa);
 
   // A slice of the destination must start on a block.
-  const std::size_t block_rows = matrix.format.block_rows < rows ? matrix.format.block_rows : 1;
+  const std::size_t block_rows = matrix.format.block_rows == whole_axis ? 1 : matrix.format.block_rows;
   const std::size_t pitch = smaller(std::lcm(tasks * square_side, block_rows), round_up(rows, square_side));
   const Buffer values(pitch * cols * sizeof(float));
   for (std::size_t top = 0; top < rows; top += pitch) {
