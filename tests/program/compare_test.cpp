@@ -72,7 +72,7 @@ TEST_F(Comparing, ATerminalGetsTheWorstFewInNaturalOrderWithinItsWidth) {
   for (const char* command : {"report in", "compare in out"}) {
     for (const int columns : {50, 80, 200}) {
       for (const char* flag : {"", " --all"}) {
-        const std::string shown = shell(join({"script -qec 'stty cols ", columns, "; " MXQ_PROGRAM " ", command, flag,
+        const std::string shown = shell(join({"script -qec 'stty cols ", columns, "; ", MXQ_PROGRAM, " ", command, flag,
                                               " 2>err' /dev/null </dev/null"}))
                                       .out;
         EXPECT_LE(longest_line(shown), static_cast<std::size_t>(columns)) << shown;

@@ -129,9 +129,10 @@ void print_tensors(const io::Report& report, const Formats& formats, const Argum
   const io::Axis usual = main_axis(report);
   for (const std::size_t index : shown) {
     const auto& [weight, results, axis] = report.weights[index];
-    const std::string shape = terminal_width() ? "" : " " + shape_text(weight.shape());
-    const std::string note = axis == usual ? "" : ", axis " + std::to_string(static_cast<int>(axis));
-    table.add(weight.name() + shape + note, results, first, last);
+    std::string title = weight.name();
+    if (!terminal_width()) title.append(" ").append(shape_text(weight.shape()));
+    if (axis != usual) title.append(", axis ").append(std::to_string(static_cast<int>(axis)));
+    table.add(title, results, first, last);
   }
   if (last - first == 1) return table.print({"Gweights/s", "bits/weight", "format"});
   table.print({"Gweights/s", "bits/weight"});

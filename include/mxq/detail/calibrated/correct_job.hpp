@@ -24,7 +24,8 @@ inline void correct_matrix(const Values& weights, const QuantizedGrid& matrix, c
                            const HessianFactors& hessian, std::size_t refinements, const EncodeRows& encode,
                            const Context& context) {
   if (weights.grid.empty()) return;
-  const auto [rows, cols] = weights.grid.shape();
+  const std::size_t rows = weights.grid.rows;
+  const std::size_t cols = weights.grid.cols;
   const std::size_t tasks = task_count(context, ceil_div(rows, square_side), rows * cols * hessian.sweep.across());
   std::vector<BandCorrector> correctors;
   correctors.reserve(tasks);
