@@ -33,7 +33,7 @@ struct CalibratedOptions {
   std::optional<float> global_scale = {};
   /// Float-scaled formats: one scale for every block, as in QuantizeOptions.
   std::optional<float> scale = {};
-  /// How often every weight is rounded again, in the light of all others. Each pass takes twice as long as the first.
+  /// How often every weight is rounded again, in the light of all others.
   std::size_t refinements = 2;
 };
 

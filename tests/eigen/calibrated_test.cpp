@@ -97,6 +97,7 @@ Eigen::VectorXd plain_model(const Eigen::VectorXd& weights, const Eigen::MatrixX
     for (const Eigen::Index col : order) {
       rounded[col] = nearest(rounded[col] + damped.col(col).dot(weights - rounded) / damped(col, col));
     }
+    std::rotate(order.begin(), order.begin() + 96, order.end());  // The second pass takes the squares the other way.
   }
   return rounded.unaryExpr(nearest);
 }

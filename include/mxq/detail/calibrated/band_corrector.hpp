@@ -57,6 +57,7 @@ class BandCorrector {
         matrix_(matrix),
         kernels_(isa),
         errors_(hessian.sweep.across()),
+        kept_pulls_(hessian.sweep.across()),
         multipliers_(ceil_div(matrix.scales.grid.cols, square_side)),
         factors_(ceil_div(matrix.scales.grid.cols, square_side)) {
     for (std::size_t code = 0; hessian.keeps_blocks && code < std::size(by_code_); ++code) {
@@ -69,8 +70,8 @@ class BandCorrector {
     band_ = band;
     errors_.clear();
     load_scales();
-    round_all(hessian_.sweep);
-    for (std::size_t pass = 0; pass < refinements; ++pass) round_all(hessian_.descent);
+    sweep();
+    for (std::size_t pass = 0; pass < refinements; ++pass) refine(pass);
     for (std::size_t slot = 0; slot < hessian_.columns.size(); ++slot) {
       if (hessian_.columns[slot] == no_column) continue;
       float* const values = column(hessian_.columns[slot]);
@@ -109,25 +110,58 @@ class BandCorrector {
     }
   }
 
-  void round_all(const SquareMatrix& couplings) noexcept {
-    const std::size_t rows = kernels_.padded(band_.rows);
-    const bool is_sweep = &couplings == &hessian_.sweep;
-    for (std::size_t down = couplings.across(); down-- != 0;) {
-      pulls_.clear();
-      for (std::size_t right = is_sweep ? down + 1 : 0; right < couplings.across(); ++right) {
-        const float* const square = couplings.square(down, right);
-        kernels_.add_product(square, errors_[right], pulls_[0], {.cols = rows}, square + square_size);
-      }
-      for (std::size_t end = square_side; end != 0; end -= group_cols) {
-        const std::size_t first = end - group_cols;
-        const std::size_t slot = down * square_side + first;
-        const std::size_t leader = hessian_.columns[slot + group_cols - 1];
-        if (leader == no_column) return;  // All that is left is filling.
-        const GroupRounding group = group_at(slot, couplings);
-        if (is_sweep && hessian_.keeps_blocks) choose_scales(group, leader / group_cols);
-        kernels_.round_group(group);
-        kernels_.add_product(couplings.square(down, down) + first, changes_, pulls_[0], {first, group_cols, rows});
-      }
+  void sweep() noexcept {
+    const std::size_t across = hessian_.sweep.across();
+    for (std::size_t down = across; down-- != 0;) {
+      sum_pulls(hessian_.sweep, down, down + 1, across, pulls_[0]);
+      round_square(hessian_.sweep, down);
+    }
+  }
+
+  /// Passes go through the squares back and forth. What lies ahead of a square then has not changed since it lay behind
+  /// in the pass before, which saves half of the products.
+  void refine(std::size_t pass) noexcept {
+    const SquareMatrix& couplings = hessian_.descent;
+    const std::size_t across = couplings.across();
+    const bool falls = pass % 2 == 0;
+    for (std::size_t step = 0; step < across; ++step) {
+      const std::size_t down = falls ? across - 1 - step : step;
+      float* const kept = kept_pulls_[down];
+      if (pass == 0) sum_pulls(couplings, down, 0, down, kept);
+      sum_pulls(couplings, down, down, down + 1, pulls_[0]);
+      add_to_pulls(kept);
+      sum_pulls(couplings, down, falls ? down + 1 : 0, falls ? across : down, kept);
+      add_to_pulls(kept);
+      round_square(couplings, down);
+    }
+  }
+
+  /// Of the errors in the squares [first, last) on the slots of square `down`.
+  void sum_pulls(const SquareMatrix& couplings, std::size_t down, std::size_t first, std::size_t last,
+                 float* sums) const noexcept {
+    std::fill_n(sums, square_size, 0.0F);
+    for (std::size_t right = first; right < last; ++right) {
+      const float* const square = couplings.square(down, right);
+      kernels_.add_product(square, errors_[right], sums, {.cols = band_.rows}, square + square_size);
+    }
+  }
+
+  void add_to_pulls(const float* more) const noexcept {
+    float* const pulls = pulls_[0];
+    for (std::size_t i = 0; i < square_size; ++i) pulls[i] += more[i];
+  }
+
+  void round_square(const SquareMatrix& couplings, std::size_t down) noexcept {
+    const bool chooses = hessian_.keeps_blocks && &couplings == &hessian_.sweep;
+    for (std::size_t end = square_side; end != 0; end -= group_cols) {
+      const std::size_t first = end - group_cols;
+      const std::size_t slot = down * square_side + first;
+      const std::size_t leader = hessian_.columns[slot + group_cols - 1];
+      if (leader == no_column) return;  // All that is left is filling.
+      const GroupRounding group = group_at(slot, couplings);
+      if (chooses) choose_scales(group, leader / group_cols);
+      kernels_.round_group(group);
+      kernels_.add_product(couplings.square(down, down) + first, changes_, pulls_[0], {first, group_cols, band_.rows});
     }
   }
 
@@ -189,7 +223,7 @@ class BandCorrector {
   const QuantizedGrid& matrix_;
   SquareKernels kernels_;
   CorrectedBand band_ = {};
-  Squares errors_;                 ///< By slot.
+  Squares errors_, kept_pulls_;    ///< By slot.
   Squares multipliers_, factors_;  ///< By block.
   Squares pulls_{1};               ///< Of the slots of one square.
   alignas(cache_line) float changes_[group_cols * square_side] = {};
