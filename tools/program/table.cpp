@@ -7,6 +7,7 @@
 #include <cmath>
 #include <iostream>
 #include <numeric>
+#include <utility>
 
 #include <mxq/io/error.hpp>
 
@@ -130,8 +131,10 @@ std::vector<std::size_t> tensors_to_show(const std::vector<std::string>& names, 
   std::vector<std::size_t> shown(names.size());
   std::iota(shown.begin(), shown.end(), std::size_t{0});
   if (!shows_all) {
-    const auto rank = [&](std::size_t index) { return std::isnan(errors[index]) ? HUGE_VAL : errors[index]; };
-    std::ranges::stable_sort(shown, std::greater(), rank);
+    const auto rank = [&](std::size_t index) {
+      return std::pair(std::isnan(errors[index]) ? -HUGE_VAL : -errors[index], index);
+    };
+    std::ranges::sort(shown, {}, rank);
     shown.resize(std::min(shown.size(), worst_few));
   }
   std::ranges::sort(shown, is_naturally_before, [&](std::size_t index) -> std::string_view { return names[index]; });

@@ -45,7 +45,7 @@ inline std::vector<std::size_t> order_columns(const std::vector<float>& diagonal
   const std::size_t runs = ceil_div(diagonal.size(), run);
   std::vector<std::size_t> falling(diagonal.size());
   std::iota(falling.begin(), falling.end(), std::size_t{0});
-  std::ranges::stable_sort(falling, [&](std::size_t a, std::size_t b) { return diagonal[a] > diagonal[b]; });
+  std::ranges::sort(falling, {}, [&](std::size_t col) { return std::pair(-diagonal[col], col); });
   std::vector<std::size_t> columns(round_up(runs * run, square_side), no_column);
   std::vector<std::size_t> ends(runs, no_column);  // Of the slots that each run has left.
   std::size_t unused = columns.size();
