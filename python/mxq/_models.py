@@ -62,12 +62,14 @@ def folder_of(model: str) -> Path:
     return Path(transformers.utils.cached_file(model, "config.json") or model).parent
 
 
-def load_model(model: str | Path, config: Any, model_class: Any, arguments: argparse.Namespace) -> Any:
+def load_model(model: str | Path, config: Any, arguments: argparse.Namespace) -> Any:
     """Experts run one by one, which works for any type and device, and shows each its own tokens."""
     try:
         device = torch.empty(0, device=arguments.device).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"--device {arguments.device}: {error}") from None
+    # The class that the model was saved from has all of its weights.
+    model_class = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
     loaded, report = model_class.from_pretrained(
         model,
         config=config,
@@ -80,11 +82,6 @@ def load_model(model: str | Path, config: Any, model_class: Any, arguments: argp
     if invented:
         raise ValueError(f"{len(invented)} of the model's weights are missing or of another shape: {invented[0]}")
     return loaded.to(device).eval()
-
-
-def saved_class(config: Any) -> Any:
-    """The class that the model was saved from, which has all of its weights."""
-    return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
 
 
 def read_windows(config: Any, arguments: argparse.Namespace) -> torch.Tensor:

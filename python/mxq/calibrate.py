@@ -64,7 +64,7 @@ def _calibrate(arguments: argparse.Namespace) -> None:
     folder = _models.folder_of(arguments.model)
     config = transformers.AutoConfig.from_pretrained(folder)
     windows = _models.read_windows(config, arguments)
-    model = _models.load_model(arguments.model, config, _models.saved_class(config), arguments)
+    model = _models.load_model(arguments.model, config, arguments)
     if model.main_input_name != "input_ids":
         raise ValueError(f"{arguments.model}: takes {model.main_input_name}, expected a model of text")
     enough = math.ceil(_TOKENS_PER_COLUMN * widest_input(model, windows[0]) / windows.shape[1])

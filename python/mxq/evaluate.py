@@ -37,7 +37,7 @@ def _load(model: str, config: Any, arguments: argparse.Namespace, scratch: Path)
     ):
         _native.dequantize_checkpoint(model, scratch / "plain", arguments.dtype == "bfloat16")
         model = str(scratch / "plain")
-    return _models.load_model(model, config, _models.saved_class(config), arguments)
+    return _models.load_model(model, config, arguments)
 
 
 def _predictions(model: Any, windows: torch.Tensor, label: str) -> Iterator[torch.Tensor]:

@@ -15,8 +15,7 @@ namespace mxq::io::inline MXQ_ABI {
 /// `values` has its size().
 inline void read_values(const Weight& weight, std::span<float> values, const Context& context = {}) {
   if (!weight.fault().empty()) detail::raise<Error>(weight.fault());
-  if (!detail::is_decodable(detail::stored_of(weight)) &&
-      !(weight.is_plain() && io::is_value_type(weight.tensor().dtype()))) {
+  if (!detail::has_values(weight)) {
     detail::misuse({"weight ", detail::quote(weight.name()), " is ", weight.format(), ", which mxq does not decode"});
   }
   if (values.size() != weight.size()) {

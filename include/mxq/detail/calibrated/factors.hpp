@@ -2,8 +2,8 @@
 //
 // A row of weights with errors e loses e^T H e. With H = R^T R and R upper triangular, that is the sum over j of
 //
-//   cost[j] * (e[j] + the sum over i > j of sweep[j][i] * e[i])^2,    cost[j] = R[j][j]^2,  sweep[j][i] = R[j][i] /
-//   R[j][j]
+//   cost[j] * (e[j] + the sum over i > j of sweep[j][i] * e[i])^2
+//   where cost[j] = R[j][j]^2 and sweep[j][i] = R[j][i] / R[j][j]
 //
 // So columns are rounded from the last to the first, each toward its weight plus that inner sum. This is GPTQ without
 // its inverse. Afterwards any column can be rounded again, with descent[j][i] = H[j][i] / H[j][j] over all i but j.

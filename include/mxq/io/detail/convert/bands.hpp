@@ -28,6 +28,11 @@ inline Region whole(const Weight& weight, Axis axis) {
   return {axis, 0, stack.matrices, 0, stack.rows};
 }
 
+/// Whether WeightReader::values can read it.
+inline bool has_values(const Weight& weight) {
+  return is_decodable(stored_of(weight)) || (weight.is_plain() && io::is_value_type(weight.tensor().dtype()));
+}
+
 /// Small enough to stay in a core's cache on its way from one step to the next.
 inline constexpr std::size_t band_values_per_thread = std::size_t{1} << 20;
 inline constexpr std::size_t most_band_values = std::size_t{1} << 22;

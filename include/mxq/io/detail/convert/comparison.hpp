@@ -53,9 +53,6 @@ inline std::string comparison_fault(const ComparedPart& a, const ComparedPart& b
                     : a.shape() != b.shape()) {
     return "of another shape";
   }
-  const auto has_values = [](const Weight& weight) {
-    return is_decodable(stored_of(weight)) || (weight.is_plain() && io::is_value_type(weight.tensor().dtype()));
-  };
   if (!has_values(*a.weight) || !has_values(*b.weight)) return "not floats that mxq decodes";
   return a.values() == 0 ? "empty" : "";
 }
