@@ -13,7 +13,8 @@ endif()
 
 install(TARGETS mxq_headers EXPORT mxq-targets)
 install(EXPORT mxq-targets NAMESPACE mxq:: DESTINATION ${package_dir})
-write_basic_package_version_file(${generated}/mxq-config-version.cmake COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+# A project that asks for an earlier major version keeps configuring; what was removed since fails to compile.
+write_basic_package_version_file(${generated}/mxq-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${generated}/mxq-config-version.cmake DESTINATION ${package_dir})
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/package_config.cmake DESTINATION ${package_dir} RENAME mxq-config.cmake)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/dynamic.cmake ${PROJECT_SOURCE_DIR}/src/dynamic.cpp DESTINATION ${package_dir})

@@ -65,7 +65,9 @@ template <class F>
 void try_options(const Matrix& x, Matrix& y) {
   cuda::QuantizeOptions options;
   options.rounding = mxq::Rounding::stochastic;
+  options.seed = 0;
   try_option<F>("stochastic", options, 0.7, x, y);
+  options = {};
   options.rounding = mxq::Rounding::upward;
   try_option<F>("upward", options, 0, x, y);
   options = {};
@@ -100,6 +102,7 @@ void recipes() {
   options.recipe = mxq::Nvfp4Recipe::transformer_engine;
   try_option<mxq::NVFP4>("TransformerEngine", options, 0, x, y);
   options.rounding = mxq::Rounding::stochastic;
+  options.seed = 0;
   try_option<mxq::NVFP4>("TransformerEngine, stochastic", options, 0.7, x, y);
   for (const bool by_column : {false, true}) {
     for (const std::size_t block : {16U, 32U, 64U, 128U}) try_hadamard(block, by_column, x, y);

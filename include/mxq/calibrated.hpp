@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "detail/calibrated/correct_job.hpp"
 #include "detail/calibrated/moments.hpp"
@@ -61,6 +62,14 @@ class HessianAccumulator {
   explicit HessianAccumulator(std::size_t cols)
       : sums_(detail::ceil_div(checked(cols), detail::square_side), detail::Kept::upper), cols_(cols) {}
 
+  HessianAccumulator(const HessianAccumulator&) = default;
+  /// It leaves `other` with no columns and no samples.
+  HessianAccumulator(HessianAccumulator&& other) noexcept { swap(other); }
+  HessianAccumulator& operator=(HessianAccumulator other) noexcept {
+    swap(other);
+    return *this;
+  }
+
   /// Each row is a sample, as is a compile-time vector. Throws std::invalid_argument unless it has cols() values.
   template <class M>
   void add(const M& activations, const Context& context = {}) {
@@ -95,8 +104,14 @@ class HessianAccumulator {
     return cols;
   }
 
+  void swap(HessianAccumulator& other) noexcept {
+    std::swap(sums_, other.sums_);
+    std::swap(cols_, other.cols_);
+    std::swap(samples_, other.samples_);
+  }
+
   detail::SquareMatrix sums_;
-  std::size_t cols_;
+  std::size_t cols_ = 0;
   std::size_t samples_ = 0;
 };
 
@@ -114,7 +129,8 @@ class FactoredHessian {
                                         detail::input_values(values, context.isa), format, options.damping, context);
         })) {}
 
-  [[nodiscard]] std::size_t cols() const noexcept { return factors_.cols; }
+  /// 0 after a move.
+  [[nodiscard]] std::size_t cols() const noexcept { return factors_.columns.empty() ? 0 : factors_.cols; }
   [[nodiscard]] bool serves(const FormatInfo& format) const noexcept {
     return factors_.keeps_blocks == detail::chooses_on_arrival(format);
   }
@@ -154,7 +170,7 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
   const CalibratedMatrix matrix = detail::calibrated_matrix(destination);
   const FormatInfo& format = matrix.grid.format;
   const HessianFactors& factors = FactoredAccess::of(hessian);
-  check_hessian_shape(call, {factors.cols, factors.cols}, detail::shape_of(weights));
+  check_hessian_shape(call, {hessian.cols(), hessian.cols()}, detail::shape_of(weights));
   require(hessian.serves(format), call, ": the Hessian was factored for ",
           factors.keeps_blocks ? "" : "another format than ", "nvfp4, expected one for ", format.name);
   QuantizeOptions scaling{.scale = options.scale, .global_scale = options.global_scale};

@@ -64,7 +64,7 @@ class Task {
 };
 
 /// Holds a callable `(std::size_t count, Task task)` that runs task(0) to task(count - 1), in any order and on any
-/// threads, and returns when all are done. An empty one runs them on the calling thread.
+/// threads, and returns when all are done. An empty one runs them on the calling thread, and serves only one thread.
 class ParallelFor {
  public:
   MXQ_HOST_MEMBER MXQ_ANY_CPU ParallelFor() noexcept : invoke_(nullptr), storage_{} {}
@@ -76,6 +76,8 @@ class ParallelFor {
                   "mxq: a parallel_for is copied as plain bytes, so capture the pool by reference");
     ::new (static_cast<void*>(storage_)) Callable(callable);
   }
+
+  [[nodiscard]] MXQ_HOST_MEMBER bool empty() const noexcept { return invoke_ == nullptr; }
 
   MXQ_HOST_MEMBER void operator()(std::size_t count, Task task) const {
     if (invoke_ != nullptr) return invoke_(storage_, count, task);
@@ -102,7 +104,7 @@ inline constexpr std::size_t max_tasks = 256;
 /// Results never depend on the threads, and only products and statistics depend on the instruction set.
 struct Context {
   Isa isa = mxq::best_isa();
-  /// The most tasks that a call splits its work into. Small jobs use fewer.
+  /// The most tasks that a call splits its work into. Small jobs use fewer. More than 1 needs a `parallel_for`.
   std::size_t threads = 1;
   ParallelFor parallel_for = {};
 };

@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "detail/arguments/allocation.hpp"
-#include "detail/base/lifetime.hpp"
 #include "dynamic_view.hpp"
 
 namespace mxq {
@@ -47,7 +46,7 @@ class DynamicMatrix {
 
   [[nodiscard]] MXQ_HOST_MEMBER DynamicView view() & { return writable_view(); }
   [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view() const& { return writable_view(); }
-  MXQ_LENDS(view, (), ())
+  void view() const&& = delete;  // It would dangle.
   MXQ_HOST_MEMBER operator DynamicView() & { return view(); }
   MXQ_HOST_MEMBER operator ConstDynamicView() const& { return view(); }
   operator ConstDynamicView() const&& = delete;  // It would dangle.

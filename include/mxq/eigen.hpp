@@ -131,10 +131,16 @@ auto new_product(const char* call, const A& a, std::size_t cols, const GemmOptio
 
 template <detail::eigen::Dense Vector>
 struct detail::BiasAdapter<Vector> {
+  static constexpr bool is_adapted = true;
+
+  template <bool IsTemporary>
   MXQ_HOST_MEMBER static std::span<const float> span_of(const Vector& bias) {
     constexpr bool has_floats = eigen::has_direct_access<Vector> && std::is_same_v<typename Vector::Scalar, float>;
     static_assert(has_floats, "mxq: a bias must be floats in memory, as must an importance; use .cast<float>().eval()");
     if constexpr (has_floats) {
+      static_assert(
+          !IsTemporary || !eigen::borrows_from_owner<Vector>(),
+          "mxq: a bias or an importance from a temporary would dangle; give the vector or the expression a name");
       const Grid values = detail::grid_of(eigen::view_of(bias));
       const Grid row = values.cols == 1 ? values.transposed() : values;
       require(row.empty() || (row.rows == 1 && row.has_runs()), "importance or bias has shape ", values.shape(),
@@ -149,14 +155,13 @@ struct detail::BiasAdapter<Vector> {
 inline namespace MXQ_ABI {
 
 /// Views an Eigen object with direct access, for any call that takes a MatrixView. No type tells m.transpose() from
-/// make().transpose(), whose view would dangle, so either gets a warning unless it is given a name first.
+/// make().transpose(), whose view would dangle, so an expression of a matrix must have a name. One of a map need not.
 template <detail::eigen::Dense M>
-[[nodiscard]] MXQ_INLINE auto view(M&& matrix) {
+[[nodiscard]] auto view(M&& matrix) {
   using Plain = std::remove_cvref_t<M>;
-  static_assert(std::is_lvalue_reference_v<M> || !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
-                "mxq: a view of a temporary matrix would dangle");
-  if constexpr (!std::is_lvalue_reference_v<M> && detail::eigen::borrows_from_owner<Plain>()) {
-    detail::warn_of_temporary_expression();
+  if constexpr (detail::eigen::has_direct_access<Plain>) {
+    static_assert(std::is_lvalue_reference_v<M> || !detail::eigen::borrows_from_owner<Plain>(),
+                  "mxq: a view of a temporary matrix would dangle; give the matrix or the expression a name");
   }
   return detail::eigen::view_of(matrix);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
 #include "detail/base/config.hpp"
@@ -90,3 +91,42 @@ MXQ_DEVICE constexpr T to_output(double value) noexcept {
 
 }  // namespace detail::inline MXQ_ABI
 }  // namespace mxq
+
+template <int MantissaBits>
+struct std::numeric_limits<mxq::BasicHalf<MantissaBits>> {
+ private:
+  using Half = mxq::BasicHalf<MantissaBits>;
+  static constexpr int log10_of_2 = 30103;  // In units of 10^-5.
+
+ public:
+  static constexpr bool is_specialized = true, is_signed = true, is_bounded = true;
+  static constexpr bool is_integer = false, is_exact = false, is_modulo = false;
+  static constexpr bool has_infinity = true, has_quiet_NaN = true, has_signaling_NaN = true;
+  static constexpr bool has_denorm_loss = false, traps = false, tinyness_before = false;
+  static constexpr bool is_iec559 = MantissaBits == 10;
+#if __cplusplus <= 202002L  // C++23 deprecates it.
+  static constexpr std::float_denorm_style has_denorm = std::denorm_present;
+#endif
+  static constexpr std::float_round_style round_style = std::round_to_nearest;
+  static constexpr int radix = 2;
+  static constexpr int digits = MantissaBits + 1;
+  static constexpr int digits10 = MantissaBits * log10_of_2 / 100000;
+  static constexpr int max_digits10 = 2 + digits * log10_of_2 / 100000;
+  static constexpr int min_exponent = 2 - Half::bias;
+  static constexpr int max_exponent = Half::bias + 1;
+  static constexpr int min_exponent10 = (min_exponent - 1) * log10_of_2 / 100000;
+  static constexpr int max_exponent10 = max_exponent * log10_of_2 / 100000;
+
+  // The parentheses keep the macros of <windows.h> away.
+  MXQ_MEMBER static constexpr Half(min)() noexcept { return Half::from_bits(1 << MantissaBits); }
+  MXQ_MEMBER static constexpr Half(max)() noexcept { return Half::from_bits(Half::infinity_bits - 1); }
+  MXQ_MEMBER static constexpr Half lowest() noexcept { return Half::from_bits(0x8000 | (Half::infinity_bits - 1)); }
+  MXQ_MEMBER static constexpr Half epsilon() noexcept {
+    return Half::from_bits((Half::bias - MantissaBits) << MantissaBits);
+  }
+  MXQ_MEMBER static constexpr Half round_error() noexcept { return Half::from_bits((Half::bias - 1) << MantissaBits); }
+  MXQ_MEMBER static constexpr Half infinity() noexcept { return Half::from_bits(Half::infinity_bits); }
+  MXQ_MEMBER static constexpr Half quiet_NaN() noexcept { return Half::from_bits(Half::quiet_nan_bits); }
+  MXQ_MEMBER static constexpr Half signaling_NaN() noexcept { return Half::from_bits(Half::infinity_bits | 1); }
+  MXQ_MEMBER static constexpr Half denorm_min() noexcept { return Half::from_bits(1); }
+};

@@ -17,22 +17,29 @@ namespace mxq {
 
 namespace detail {
 
-/// An adapter specializes this with `static std::span<const float> span_of(const Vector&)`.
+/// An adapter specializes this with `template <bool IsTemporary> static std::span<const float> span_of(const Vector&)`
+/// and `is_adapted`.
 template <class Vector>
-struct BiasAdapter {};
+struct BiasAdapter {
+  static constexpr bool is_adapted = false;
+};
 
 }  // namespace detail
 
 /// A float for each column: a std::span<const float> that can also be made from the vectors of an adapter, such as
-/// Eigen's.
+/// Eigen's. It cannot be made from a temporary that owns the floats, since options often outlive their statement.
 struct Bias : std::span<const float> {
   using Span = std::span<const float>;
 
   MXQ_HOST_MEMBER constexpr Bias() noexcept {}
 
-  template <class Range, class = std::enable_if_t<std::is_convertible_v<Range, Span>>>
-  MXQ_HOST_MEMBER constexpr Bias(Range&& values)
-      : Span(static_cast<Range&&>(values)) {}  // NOLINT(bugprone-forwarding-reference-overload)
+  template <class Range, class = std::enable_if_t<!detail::BiasAdapter<std::remove_cvref_t<Range>>::is_adapted &&
+                                                  std::is_convertible_v<Range, Span>>>
+  MXQ_HOST_MEMBER constexpr Bias(Range&& values)  // NOLINT(bugprone-forwarding-reference-overload)
+      : Span(static_cast<Range&&>(values)) {
+    static_assert(detail::holds < !detail::TemporaryOwner<Range> || std::is_same_v < std::remove_cv_t<Range>, Bias >>,
+                  "mxq: a bias or an importance from a temporary container would dangle; give it a name");
+  }
 
   template <std::contiguous_iterator Iterator>
   MXQ_HOST_MEMBER constexpr Bias(Iterator first, std::size_t count) : Span(first, count) {}
@@ -40,9 +47,10 @@ struct Bias : std::span<const float> {
   template <std::contiguous_iterator Iterator, std::sized_sentinel_for<Iterator> End>
   MXQ_HOST_MEMBER constexpr Bias(Iterator first, End last) : Span(first, last) {}
 
-  template <class Vector, class = decltype(&detail::BiasAdapter<Vector>::span_of),
-            class = std::enable_if_t<!std::is_convertible_v<const Vector&, Span>>>
-  MXQ_HOST_MEMBER Bias(const Vector& values) : Span(detail::BiasAdapter<Vector>::span_of(values)) {}
+  template <class Vector, class Adapter = detail::BiasAdapter<std::remove_cvref_t<Vector>>,
+            class = std::enable_if_t<Adapter::is_adapted>>
+  MXQ_HOST_MEMBER Bias(Vector&& values)  // NOLINT(bugprone-forwarding-reference-overload)
+      : Span(Adapter::template span_of<!std::is_lvalue_reference_v<Vector>>(values)) {}
 };
 
 /// Supplied scales must be finite and positive.
@@ -58,9 +66,10 @@ struct BasicQuantizeOptions {
   std::optional<float> global_scale = {};
 
   Rounding rounding = Rounding::nearest_even;
-  /// Stochastic rounding: 16 bits for each value, in the shape of the source. Without them it draws from `seed`.
+  /// Stochastic rounding needs one of these two: 16 bits for each value in the shape of the source, or a seed to draw
+  /// them from. There is no default seed, since it would give every training step the same noise.
   MatrixView<const std::uint16_t, Memory> random_bits = {};
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed = {};
   /// With it, a slice draws the bits that it would get as a part of its matrix.
   Origin origin = {};
   Subnormals subnormals = Subnormals::keep;
@@ -87,7 +96,7 @@ struct CastOptions {
   Overflow overflow = Overflow::saturate;
   Rounding rounding = Rounding::nearest_even;
   MatrixView<const std::uint16_t> random_bits = {};
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed = {};
   Origin origin = {};
   Subnormals subnormals = Subnormals::keep;
 };

@@ -48,7 +48,7 @@ struct PairOptions {
   std::optional<float> global_scale = {};
   PairLayout layout = PairLayout::dense;
   Rounding rounding = Rounding::nearest_even;
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed = {};
   Subnormals subnormals = Subnormals::keep;
   std::size_t shared_rows = 1;
   Nvfp4Recipe recipe = Nvfp4Recipe::standard;

@@ -6,7 +6,6 @@
 
 #include "detail/arguments/allocation.hpp"
 #include "detail/base/config.hpp"
-#include "detail/base/lifetime.hpp"
 #include "format.hpp"
 #include "quantized_view.hpp"
 
@@ -89,11 +88,12 @@ class BasicQuantizedMatrix {
     return view().slice_cols(first, count);
   }
 
-  MXQ_LENDS(view, (), ())
-  MXQ_LENDS(elements, (), ())
-  MXQ_LENDS(scales, (), ())
-  MXQ_LENDS(slice_rows, (std::size_t first, std::size_t count), (first, count))
-  MXQ_LENDS(slice_cols, (std::size_t first, std::size_t count), (first, count))
+  // A view of a temporary would dangle: give the matrix a name.
+  void view() const&& = delete;
+  void elements() const&& = delete;
+  void scales() const&& = delete;
+  void slice_rows(std::size_t first, std::size_t count) const&& = delete;
+  void slice_cols(std::size_t first, std::size_t count) const&& = delete;
 
  private:
   MXQ_HOST_MEMBER void swap(BasicQuantizedMatrix& other) noexcept {

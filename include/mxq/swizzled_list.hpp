@@ -7,7 +7,6 @@
 
 #include "detail/base/buffer.hpp"
 #include "detail/base/check.hpp"
-#include "detail/base/lifetime.hpp"
 #include "layout.hpp"
 #include "view.hpp"
 
@@ -46,8 +45,9 @@ class SwizzledList {
   MXQ_HOST_MEMBER std::span<std::uint8_t> operator[](std::size_t i) & noexcept { return between(i, i + 1); }
   MXQ_HOST_MEMBER std::span<const std::uint8_t> operator[](std::size_t i) const& noexcept { return between(i, i + 1); }
 
-  MXQ_LENDS(bytes, (), ())
-  MXQ_LENDS(operator[], (std::size_t i), (i))
+  // A span of a temporary would dangle: give the list a name.
+  void bytes() const&& = delete;
+  void operator[](std::size_t i) const&& = delete;
 
   /// Where matrix `i` starts in bytes(), for i up to size().
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t offset(std::size_t i) const noexcept { return between(0, i).size(); }

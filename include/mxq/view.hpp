@@ -13,6 +13,14 @@
 
 namespace mxq {
 
+namespace detail {
+
+/// A range that owns its items and is an rvalue, so that a view of it would dangle after the statement.
+template <class Range>
+concept TemporaryOwner = std::ranges::range<Range> && !std::ranges::borrowed_range<Range>;
+
+}  // namespace detail
+
 /// Whose memory a view points into. Views of one kind do not convert to the other.
 struct Host {};
 struct Device {};
@@ -89,6 +97,8 @@ class SwizzledScales {
 
   MXQ_HOST_MEMBER constexpr SwizzledScales(std::span<Byte> bytes, std::size_t rows, std::size_t cols)
       : SwizzledScales(bytes.data(), bytes.size(), rows, cols) {}
+  template <detail::TemporaryOwner Range>
+  SwizzledScales(Range&& bytes, std::size_t rows, std::size_t cols) = delete;
 
   template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, Byte>>>
   MXQ_MEMBER constexpr SwizzledScales(const SwizzledScales<Mutable, Memory>& other) noexcept

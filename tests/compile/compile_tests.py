@@ -71,27 +71,26 @@ def misuse(compiler: list[str], folder: Path) -> list[str]:
 
 
 def lifetimes(compiler: list[str], folder: Path) -> list[str]:
-    """Each statement of lifetimes.txt "warns" that something dangles, or "is silent"."""
+    """Each statement of lifetimes.txt "is refused", since what it keeps would dangle, or "compiles"."""
     prelude, cases = read_cases("lifetimes.txt")
-    functions = [f'#line 1 "case{i}.cpp"\nvoid case{i}() {{ {case[0]} }}\n' for i, case in enumerate(cases)]
-    (folder / "cases.cpp").write_text(prelude + "".join(functions))
-    result = run([*compiler, "-S", "cases.cpp"], folder)
-    warnings = lines_with("warning:", result)
-    failures = [line for line in warnings if not re.search("dangl|will be destroyed", line)]
-    # By their number, since clang does not say where an inlined function was called from.
-    if len(warnings) != sum(expected == "warns" for _, expected in cases):
-        failures.append("expected one warning for each statement that dangles")
-    for i, (statement, expected) in enumerate(cases):
-        if expected == "is silent" and f"case{i}.cpp:" in result.stdout:
-            failures.append(f"expected no warning for: {statement}")
-    return [*failures, result.stdout] if failures or result.returncode != 0 else []
-
-
-def valid_temporaries(compiler: list[str], folder: Path) -> list[str]:
-    """Views of temporaries that end with their statement compile under -Werror, and silently if asked."""
-    command = [*compiler, "-Werror", "-S", str(HERE / "valid_temporaries.cpp")]
-    silenced = run([*command, "-DMXQ_NO_LIFETIME_WARNINGS"], folder).stdout
-    return failures_of("valid_temporaries.cpp", command, folder) + ([silenced] if silenced else [])
+    # One file of each kind saves time. A template's error names only the first statement that uses it.
+    results = {}
+    for answer in ("is refused", "compiles"):
+        functions = [
+            f'#line 1 "case{i}.cpp"\nvoid case{i}() {{ {case[0]} }}\n'
+            for i, case in enumerate(cases)
+            if case[1] == answer
+        ]
+        (folder / "cases.cpp").write_text(prelude + "".join(functions))
+        results[answer] = run([*compiler, "-fsyntax-only", "cases.cpp"], folder)
+    refusals = results["is refused"]
+    failures = [line for line in lines_with("error:", refusals) if not re.search("deleted|would dangle", line)]
+    failures += [
+        f"expected an error for: {statement}"
+        for i, (statement, answer) in enumerate(cases)
+        if answer == "is refused" and f"case{i}.cpp:" not in refusals.stdout
+    ]
+    return failures + ([results["compiles"].stdout] if results["compiles"].returncode != 0 else [])
 
 
 def old_standard(compiler: list[str], folder: Path) -> list[str]:
@@ -139,7 +138,7 @@ def programs(compiler: list[str], folder: Path) -> list[str]:
 
 
 def main() -> int:
-    tests = (headers, cuda_headers, misuse, lifetimes, valid_temporaries, old_standard, device_code, programs)
+    tests = (headers, cuda_headers, misuse, lifetimes, old_standard, device_code, programs)
     test = {test.__name__: test for test in tests}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         failures = test([*sys.argv[2:], f"-I{INCLUDE}"], Path(folder))

@@ -277,5 +277,23 @@ TEST(Pack, RefusesWrongSizesAndOverlap) {
   EXPECT_REFUSED(reference::unpack<E2M1>(all.first(16), all.subspan(8, 32)), "overlaps");
 }
 
+/// Those of numpy.finfo and ml_dtypes.finfo.
+TEST(Halves, HaveNumericLimits) {
+  using Half = std::numeric_limits<Float16>;
+  static_assert(Half::max() == 65504.0F && Half::lowest() == -65504.0F && Half::min() == 0x1p-14F);
+  static_assert(Half::denorm_min() == 0x1p-24F && Half::epsilon() == 0x1p-10F && Half::round_error() == 0.5F);
+  static_assert(Half::digits == 11 && Half::digits10 == 3 && Half::max_digits10 == 5);
+  static_assert(Half::min_exponent == -13 && Half::max_exponent == 16 && Half::min_exponent10 == -4 &&
+                Half::max_exponent10 == 4);
+  using Brain = std::numeric_limits<BFloat16>;
+  static_assert(Brain::max() == 0x1.FEp127F && Brain::min() == 0x1p-126F && Brain::epsilon() == 0x1p-7F);
+  static_assert(Brain::digits == 8 && Brain::digits10 == 2 && Brain::max_digits10 == 4);
+  static_assert(Brain::min_exponent == -125 && Brain::max_exponent == 128 && Brain::min_exponent10 == -37 &&
+                Brain::max_exponent10 == 38);
+  EXPECT_EQ(Brain::denorm_min(), 0x1p-133F);
+  EXPECT_TRUE(std::isinf(Half::infinity()) && std::isinf(Brain::infinity()));
+  EXPECT_TRUE(std::isnan(Half::quiet_NaN()) && std::isnan(Brain::signaling_NaN()));
+}
+
 }  // namespace
 }  // namespace mxq::test

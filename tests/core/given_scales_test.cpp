@@ -217,5 +217,24 @@ TEST(SetCode, ChangesOneCodeAndNoOther) {
   }
 }
 
+TEST(GivenScales, ANewMatrixGetsItsGlobalScaleFromTheFirstWrite) {
+  const std::vector<float> values(16, 3.0F);
+  const auto check = [&](const auto& encode) {
+    for (const QuantizeOptions& options : {QuantizeOptions{}, QuantizeOptions{.global_scale = 0.5F}}) {
+      QuantizedMatrix<NVFP4> matrix(1, 16);
+      matrix.scales()(0, 0) = mxq::encode<E4M3>(2.0F);
+      encode(matrix, options);
+      EXPECT_EQ(matrix.global_scale(), options.global_scale.value_or(1));
+      std::vector<float> decoded(16);
+      dequantize(matrix, view(decoded, 1, 16));
+      EXPECT_EQ(decoded, values);
+    }
+  };
+  check([&](auto& matrix, const auto& options) { quantize_with_scales_into(view(values, 1, 16), matrix, options); });
+  check([&](auto& matrix, const auto& options) {
+    reference::quantize_with_scales_into(view(values, 1, 16), matrix, options);
+  });
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -193,5 +193,26 @@ TEST(Grouped, RefusesBadArgumentsBeforeItWrites) {
   EXPECT_THAT(memory, Each(5));
 }
 
+TEST(Grouped, ASmallRouteWeightBringsAnOverflowedProductBack) {
+  const std::vector<int> indices = {0, 0};
+  const std::vector<float> gates = {0x1p-8F, 0}, x(32, 0x1p63F);
+  for (const std::size_t n : {std::size_t{3}, std::size_t{64}}) {  // Only whole vectors are summed in place.
+    std::vector<float> weights(n * 32, 0x1p62F);
+    std::fill_n(weights.begin(), 32, 1.0F);
+    const std::vector experts = {quantize<MXFP4>(view(weights, n, 32))};
+    std::vector<float> expected(n, 0x1p122F);
+    expected[0] = 0x1p60F;
+    for (const Context& context : all_contexts()) {
+      for (const std::size_t rows : {std::size_t{1}, std::size_t{2}}) {
+        std::vector<float> y(rows * n, -1);
+        grouped_gemm_nt(view(x, 1, 32), experts, view(indices, 1, 2), view(y, rows, n),
+                        {.route_weights = view(gates, 1, 2)}, context);
+        EXPECT_THAT(std::span(y).first(n), testing::ElementsAreArray(expected));
+        EXPECT_THAT(std::span(y).subspan(n), Each(0.0F));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -280,5 +280,11 @@ TEST(Verbs, DISABLED_ReachPastTwoToThe32Elements) {
   munmap(memory, rows * cols * sizeof(float));
 }
 
+TEST(Context, ThreadsNeedSomethingToRunOn) {
+  const std::vector<float> values(32);
+  EXPECT_REFUSED(quantize<MXFP4>(view(values, 1, 32), {}, {.threads = 4}), "no parallel_for");
+  EXPECT_REFUSED(amax(view(values, 1, 32), {}, {.threads = 4}), "no parallel_for");
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -253,7 +253,7 @@ TEST(Options, ThatCannotBeHonouredAreRefused) {
   refuses("mxfp4", {.random_bits = view(bits, 1, 64)}, "random_bits is set");
   refuses("mxfp4", {.rounding = stochastic, .random_bits = view(bits, 1, 64), .seed = 1}, "both set");
   refuses("mxfp4", {.rounding = stochastic, .random_bits = view(bits, 2, 32)}, "random_bits has shape [2, 32]");
-  refuses("mxfp4", {.rounding = stochastic, .origin = {0, whole_axis - 9}}, "origin is");
+  refuses("mxfp4", {.rounding = stochastic, .seed = 1, .origin = {0, whole_axis - 9}}, "origin is");
   refuses("mxint8", {.subnormals = Subnormals::flush}, "integer elements have none");
   refuses("mxfp4", {.shared_rows = 0}, "shared_rows is 0");
   refuses("fp8_row", {.shared_rows = 2}, "shared_rows is set, but fp8_row cannot use it");
@@ -269,6 +269,38 @@ TEST(Options, ThatCannotBeHonouredAreRefused) {
   EXPECT_REFUSED(encode_into<E2M1>(values, codes, {.seed = 1}), "encode_into: seed is set");
   EXPECT_REFUSED(encode_into<E2M1>(values, codes, {.rounding = stochastic, .random_bits = view(shared, 1, 64)}),
                  "overlaps random_bits");
+}
+
+TEST(Rounding, StochasticNeedsASeedOrBits) {
+  const std::vector<float> values(32, 1.3F);
+  std::vector<std::uint8_t> codes(32);
+  const auto source = view(values, 1, 32);
+  EXPECT_REFUSED(quantize<MXFP4>(source, {.rounding = Rounding::stochastic}), "expected a seed or random_bits");
+  EXPECT_REFUSED(reference::quantize<MXFP4>(source, {.rounding = Rounding::stochastic}), "expected a seed");
+  EXPECT_REFUSED(quantize_both<MXFP4>(source, {.rounding = Rounding::stochastic}), "expected a seed");
+  EXPECT_REFUSED(encode_into<E2M1>(values, codes, {.rounding = Rounding::stochastic}), "expected a seed");
+  encode_into<E2M1>(values, codes, {.rounding = Rounding::stochastic, .seed = 0});
+  for (std::size_t col = 0; col < codes.size(); ++col)
+    EXPECT_EQ(codes[col], encode_rounded<E2M1>(1.3F, Rounding::stochastic, seeded_bits(0, 0, col)));
+}
+
+TEST(Rounding, FourOverSixCountsOnlyTheRowsOfAShortTile) {
+  const QuantizeOptions options{.shared_rows = 16, .recipe = Nvfp4Recipe::four_over_six_mse};
+  Random random(5);
+  for (std::size_t trial = 0; trial < 400; ++trial) {
+    const std::size_t rows = 1 + trial % 19;
+    const std::size_t cols = 16 * (1 + trial % 15);
+    std::vector<float> values(rows * cols);
+    // Scales that a kernel reads past a row are those of other blocks, and matter only if these differ widely.
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<float>(2 + random() % 3) * (i / 16 % 2 == 0 ? 1.0F : 250.0F);
+    const auto expected = reference::quantize<NVFP4>(view(values, rows, cols), options);
+    for (const Context& context : all_contexts()) {
+      const auto found = quantize<NVFP4>(view(values, rows, cols), options, context);
+      for (std::size_t block = 0; block < cols / 16; ++block)
+        ASSERT_EQ(found.scales()(rows - 1, block), expected.scales()(rows - 1, block)) << rows << " x " << cols;
+    }
+  }
 }
 
 }  // namespace

@@ -93,6 +93,38 @@ void check_mixtures() {
   }
 }
 
+TEST(ASmallRouteWeightBringsAnOverflowedProductBack, gpu) {
+  // Few routes, many routes, and rows that only the general kernel takes.
+  for (const Shape shape : {Shape{1, 64}, Shape{200, 256}, Shape{5, 45}}) {
+    for (const bool adds : {true, false}) {
+      current_case() = text(shape.rows, " tokens, adds ", adds);
+      constexpr std::size_t n = 12, top_k = 2;
+      Mirror<float> values({n, shape.cols}, Order::dense);
+      values.fill([](std::size_t row, std::size_t col) { return (row % 3 == 0 ? 1 : 0x1p62) * double(1 + col % 2); });
+      QuantizedMirror<mxq::MXFP4> weights({n, shape.cols}, Order::dense);
+      mxq::reference::quantize_into(values.host(), weights.host());
+      mxq::cuda::quantize_into(values.device(), weights.device());
+      Mirror<BFloat16> a(shape, Order::dense);
+      a.fill([](std::size_t, std::size_t) { return 0x1p63; });
+      Mirror<int> indices({shape.rows, top_k}, Order::dense);
+      indices.fill([](std::size_t, std::size_t) { return 0; });
+      Mirror<float> gates({shape.rows, top_k}, Order::dense);
+      gates.fill([](std::size_t, std::size_t slot) { return slot == 0 ? 0x1p-12 : 0.0; });
+      Mirror<float> output({shape.rows * (adds ? 1 : top_k), n}, Order::dense);
+      mxq::reference::grouped_gemm_nt(a.host(), std::vector{weights.host()}, indices.host(), output.host(),
+                                      {.route_weights = gates.host()});
+
+      const std::vector experts = {weights.device()};
+      mxq::cuda::GroupedOptions options{.route_weights = gates.device()};
+      const mxq::cuda::Buffer workspace(
+          mxq::cuda::grouped_gemm_workspace_size(a.device(), experts, indices.device(), output.device(), options));
+      options.workspace = workspace;
+      mxq::cuda::grouped_gemm_nt(a.device(), experts, indices.device(), output.device(), options);
+      output.check_same("the output");
+    }
+  }
+}
+
 /// A stack of MXFP4 experts whose products are exact.
 struct Stack {
   static constexpr std::size_t experts = 6, n = 136, k = 1440, top_k = 2;

@@ -240,6 +240,18 @@ TEST(EveryScaleByteEncodesAsInTheReference, gpu) {
   });
 }
 
+TEST(AGlobalScaleOfZeroIsSetByTheSecondHalf, gpu) {
+  for (const std::optional<float> supplied : {std::optional<float>(), std::optional(0.5F)}) {
+    Source<float> source({{3, 45}, Order::dense, Order::dense, Flavour(0), 0});
+    QuantizedMirror<mxq::NVFP4> result({3, 45}, Order::dense);
+    result.global_scale.fill([](std::size_t, std::size_t) { return 0.0F; });
+    mxq::reference::quantize_with_scales_into(source.host(), result.host(), {.global_scale = supplied});
+    mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), {.global_scale = supplied});
+    CHECK(result.host().global_scale() == supplied.value_or(1));
+    result.check_same();
+  }
+}
+
 TEST(MovedFromMatricesAreEmpty, gpu) {
   for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTensor<mxq::E4M3>>([]<class F>(F) {
     mxq::cuda::QuantizedMatrix<F> first(2, 32);
@@ -395,6 +407,7 @@ TEST(QuantizeRefusesMisuse, nothing) {
   CHECK_REFUSED("overlaps the source", mxq::cuda::quantize_with_scales_into(mxq::cuda::view(memory, 2, 32), q));
   CHECK_REFUSED("cuda::choose_scales_into: the destination has shape",
                 mxq::cuda::choose_scales_into(x.transposed(), q));
+  CHECK_REFUSED("expected a seed", mxq::cuda::quantize_into(x, q, {.rounding = mxq::Rounding::stochastic}));
   CHECK_REFUSED("seed is set", mxq::cuda::quantize_into(x, q, {.seed = 1}));
   CHECK_REFUSED("recipe is set, but mxfp4",
                 mxq::cuda::quantize_into(x, q, {.recipe = mxq::Nvfp4Recipe::transformer_engine}));

@@ -204,5 +204,22 @@ TEST(Calibrated, RefusesAWrongHessianByTheNameOfItsLayer) {
   EXPECT_REFUSED(calibrated(w, good, format_info<MXFP4>, {.global_scale = 1.0F}), "global_scale is set");
 }
 
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST(Calibrated, WhatWasMovedFromIsEmpty) {
+  const Eigen::MatrixXf x = Eigen::MatrixXf::Identity(64, 64);
+  HessianAccumulator first(64);
+  first.add(x);
+  const HessianAccumulator second = std::move(first);
+  EXPECT_EQ(second.hessian(), x / 64);
+  EXPECT_EQ(first.hessian().size() + static_cast<Eigen::Index>(first.cols() + first.samples()), 0);
+  EXPECT_REFUSED(first.add(x), "expected [64, 0]");
+
+  FactoredHessian factored(x, format_info<MXFP4>);
+  const FactoredHessian taken = std::move(factored);
+  EXPECT_EQ(taken.cols(), 64);
+  EXPECT_REFUSED(quantize_calibrated<MXFP4>(x, factored), "the Hessian has shape [0, 0]");
+}
+// NOLINTEND(bugprone-use-after-move)
+
 }  // namespace
 }  // namespace mxq::test

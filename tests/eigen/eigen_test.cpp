@@ -294,9 +294,11 @@ TEST_F(EigenProductTest, ABiasMayBeAnyContiguousVector) {
   const MatrixXf expected = mxq::gemm_nt(x, weights, {.bias = {bias.data(), 9}});
   EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = bias})), expected);
   EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = row})), expected);
-  EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = biases.col(1)})), expected);
+  const auto column = biases.col(1);
+  EXPECT_EQ(MatrixXf(mxq::gemm_nt(x, weights, {.bias = column})), expected);
   const MatrixXf across = biases.transpose();
-  expect_refused([&] { return mxq::gemm_nt(x, weights, {.bias = across.row(1)}); }, "expected a contiguous vector");
+  const auto spread = across.row(1);
+  expect_refused([&] { return mxq::gemm_nt(x, weights, {.bias = spread}); }, "expected a contiguous vector");
 }
 
 TEST_F(EigenProductTest, DoubleOperandsKeepDoublePrecision) {

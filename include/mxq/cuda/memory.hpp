@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "../detail/arguments/grid.hpp"
-#include "../detail/base/lifetime.hpp"
 #include "../quantized_matrix.hpp"
 #include "error.hpp"
 #include "view.hpp"
@@ -130,7 +129,7 @@ class Matrix {
   [[nodiscard]] MXQ_HOST_MEMBER const T* data() const noexcept { return reinterpret_cast<const T*>(buffer_.data()); }
   [[nodiscard]] MXQ_HOST_MEMBER MatrixView<T> view() & noexcept { return cuda::view(data(), rows_, cols_); }
   [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> view() const& noexcept { return cuda::view(data(), rows_, cols_); }
-  MXQ_LENDS(view, (), ())
+  void view() const&& = delete;  // It would dangle.
 
  private:
   Buffer buffer_;
@@ -185,7 +184,7 @@ class BasicQuantizedMatrix {
   [[nodiscard]] MXQ_HOST_MEMBER ConstView view() const& {
     return allocation_.template view<F, Layout, Device>(buffer_.data());
   }
-  MXQ_LENDS(view, (), ())
+  void view() const&& = delete;  // It would dangle.
 
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t rows() const noexcept { return allocation_.rows; }
   [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return allocation_.cols; }

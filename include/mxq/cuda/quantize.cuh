@@ -27,7 +27,7 @@ struct QuantizeOptions {
   Workspace workspace = {};
   Rounding rounding = Rounding::nearest_even;
   MatrixView<const std::uint16_t> random_bits = {};
-  std::uint64_t seed = 0;
+  std::optional<std::uint64_t> seed = {};
   Origin origin = {};
   Subnormals subnormals = Subnormals::keep;
   std::size_t shared_rows = 1;
@@ -63,6 +63,18 @@ std::optional<float*> take_amax(Arena& arena, const QuantizeSettings& settings) 
   return arena.take<float>(1);
 }
 
+struct GlobalScaleJob {
+  float* stored;
+  float first;
+};
+
+/// As set_unchosen_global_scale on the host.
+template <class Job>
+__global__ void set_unchosen_scale(const __grid_constant__ Job job) {
+  take_turn();
+  if (bits_of(*job.stored) == 0) *job.stored = job.first;
+}
+
 /// Completes a job whose source and destination are set and checked, and runs it.
 template <class F, Sink To>
 void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination, const cuda::QuantizeOptions& options) {
@@ -82,6 +94,10 @@ void quantize(const Queue& queue, QuantizeJob job, const Footprint& destination,
   job.supplied_scales = settings.scales;
   if constexpr (To == Sink::matrix && has_few_row_kernel<F>) {
     if (settings.is_plain() && gpu::try_few_rows<F>(queue, job)) return;
+  }
+  if (To == Sink::elements && job.matrix.global_scale.stored != nullptr) {
+    const GlobalScaleJob unchosen{job.matrix.global_scale.stored, first_global_scale(settings)};
+    queue.launch(set_unchosen_scale<GlobalScaleJob>, 1, 1, unchosen, 0, Start::early);
   }
   if (amax) launch_amax(queue, job.source.grid, job.source.type, *amax);
   if (settings.is_plain()) return gpu::launch_quantize<F, To>(queue, job);
@@ -137,8 +153,8 @@ void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, cons
                                                           options);
 }
 
-/// The second half: writes only the elements, under any scales that `destination` holds. Only an Nvfp4Recipe makes it
-/// need the workspace.
+/// The second half: writes the elements under any scales that `destination` holds. A global scale that is still 0
+/// becomes the supplied one, or 1. Only an Nvfp4Recipe makes it need the workspace.
 template <class T, class Memory, Quantized Q>
 void quantize_with_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
                                cudaStream_t stream = nullptr) {

@@ -92,7 +92,7 @@ inline float round_sum(std::int64_t units, int exponent, const Accumulator& mode
   const bool is_negative = units < 0;
   auto magnitude = static_cast<std::uint64_t>(is_negative ? -units : units);
   if (magnitude == 0) return 0;
-  int top_bit = exponent_of(static_cast<double>(as_signed(magnitude)), 0);
+  int top_bit = exponent_of(static_cast<double>(static_cast<std::int64_t>(magnitude)), 0);
   if (magnitude >> top_bit == 0) --top_bit;  // The conversion rounded up.
   const int dropped_bits = larger(exponent + top_bit, -126) - model.result_bits - exponent;
   if (dropped_bits > 0) {
@@ -102,7 +102,7 @@ inline float round_sum(std::int64_t units, int exponent, const Accumulator& mode
     magnitude = below + (rounds_up(model.rounding, is_negative, below, fraction, 0) ? 1U : 0U);
     exponent += dropped_bits;
   }
-  const std::int64_t kept = is_negative ? -as_signed(magnitude) : as_signed(magnitude);
+  const std::int64_t kept = static_cast<std::int64_t>(magnitude) * (is_negative ? -1 : 1);
   return opaque(static_cast<float>(opaque(static_cast<double>(kept) * wide_power_of_two(exponent))));
 }
 

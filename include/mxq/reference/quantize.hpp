@@ -166,6 +166,7 @@ void quantize(const char* call, MatrixView<T> source, const View& out, const Qua
   if constexpr (Value<T> && View::is_writable) {
     const QuantizeSettings settings = settings_of(options);
     check_quantize(call, detail::grid_of(source), detail::quantized_grid_of(out), settings, writes);
+    if (writes == Writes::elements) set_unchosen_global_scale(detail::quantized_grid_of(out), settings);
     const ExactEnvironment environment;
     const MatrixScaling matrix = golden::matrix_scaling(source, out, settings, writes);
     if (writes != Writes::elements) golden::write_scales(source, out, matrix, settings);

@@ -85,9 +85,12 @@ void walk_grouped(Walk& walk, const A& a, const Expert& expert, const GroupedPro
   const DeviceValues& output = grouped.output;
   if (output.grid.empty()) return;
   const std::size_t routes = grouped.routing.routes();
-  const bool adds_routes = output.grid.rows != routes;
+  // The last kernel also repairs what overflowed before its route weight was applied.
+  const bool adds_routes = output.grid.rows != routes || grouped.routing.weights.data != nullptr;
   const DeviceValues products =
       adds_routes ? gpu::values_of(walk.take_matrix<float>({routes, output.grid.cols})) : output;
+  TiledProduct product{};
+  product.output = products;
   if (routes != 0) {
     const auto place = [&](unsigned i) { return gpu::place_of<F>(expert(i)); };
     const DeviceRouting routing{grouped.routing, gpu::walk_experts(walk, grouped.experts, place)};
@@ -96,12 +99,11 @@ void walk_grouped(Walk& walk, const A& a, const Expert& expert, const GroupedPro
     const TileList list{walk.arena.take<unsigned>(1),
                         walk.arena.take<TokenTile>(TokenSpread{routes, grouped.experts}.most_tiles(narrowest_fused)),
                         walk.arena.take<Destination>(routes)};
-    const TiledProduct product{source,       expert(0), gpu::row_factors<F>(expert(0)),
-                               grouped.bias, products,  adds_routes ? Output::overwrite : grouped.mode,
-                               routing};
+    const Output mode = adds_routes ? Output::overwrite : grouped.mode;
+    product = {source, expert(0), gpu::row_factors<F>(expert(0)), grouped.bias, products, mode, routing};
     if (walk.runs) gpu::launch_routes<F, T>(walk.queue, product, SortJob{routing, source, sorted, list, 0}, expert);
   }
-  if (adds_routes && walk.runs) launch_add(walk.queue, products.grid, output, grouped.mode);
+  if (adds_routes && walk.runs) gpu::launch_add<F, T>(walk.queue, product, output, grouped.mode);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -27,19 +27,22 @@ MXQ_DEVICE constexpr bool is_set(const Grid& grid) noexcept {
 /// How scaled values become codes.
 struct RoundingSettings {
   constexpr RoundingSettings() noexcept = default;
-  constexpr RoundingSettings(Rounding given_mode, const Grid& given_bits, std::uint64_t given_seed, Origin given_origin,
+  constexpr RoundingSettings(Rounding given_mode, const Grid& given_bits,
+                             const std::optional<std::uint64_t>& given_seed, Origin given_origin,
                              Subnormals given_subnormals) noexcept
       : random_bits(given_bits),
-        seed(given_seed),
+        seed(given_seed.has_value() ? *given_seed : 0),
         origin(given_origin),
         mode(given_mode),
-        subnormals(given_subnormals) {}
+        subnormals(given_subnormals),
+        has_seed(given_seed.has_value()) {}
 
   Grid random_bits = {};  ///< In the memory of the call's matrices.
   std::uint64_t seed = 0;
   Origin origin = {};
   Rounding mode = Rounding::nearest_even;
   Subnormals subnormals = Subnormals::keep;
+  bool has_seed = false;
 
   /// Whether the codes are those of mxq::encode.
   [[nodiscard]] MXQ_DEVICE bool is_plain() const noexcept {
@@ -55,7 +58,10 @@ struct RoundingSettings {
 
   /// For the transpose of the source.
   [[nodiscard]] RoundingSettings transposed() const noexcept {
-    return {mode, random_bits.transposed(), seed, {origin.col, origin.row}, subnormals};
+    RoundingSettings turned = *this;
+    turned.random_bits = random_bits.transposed();
+    turned.origin = {origin.col, origin.row};
+    return turned;
   }
 };
 

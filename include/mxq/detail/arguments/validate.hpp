@@ -22,12 +22,13 @@ inline bool is_same_grid(const Grid& a, const Grid& b) noexcept {
          (a.cols <= 1 || a.col_stride == b.col_stride);
 }
 
-/// Checks that the scales which `settings` supply are the ones that `matrix` holds, where the host can read those. To a
-/// call that writes scales, a stored 0 is one that is not in use yet.
+/// Checks that the scales which `settings` supply are the ones that `matrix` holds, where the host can read those. A
+/// stored 0 is a scale that is not in use yet, to a call that sets it.
 MXQ_COLD inline void check_scales_kept(const char* call, const QuantizedGrid& matrix, const QuantizeSettings& settings,
                                        Writes writes) {
   const auto require_kept = [&](float supplied, float stored, bool is_fixed) {
-    const bool is_free = writes != Writes::elements && !is_fixed && bits_of(stored) == 0;
+    const bool is_set_by_call = writes != Writes::elements || settings.supplies_global_scale();
+    const bool is_free = is_set_by_call && !is_fixed && bits_of(stored) == 0;
     require(
         is_free || bits_of(stored) == bits_of(supplied), call, ": the supplied scale is ", supplied, ", expected ",
         stored,
@@ -62,6 +63,18 @@ inline void check_sharing(const char* call, const QuantizedGrid& destination, co
           format.has_global_scale ? "global_scale" : "scale or scales",
           " in the options, or a call of quantize_with_scales_into");
   check_scales_kept(call, destination, settings, writes);
+}
+
+/// What quantize_with_scales_into stores in place of a new matrix's global scale of 0, under which every value would
+/// decode to 0.
+inline float first_global_scale(const QuantizeSettings& settings) noexcept {
+  return settings.supplies_global_scale() ? settings.supplied_global_scale() : 1.0F;
+}
+
+/// For a matrix on the host.
+inline void set_unchosen_global_scale(const QuantizedGrid& matrix, const QuantizeSettings& settings) noexcept {
+  float* const stored = matrix.global_scale_at;
+  if (stored != nullptr && bits_of(*stored) == 0) *stored = first_global_scale(settings);
 }
 
 inline Argument importance_of(const QuantizeSettings& settings) noexcept {

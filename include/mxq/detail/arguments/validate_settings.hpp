@@ -54,9 +54,11 @@ MXQ_COLD inline void check_rounding(const char* call, const RoundingSettings& ro
   const bool has_bits = is_set(rounding.random_bits);
   require(rounding.mode == Rounding::stochastic || (!has_bits && rounding.seed == 0), call, ": ",
           has_bits ? "random_bits" : "seed", " is set, expected it only with Rounding::stochastic");
+  require(rounding.mode != Rounding::stochastic || has_bits || rounding.has_seed, call,
+          ": rounding is stochastic, expected a seed or random_bits; give each tensor and each step its own");
   const Origin& origin = rounding.origin;
-  require(shape.rows <= ~origin.row && shape.cols <= ~origin.col, call, ": origin is ", Shape{origin.row, origin.col},
-          ", expected one from which the source ends below 2^64");
+  require(shape.rows <= ~origin.row && shape.cols <= ~origin.col, call, ": origin is [", origin.row, ", ", origin.col,
+          "], expected one from which the source ends below 2^64");
   if (!has_bits) return;
   require(rounding.seed == 0, call, ": seed and random_bits are both set, expected at most one");
   require_same_shape(call, "random_bits", rounding.random_bits.shape(), "the source", shape);

@@ -7,10 +7,12 @@
 #include "mxq needs C++20: compile with -std=c++20 or later"
 #endif
 
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 11
+#include "mxq needs g++ 11 or later"
+#endif
+
 #include <cstddef>
 #include <cstdint>
-
-#include "../../version.hpp"
 
 #if (defined(__GNUC__) || defined(__clang__)) && !defined(MXQ_GENERIC_COMPILER)
 #define MXQ_GNU 1
@@ -62,44 +64,7 @@
 #define MXQ_EXCEPTIONS 0
 #endif
 
-#define MXQ_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
-#define MXQ_JOIN(a, b, c, d, e, f) MXQ_PASTE(a, b, c, d, e, f)
-
-/// The release as part of a name, such as v1_1_0.
-#define MXQ_RELEASE MXQ_JOIN(v, MXQ_VERSION_MAJOR, _, MXQ_VERSION_MINOR, _, MXQ_VERSION_PATCH)
-
-// MXQ_ABI names an inline namespace after the release and the flags that change generated code, one digit per flag. The
-// linker keeps a single copy of each inline function; without this, an object built with -march=native could lend its
-// copy to one that has to run on an older CPU, or one built with another release.
-#if MXQ_GNU
-#define MXQ_COMMA_IF_1 0,
-#define MXQ_SECOND(first, second, ...) second
-#define MXQ_FLAG_PICK(probe) MXQ_SECOND(probe 1, 0, 0)  // NOLINT(bugprone-macro-parentheses): it may hold a comma.
-#define MXQ_FLAG_PROBE(value) MXQ_FLAG_PICK(MXQ_COMMA_IF_##value)
-#define MXQ_FLAG(macro) MXQ_FLAG_PROBE(macro)  // 1 if `macro` is defined as 1, else 0.
-#define MXQ_FLAGS(a, b, c, d, e, f) \
-  MXQ_JOIN(MXQ_FLAG(a), MXQ_FLAG(b), MXQ_FLAG(c), MXQ_FLAG(d), MXQ_FLAG(e), MXQ_FLAG(f))
-#if MXQ_X86
-#define MXQ_ISA_FLAGS                                                                                               \
-  MXQ_JOIN(MXQ_FLAGS(__SSE3__, __SSSE3__, __SSE4_1__, __SSE4_2__, __SSE4A__, __POPCNT__),                           \
-           MXQ_FLAGS(__AVX__, __AVX2__, __FMA__, __F16C__, __FMA4__, __XOP__),                                      \
-           MXQ_FLAGS(__BMI__, __BMI2__, __LZCNT__, __MOVBE__, __TBM__, __APX_F__),                                  \
-           MXQ_FLAGS(__AVX512F__, __AVX512VL__, __AVX512BW__, __AVX512DQ__, __AVX512CD__, __AVX512VBMI__),          \
-           MXQ_FLAGS(__AVX512VBMI2__, __AVX512VNNI__, __AVX512BF16__, __AVX512FP16__, __AVX512IFMA__, __AVX10_2__), \
-           MXQ_FLAGS(__AVX512BITALG__, __AVX512VPOPCNTDQ__, __AVXVNNI__, __AVXVNNIINT8__, __AVXIFMA__, __GFNI__))
-#else
-#define MXQ_ISA_FLAGS                                                                                 \
-  MXQ_JOIN(MXQ_FLAGS(__ARM_FEATURE_SVE, __ARM_FEATURE_SVE2, __ARM_FEATURE_SME, __ARM_FEATURE_SHA3,    \
-                     __ARM_FEATURE_DOTPROD, __ARM_FEATURE_MATMUL_INT8),                               \
-           MXQ_FLAGS(__ARM_FEATURE_ATOMICS, __ARM_FEATURE_FP16_VECTOR_ARITHMETIC, __ARM_FEATURE_BF16, \
-                     __ARM_FEATURE_QRDMX, __ARM_FEATURE_MOPS, __ARM_FEATURE_CSSC),                    \
-           , , , )
-#endif
-#define MXQ_CODE_FLAGS MXQ_JOIN(MXQ_FLAG(__FAST_MATH__), MXQ_FLAG(__FINITE_MATH_ONLY__), _, MXQ_ISA_FLAGS, , )
-#else
-#define MXQ_CODE_FLAGS _generic
-#endif
-#define MXQ_ABI MXQ_JOIN(MXQ_RELEASE, _, MXQ_EXCEPTIONS, MXQ_ASSERTS, MXQ_CODE_FLAGS, )
+#include "abi.hpp"
 
 #define MXQ_QUOTE(text) #text
 #define MXQ_STRING(text) MXQ_QUOTE(text)

@@ -86,6 +86,10 @@ class ExactEnvironment {
   ExactEnvironment() noexcept {
     std::fegetenv(&saved_);
     std::fesetenv(FE_DFL_ENV);
+#if defined(__GNUC__) && defined(__i386__)
+    const std::uint16_t double_precision = 0x027F;  // The x87 would round a double twice, first to 64 bits.
+    __asm__ volatile("fldcw %0" : : "m"(double_precision) : "memory");
+#endif
   }
   ~ExactEnvironment() { std::fesetenv(&saved_); }
 

@@ -150,7 +150,7 @@ class Explainer {
   static QuantizeOptions with_rounding(QuantizeOptions options, Rounding rounding) noexcept {
     options.rounding = rounding;
     if (rounding != Rounding::stochastic) {
-      options.seed = 0;
+      options.seed = {};
       options.random_bits = {};
     }
     return options;

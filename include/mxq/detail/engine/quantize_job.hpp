@@ -136,6 +136,7 @@ MXQ_NOINLINE inline void quantize_grid(Writes writes, const Values& source, cons
     return run_plan(source, destination, ScalePlan(source, destination.format, kernels, settings, context), writes,
                     context);
   }
+  set_unchosen_global_scale(destination, settings);
   Encoder encoder = encoder_of(destination.format, kernels, settings);
   encoder.settings.global_scale = destination.global_scale();
   if (settings.has_recipe()) encoder.recipe = recover_recipe(source, destination.global_scale(), settings, context);

@@ -21,7 +21,7 @@ MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32
   MXQ_ASSERT((shares_rows ? recipe_block : step.tile.rows) * across + max_lanes <= most_blocks);
   std::uint8_t scales[2][tile_block_capacity + max_lanes] = {};
   float errors[2][most_blocks];
-  if (shares_rows) std::memset(errors, 0, sizeof(errors));  // For the rows that a ragged edge lacks.
+  std::size_t measured = 0;  // Blocks of the unit.
   kernels.candidates(maxima, count, encoder.recipe, 1.0F, scales[0]);
   kernels.candidates(maxima, count, encoder.recipe, four_gain, scales[1]);
 
@@ -35,7 +35,13 @@ MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32
       const std::size_t in_unit = (tile.row - step.tile.row) * across + in_tile;
       kernels.errors(values.row(run), tile.blocks() / runs, encoder.recipe,
                      {{scales[0] + in_tile, errors[0] + in_unit}, {scales[1] + in_tile, errors[1] + in_unit}}, ahead);
+      measured = in_unit + tile.blocks() / runs;
     }
+  }
+
+  // The kernel writes whole vectors, so the last row has spilled into the rows that a short tile lacks.
+  for (float* const rows : errors) {
+    if (shares_rows) std::memset(rows + measured, 0, (recipe_block * across - measured) * sizeof(float));
   }
 
   auto* const chosen = reinterpret_cast<std::uint8_t*>(step.buffers.scales);

@@ -214,9 +214,13 @@ class GroupedJob {
         const std::size_t row = routing_.row_in(output_.values.grid.rows, route);
         const Grid out = output_.values.grid.part({row, col, 1, cols});
         const std::size_t earlier = has_totals_ ? routes_before(route) : 0;
+        const auto add_to = [&](float* sums) {
+          if (!add_weighted(product_at(place) + col, cols, routing_.weight(route), sums))
+            add_non_finite(place, col, cols, sums);
+        };
         if (adds_in_place_) {
           if (earlier == 0 && output_.read_old == nullptr) std::memset(out.data, 0, cols * sizeof(float));
-          add_weighted(product_at(place) + col, cols, routing_.weight(route), reinterpret_cast<float*>(out.data));
+          add_to(reinterpret_cast<float*>(out.data));
           continue;
         }
         float* const total = totals_ + (has_totals_ ? row : 0) * pitch_ + col;
@@ -224,12 +228,32 @@ class GroupedJob {
           std::memset(total, 0, round_up(cols, kernel_step) * sizeof(float));
           if (output_.read_old != nullptr) output_.read_old(out, detail::grid_of(total, 1, cols, cols));
         }
-        add_weighted(product_at(place) + col, cols, routing_.weight(route), total);
+        add_to(total);
         if (!has_totals_ || earlier + 1 == routing_.top_k()) {
           output_.values.convert(detail::grid_of(total, 1, cols, cols), out);
         }
       }
     });
+  }
+
+  /// Adds the products that add_weighted left out. One that overflowed float can fit again under a small weight, so it
+  /// is computed anew in double.
+  MXQ_COLD void add_non_finite(std::size_t place, std::size_t first_col, std::size_t cols, float* sums) const noexcept {
+    const std::size_t route = sorted_[place];
+    const std::size_t expert = routing_.expert(route);
+    const Operand weights = experts_.at(experts_.state, expert);
+    const OperandLine activations{a_, routing_.row_in(a_.rows, route), false};
+    const bool has_large_activations = activations.is_large();
+    for (std::size_t i = 0; i < cols; ++i) {
+      const std::size_t col = first_col + i;
+      double product = product_at(place)[col];
+      if (is_finite(product)) continue;
+      const OperandLine line{weights, col, false};
+      const float bias = bias_.empty() ? 0.0F : *reinterpret_cast<const float*>(bias_.at(expert, col));
+      if (!is_nan(product) && (has_large_activations || exceeds(bias, 60) || line.is_large()))
+        product = exact_dot(activations, line, a_.cols) + bias;
+      sums[i] = to_output<float>(sums[i] + product * routing_.weight(route));
+    }
   }
 
   /// How many routes of its token are sorted before this one.

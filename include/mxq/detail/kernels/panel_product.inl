@@ -54,9 +54,15 @@ inline bool scale_values(float* values, std::size_t count, float factor) noexcep
   return reduce_max(largest) < infinity_bits;
 }
 
-/// sums += values * weight, for `count` of them.
-inline void add_weighted(const float* values, std::size_t count, float weight, float* sums) noexcept {
+/// sums += values * weight, for `count` of them. Values that are not finite are left out; returns whether there are
+/// none.
+inline bool add_weighted(const float* values, std::size_t count, float weight, float* sums) noexcept {
+  U32 largest{};
   for (std::size_t i = 0; i < count; i += lanes) {
-    store(sums + i, canonical(multiply_add(load<F32>(values + i), splat(weight), load<F32>(sums + i))));
+    const F32 value = load<F32>(values + i);
+    const F32 finite = as<F32>(if_above(magnitudes(value), infinity_bits - 1, U32{}, as<U32>(value)));
+    store(sums + i, canonical(multiply_add(finite, splat(weight), load<F32>(sums + i))));
+    largest = lane_max(largest, magnitudes(value));
   }
+  return reduce_max(largest) < infinity_bits;
 }

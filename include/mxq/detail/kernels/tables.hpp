@@ -167,7 +167,7 @@ struct SumKernels {
 template <class Item>
 struct Summing;
 
-using WeighKernel = void (*)(const float* values, std::size_t count, float weight, float* sums) noexcept;
+using WeighKernel = bool (*)(const float* values, std::size_t count, float weight, float* sums) noexcept;
 
 /// A WeighKernel.
 template <class Item>

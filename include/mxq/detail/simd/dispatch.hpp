@@ -31,6 +31,8 @@ MXQ_NOINLINE inline void check_context(const char* call, const Context& context)
   require(mxq::is_supported(context.isa), call, ": context.isa is ", mxq::isa_name(context.isa),
           ", which this CPU or compiler cannot run; expected one like ", mxq::isa_name(mxq::best_isa()));
   require(context.threads > 0, call, ": context.threads is ", context.threads, ", expected at least 1");
+  require(context.threads == 1 || !context.parallel_for.empty(), call, ": context.threads is ", context.threads,
+          ", but the context has no parallel_for to run them on; expected mxq::openmp(threads) or a pool of your own");
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI
