@@ -6,7 +6,8 @@ find_package(OpenMP COMPONENTS CXX)
 
 add_executable(mxq_program program/compare.cpp program/convert.cpp program/inspect.cpp program/main.cpp
                            program/model.cpp program/pattern.cpp program/report.cpp program/selection.cpp
-                           program/table.cpp program/terminal.cpp program/test_inputs.cpp program/vectors.cpp)
+                           program/system.cpp program/table.cpp program/terminal.cpp program/test_inputs.cpp
+                           program/vectors.cpp)
 # The headers take most of the time to compile, so all but the command line is one file.
 set_target_properties(mxq_program PROPERTIES OUTPUT_NAME mxq UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(program/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -2,7 +2,8 @@
 """Quantizes tiny models of many architectures, and checks that none fails in silence.
 
 Each output must load in transformers as its dequantized copy does, and follow vLLM's rules, unless mxq refused to write
-it or warned of that loader. The dequantized copy must itself load, be close to the original, and equal --fake.
+it, or the loader raises an error and mxq said that it would.
+The dequantized copy must itself load, be close to the original, and equal --fake.
 """
 
 import argparse
@@ -31,6 +32,9 @@ VARIANTS = {
     "first layer left": [*PACKED, "mxfp8_e4m3", "--exclude", r"(layers?|h|block)\.0\."],
     "all included": [*PACKED, "fp8_row", "--include", "."],
     "gpt-oss": ["--layout", "gpt-oss", "--format", "mxfp4"],
+    "default": ["--format", "nvfp4"],
+    "own layout": ["--layout", "mxq", "--format", "mxfp4"],
+    "own experts": ["--layout", "mxq", "--format", "mxfp4", "--include", r"experts\.|put_linear"],
 }
 QUICK_TYPES = [
     "llama",
@@ -44,7 +48,7 @@ QUICK_TYPES = [
     "bert",
     "mamba2",
 ]
-QUICK_VARIANTS = ["nvfp4", "mxfp6_e2m3", "fp8_row", "mixed", "gpt-oss"]
+QUICK_VARIANTS = ["default", "mxfp6_e2m3", "fp8_row", "mixed", "gpt-oss", "own layout"]
 
 # transformers rounds FP8's float scales to bfloat16. Quantizing itself moves a weight by 2% to 12%.
 WEIGHT_TOLERANCE = 0.01
@@ -60,11 +64,19 @@ def distance(found: torch.Tensor, expected: torch.Tensor) -> float:
     return float((found.float() - expected.float()).norm() / (expected.float().norm() + 1e-30))
 
 
-def load(original: Any, folder: Path, **options: object) -> Any:
-    model, report = type(original).from_pretrained(folder, dtype=torch.bfloat16, output_loading_info=True, **options)
+def from_pretrained(original: Any, folder: Path, **options: object) -> tuple[Any, dict[str, Any]]:
+    return type(original).from_pretrained(folder, dtype=torch.bfloat16, output_loading_info=True, **options)
+
+
+def require_all_keys(report: dict[str, Any]) -> None:
     for kind in ("missing_keys", "unexpected_keys", "mismatched_keys"):
         if report[kind]:
             raise Mismatch(f"{kind} such as {min(report[kind])}")
+
+
+def load(original: Any, folder: Path) -> Any:
+    model, report = from_pretrained(original, folder)
+    require_all_keys(report)
     return model
 
 
@@ -78,20 +90,24 @@ def compare_weights(model: Any, expected: Any, tolerance: float) -> None:
 
 
 def transformers_fault(folder: Path, plain: Any, compares_output: bool, **options: object) -> str | None:
+    """The error that transformers raises, if any."""
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # Progress bars.
-            model = load(plain, folder, **options)
+            model, report = from_pretrained(plain, folder, **options)
             gap = distance(tiny_models.run(model), tiny_models.run(plain))  # This also decompresses the weights.
+        require_all_keys(report)
         compare_weights(model, plain, WEIGHT_TOLERANCE)
         if compares_output and not gap <= OUTPUT_TOLERANCE:
             raise Mismatch(f"the output is off by {gap:.2g}")
+    except Mismatch:
+        raise  # No warning excuses a model that loads and is wrong.
     except Exception as error:  # Whatever a loader raises is its verdict.
         return f"{type(error).__name__}: {str(error)[:120]}"
     return None
 
 
 def check(program: Path, original: Any, source: Path, flags: list[str]) -> str:
-    """Returns "loads", "refused" or "warned"; raises Mismatch if the output fails in silence."""
+    """Returns "loads", "refused", "warned", or "raises" for mxq's own layout. A silent failure is a Mismatch."""
 
     def mxq(*arguments: object, must_succeed: bool = True) -> subprocess.CompletedProcess[str]:
         command = [str(program), *map(str, arguments), "--force"]
@@ -112,11 +128,15 @@ def check(program: Path, original: Any, source: Path, flags: list[str]) -> str:
         mxq("quantize", source, "-o", fake, "--fake", *flags)
         compare_weights(load(original, fake), plain, 0)
 
-    if "compressed-tensors" in flags:
+    if "The layout is compressed-tensors" in outcome.stdout:
         faults = vllm_rules.faults(packed)
         if faults and not any(line.startswith("mxq: warning: vLLM") for line in warnings):
             raise Mismatch(f"vLLM: {faults[0]}")
     fault = transformers_fault(packed, plain, not has_activations)
+    if "Only mxq can load" in outcome.stdout:
+        if not fault:
+            raise Mismatch("transformers loads mxq's own layout")
+        return "raises"
     warnings = [line for line in warnings if "transformers" in line]
     if fault and not warnings:
         raise Mismatch(fault)

@@ -43,8 +43,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             packed, fake, own = (Path(scratch) / folder for folder in ("packed", "fake", "own"))
             command = [arguments.mxq, "quantize", arguments.model, "--format", name, "-o"]
-            layout = ["--layout", "compressed-tensors"]
-            for flags in ([packed, *layout], [fake, *layout, "--fake"], [own]):
+            layout = ["--layout", "compressed-tensors", "--loader", "transformers"]
+            for flags in ([packed, *layout], [fake, *layout, "--fake"], [own, "--layout", "mxq"]):
                 subprocess.run(command + flags, check=True, stdout=subprocess.DEVNULL)
             load_file(own / "model.safetensors")  # mxq's own convention is plain safetensors.
             found, weights = evaluate(packed, tokens, quantization_config=CompressedTensorsConfig(dequantize=True))

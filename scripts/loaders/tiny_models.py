@@ -12,6 +12,7 @@ FAMILIES = {
     "vision-language": "llava gemma3 qwen2_vl qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5_moe idefics3",
     "encoder-decoder": "t5 bart marian whisper",
     "masked LM": "bert roberta distilbert modernbert deberta-v2",
+    "vision": "vit",
     "state-space": "mamba mamba2 jamba falcon_h1",
 }
 
@@ -87,8 +88,11 @@ def run(model: Any) -> torch.Tensor:
     tokens = torch.arange(10, 22).unsqueeze(0)
     inputs = {"input_ids": tokens}
     if model.main_input_name == "input_features":
-        shape = (1, model.config.num_mel_bins, 2 * model.config.max_source_positions)
+        shape: tuple[int, ...] = (1, model.config.num_mel_bins, 2 * model.config.max_source_positions)
         inputs = {"input_features": torch.randn(shape, generator=torch.Generator().manual_seed(0)).bfloat16()}
+    if model.main_input_name == "pixel_values":
+        shape = (1, 3, model.config.image_size, model.config.image_size)
+        inputs = {"pixel_values": torch.randn(shape, generator=torch.Generator().manual_seed(0)).bfloat16()}
     if model.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = tokens
     return model(**inputs)[0].float()

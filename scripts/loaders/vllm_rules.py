@@ -1,4 +1,4 @@
-"""What vLLM 0.35 would make of a compressed-tensors checkpoint, by the rules in its source. vLLM itself is not run.
+"""What vLLM 0.36 would make of a compressed-tensors checkpoint, by the rules in its source. vLLM itself is not run.
 
 The rules are in vllm/model_executor/layers/quantization/compressed_tensors, and in each model's packed_modules_mapping.
 """
@@ -52,8 +52,6 @@ def stored_bits(module: str, tensors: dict[str, torch.Tensor]) -> int | None:
 def expert_fault(scheme: Scheme) -> str | None:
     if scheme is None:
         return None
-    if scheme["weights"]["num_bits"] == 6:
-        return "no method for MXFP6 experts"
     if scheme["format"] == "float-quantized" and scheme["input_activations"] is None:
         return "no method for FP8 experts without activations"
     return None
@@ -85,6 +83,12 @@ def faults(folder: Path) -> list[str]:
             scales = [tensors[key] for other in group if (key := f"{other}.weight_global_scale") in tensors]
             if len({float(scale) for scale in scales}) > 1:
                 found.append(f"{module} is fused with a layer of another global scale")
+            strategy = (scheme_of(module, settings) or {"weights": {}})["weights"].get("strategy")
+            scales = [tensors[key] for other in group if (key := f"{other}.weight_scale") in tensors]
+            if strategy == "tensor" and len({float(scale) for scale in scales if scale.numel() == 1}) > 1:
+                found.append(f"{module} is fused with a layer of another scale")
+            if strategy == "block" and any(len(tensors[f"{other}.weight"]) % 128 for other in group[:-1]):
+                found.append(f"{module} is fused with layers that end inside a tile")
     for name, schemes in experts.items():
         if any(scheme != schemes[0] for scheme in schemes):
             found.append(f"{name} has several schemes")

@@ -3,15 +3,10 @@ mxq_add_test(io_test SOURCES checkpoint_test.cpp convert_test.cpp readers_test.c
 target_compile_options(io_test PRIVATE -O0)  # It builds in half the time, and nothing here computes much.
 set_target_properties(io_test PROPERTIES UNITY_BUILD ON)  # The headers take most of the time to compile.
 
-# Built only when asked for, and with clang: see docs/checkpoints.md.
-set(is_gguf 0)
-foreach(reader safetensors gguf)
-  add_executable(fuzz_${reader} EXCLUDE_FROM_ALL fuzz/fuzz_readers.cpp)
-  target_link_libraries(fuzz_${reader} PRIVATE mxq_development mxq::dynamic mxq::io)
-  target_compile_definitions(fuzz_${reader} PRIVATE MXQ_FUZZ_GGUF=${is_gguf})
-  if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-    target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer,address,undefined)
-  endif()
-  set(is_gguf 1)
-endforeach()
+# It needs clang: see docs/checkpoints.md.
+add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/fuzz_readers.cpp)
+target_link_libraries(fuzz_readers PRIVATE mxq_development mxq::dynamic mxq::io)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_compile_options(fuzz_readers PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer,address,undefined)
+endif()

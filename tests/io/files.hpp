@@ -27,9 +27,11 @@ inline std::string read_file(const fs::path& path) {
   return bytes;
 }
 
+/// Without the manifest that every output folder has.
 inline std::set<std::string> names_in(const fs::path& folder) {
   std::set<std::string> names;
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  names.erase(".mxq-manifest.json");
   return names;
 }
 

@@ -93,6 +93,16 @@ TEST(OwnConvention, EveryFormatSurvivesInOneFileAndInShards) {
 // The file is write_sample's output in the first release. It must never be regenerated.
 TEST(OwnConvention, ReadsAVersionOneFile) { expect_sample(fs::path(MXQ_TEST_DATA_DIR) / "convention_v1.safetensors"); }
 
+// The same in release 2.0.
+TEST(OwnConvention, ReadsAVersionTwoFile) { expect_sample(fs::path(MXQ_TEST_DATA_DIR) / "convention_v2.safetensors"); }
+
+TEST(OwnConvention, PutsATensorOfTheWrongShapeWhereALoaderLooks) {
+  const TempFolder folder;
+  write_sample(folder / "a.safetensors");
+  const io::SafetensorsFile file(folder / "a.safetensors");
+  EXPECT_EQ(file.at("mxfp4").shape(), io::Shape{0});
+}
+
 TEST(OwnConvention, RefusesANewerVersionAndInconsistentMetadata) {
   const TempFolder folder;
   write_sample(folder / "a.safetensors");
@@ -101,8 +111,8 @@ TEST(OwnConvention, RefusesANewerVersionAndInconsistentMetadata) {
     const fs::path path = folder.put("b.safetensors", std::string(bytes).replace(bytes.find(old), old.size(), text));
     return failure_of([&] { const io::Checkpoint model(path); });
   };
-  EXPECT_THAT(failure_with(R"("mxq.version":"1")", R"("mxq.version":"2")"),
-              HasSubstr("version \"2\" of the mxq convention"));
+  EXPECT_THAT(failure_with(R"("mxq.version":"2")", R"("mxq.version":"3")"),
+              HasSubstr("version \"3\" of the mxq convention"));
   EXPECT_THAT(failure_with(R"(mxq.version)", R"(mxq.versiom)"), HasSubstr("no mxq.version"));
   EXPECT_THAT(failure_with(R"(\"mxfp4\")", R"(\"mxfp5\")"), HasSubstr("unknown format \"mxfp5\""));
   EXPECT_THAT(failure_with(R"([2,3,37])", R"([2,4,37])"), HasSubstr("needs U8 [2, 4, "));

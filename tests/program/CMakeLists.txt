@@ -1,6 +1,7 @@
 if(TARGET mxq_program)
-  mxq_add_test(program_test SOURCES calibration_test.cpp compare_test.cpp experts_test.cpp loader_config_test.cpp
-                                    output_test.cpp program_test.cpp reading_test.cpp safety_test.cpp vectors_test.cpp
+  mxq_add_test(program_test SOURCES calibration_test.cpp compare_test.cpp experts_test.cpp finite_test.cpp
+                                    loader_config_test.cpp output_test.cpp program_test.cpp reading_test.cpp
+                                    safety_test.cpp vectors_test.cpp
                LIBRARIES mxq::dynamic mxq::io)
   # The headers take most of the time to compile.
   set_target_properties(program_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -87,8 +87,8 @@ TEST_F(Calibrating, ASearchGivesTheValuesOfTheLibrary) {
 
 TEST_F(Calibrating, LowersTheOutputErrorAndListsTheExpertThatNoTokenReached) {
   for (const char* format : {"mxfp4", "nvfp4", "fp8_row", "fp8_tensor"}) {
-    const std::string said =
-        succeed(join({"quantize in -o out --force --fake --calibration stats.safetensors --format ", format}));
+    const std::string said = succeed(
+        join({"quantize in -o out --force --fake --layout mxq --calibration stats.safetensors --format ", format}));
     EXPECT_THAT(said, AllOf(HasSubstr("experts.down_proj.1\n"), Not(HasSubstr("experts.down_proj.0"))));
     for (const RawTensor& weight : {key, down}) {
       EXPECT_LT(output_error(weight, values_in("out", weight.name), 16),
@@ -107,8 +107,46 @@ TEST_F(Calibrating, LowersTheOutputErrorAndListsTheExpertThatNoTokenReached) {
   }
 }
 
+TEST_F(Calibrating, EachGroupOfRowsHasItsOwnHessian) {
+  // Neighbours are correlated in the first input, and anticorrelated in the second.
+  std::vector<float> opposite = hessian;
+  for (std::size_t i = 0; i < opposite.size(); ++i) opposite[i] *= (i / width + i % width) % 2 == 0 ? 1.0F : -1.0F;
+  const auto quantize_under = [&](const Json& inputs, const std::string& command) {
+    description["version"] = 2;
+    description["weights"][key.name]["inputs"] = Json::array({inputs});
+    folder.put("stats.safetensors", safetensors_bytes({{"attention", "F32", {width, width}, f32(hessian)},
+                                                       {"expert", "F32", {width, width}, f32(opposite)}},
+                                                      Json{{"mxq.calibration", description.dump()}}.dump()));
+    return mxq(command + " in --calibration stats.safetensors --include k_proj --format mxfp4");
+  };
+  const auto values_under = [&](const Json& inputs) {
+    EXPECT_EQ(quantize_under(inputs, "quantize -o out --force --fake").code, 0);
+    return values_in("out", key.name);
+  };
+  std::vector<float> expected = values_under("attention");
+  const std::vector<float> second = values_under("expert");
+  EXPECT_FALSE(expected == second);
+  std::copy(second.begin() + 5 * width, second.end(), expected.begin() + 5 * width);
+  const Json groups = Json::parse(R"([[5,"attention"],[11,"expert"]])");
+  EXPECT_TRUE(values_under(groups) == expected);
+  const auto reported = [&](const Json& inputs) {
+    return Json::parse(quantize_under(inputs, "report --json").out)["totals"]["mxfp4"]["output_relative_squared_error"]
+        .get<double>();
+  };
+  EXPECT_LT(reported(groups), 2 * std::max(reported("attention"), reported("expert")));
+
+  EXPECT_THAT(quantize_under(Json::parse(R"([[5,"attention"],[11,null]])"), "quantize -o out --force").out,
+              HasSubstr("Not calibrated"));
+  EXPECT_THAT(quantize_under(Json::parse(R"([[5,"attention"]])"), "report").err, HasSubstr("cover its 16 rows"));
+}
+
+TEST_F(Calibrating, TheStatisticsAreNeverTheOutput) {
+  expect_failure(1, "quantize in -o stats.safetensors --force --format mxfp4 --calibration stats.safetensors",
+                 "is the input");
+}
+
 TEST_F(Calibrating, WritesWhatItsFakeHoldsOnAnyThreadsAndSharesTheGlobalScaleOfFusedLayers) {
-  const std::string flags = " --format nvfp4 --layout compressed-tensors --calibration stats.safetensors";
+  const std::string flags = " --format nvfp4 --layout compressed-tensors --loader vllm --calibration stats.safetensors";
   succeed("quantize in -o packed" + flags);
   succeed("quantize in -o fake --fake --threads 2" + flags);
   const Json compared = Json::parse(succeed("compare packed fake --json"));
@@ -141,7 +179,7 @@ TEST_F(Calibrating, RefusesOtherModelsAndDamagedStatistics) {
     expect_failure(1, command + "stats.safetensors", cause);
   };
   const std::string entry = "/weights/" + key.name;
-  expect_refused("/version", 2, "version 2");
+  expect_refused("/version", 3, "version 3");
   expect_refused("/tokens/expert", 0, "number of tokens");
   expect_refused("/weights", Json::object(), "no weight in common");
   expect_refused((entry + "/checksum").c_str(), 1, "another model");

@@ -63,7 +63,7 @@ TEST_F(Experts, BlocksRunAlongTheSummedAxisOfEachTensor) {
     quantize_model("--format mxfp4 --fake");
     expect_stacks("out", "mxfp4", summed);
     EXPECT_EQ(values_in("out", attention.name), rounded(attention, "mxfp4"));
-    quantize_model("--format nvfp4");
+    quantize_model("--format nvfp4 --layout mxq");
     succeed("dequantize out -o plain --force");
     expect_stacks("plain", "nvfp4", summed);
   }
@@ -73,7 +73,7 @@ TEST_F(Experts, CompressedTensorsGetsThreeLayersForEach) {
   for (const auto& [type, summed] : {std::pair("llama4_text", -2), std::pair("qwen3_vl_moe", -1)}) {
     SCOPED_TRACE(type);
     put_experts(type, summed);
-    quantize_model("--format mxfp4 --layout compressed-tensors");
+    quantize_model("--format mxfp4 --layout compressed-tensors --loader vllm");
     EXPECT_EQ(formats_in("out").size(), 3 * expert_count + 1);
     succeed("dequantize out -o plain --force");
     expect_stacks("plain", "mxfp4", summed);
@@ -93,7 +93,7 @@ TEST_F(Experts, CompressedTensorsGetsThreeLayersForEach) {
 TEST_F(Experts, FakeGivesTheValuesOfTheSplitLayers) {
   put_experts("llama4_text", -2);
   for (const std::string format : {"fp8_tensor", "fp8_tile", "nvfp4"}) {
-    const std::string flags = " --force --layout compressed-tensors --format " + format;
+    const std::string flags = " --force --layout compressed-tensors --loader transformers --format " + format;
     succeed("quantize in -o out" + flags);
     succeed("quantize in -o fake --fake" + flags);
     succeed("dequantize out -o plain --force");

@@ -1,6 +1,8 @@
 // What compressed-tensors output tells its loaders, and what the program tells of them.
 #include <regex>
 
+#include <mxq/quantize.hpp>
+
 #include "program/models.hpp"
 
 namespace mxq::test {
@@ -59,7 +61,7 @@ TEST_F(LoaderConfig, FusedLayersShareTheGlobalScaleOfTheirLargestValue) {
   std::vector<std::string> modules;
   for (const auto& group : groups) modules.insert(modules.end(), group.begin(), group.end());
   put_layers(modules);
-  quantize_model(packed + "nvfp4");
+  quantize_model(packed + "nvfp4 --loader vllm");
   for (const auto& group : groups) {
     float largest = 0;
     for (const float value : values_in("in", group.back() + ".weight")) largest = std::max(largest, std::abs(value));
@@ -72,7 +74,7 @@ TEST_F(LoaderConfig, FusedLayersShareTheGlobalScaleOfTheirLargestValue) {
 
 TEST_F(LoaderConfig, RepackingFusedLayersWithTwoScalesRoundsThemAgain) {
   put_layers({"l.0.gate_proj", "l.0.up_proj", "l.0.down_proj"});
-  succeed("quantize in -o own --format nvfp4");
+  succeed("quantize in -o own --format nvfp4 --layout mxq");
   expect_failure(1, "quantize own -o out " + packed + "nvfp4", "--requantize");
   EXPECT_THAT(succeed("quantize own -o out --requantize " + packed + "nvfp4"),
               AllOf(HasSubstr("Quantized 2"), HasSubstr("Repacked 1")));
@@ -144,7 +146,7 @@ TEST_F(LoaderConfig, DeclaresActivationsOnlyIfAsked) {
   EXPECT_EQ(declared("fp8_tile --activations dynamic")["group_size"], 128);
   EXPECT_EQ(declared("mxfp4 --activations dynamic")["num_bits"], 4);
   expect_failure(2, "quantize in -o other --activations dynamic " + packed + "nvfp4", "calibrated");
-  expect_failure(2, "quantize in -o other --activations dynamic --format fp8_row", "compressed-tensors");
+  expect_failure(2, "quantize in -o other --activations dynamic --format fp8_row --layout mxq", "compressed-tensors");
 }
 
 TEST_F(LoaderConfig, WarnsOfALoadersOwnFaultsWithTheWayAround) {
@@ -153,7 +155,7 @@ TEST_F(LoaderConfig, WarnsOfALoadersOwnFaultsWithTheWayAround) {
   EXPECT_EQ(quantize_model(packed + "nvfp4"), "");
   EXPECT_THAT(quantize_model(packed + "mxfp4 --exclude k_proj"),
               AllOf(HasSubstr("warning: vLLM"), HasSubstr("qkv_proj")));
-  EXPECT_THAT(succeed("quantize in -o own --format mxfp4"), HasSubstr("Only mxq can load"));
+  EXPECT_THAT(succeed("quantize in -o own --format mxfp4 --layout mxq"), HasSubstr("Only mxq can load"));
 
   put_layers(dense, R"({"model_type":"t5"})");
   EXPECT_THAT(quantize_model(packed + "mxfp4"),
@@ -161,17 +163,82 @@ TEST_F(LoaderConfig, WarnsOfALoadersOwnFaultsWithTheWayAround) {
   EXPECT_EQ(quantize_model(packed + "fp8_row"), "");
   put_layers(dense, R"({"model_type":"vit"})");
   EXPECT_EQ(quantize_model(packed + "fp8_row"), "");
-  EXPECT_THAT(quantize_model(packed + "fp8_row --exclude k_proj"), HasSubstr("transformers renames"));
-  put_layers(dense, R"({"model_type":"nomic_bert"})");
-  EXPECT_THAT(quantize_model(packed + "fp8_row"), HasSubstr("mxq dequantize"));
 
   put_layers({"l.0.experts.0.gate_proj", "l.0.experts.0.up_proj", "l.0.experts.0.down_proj"},
              R"({"model_type":"qwen3_moe"})");
-  EXPECT_THAT(quantize_model(packed + "nvfp4"),
-              AllOf(HasSubstr("warning: transformers"), Not(HasSubstr("warning: vLLM"))));
+  EXPECT_EQ(quantize_model(packed + "mxfp6_e2m3"), "");
   EXPECT_THAT(quantize_model(packed + "fp8_row"),
               AllOf(HasSubstr("warning: vLLM"), HasSubstr("--activations dynamic")));
   EXPECT_EQ(quantize_model(packed + "fp8_row --activations dynamic"), "");
+}
+
+TEST_F(LoaderConfig, WhatALoaderWouldLoadWronglyIsRefusedUnlessItIsForAnother) {
+  const auto expect_only_for = [&](const std::string& loader, const std::string& flags, const std::string& cause) {
+    const std::string command = "quantize in -o other " + packed + flags;
+    expect_failure(1, command, cause);
+    expect_failure(1, command, "--loader " + loader);
+    expect_failure(1, command + " --loader " + (loader == "vllm" ? "transformers" : "vllm"), cause);
+    EXPECT_FALSE(fs::exists(folder / "other"));
+    EXPECT_THAT(quantize_model(packed + flags + " --loader " + loader), HasSubstr(cause));
+    EXPECT_THAT(succeed("quantize in -o out --force --format " + flags),
+                AllOf(HasSubstr(cause), HasSubstr("Only mxq can load")));
+  };
+  const std::vector<std::string> dense = {"l.0.q_proj", "l.0.k_proj", "l.0.v_proj", "l.0.o_proj"};
+  put_layers(dense, R"({"model_type":"vit"})");
+  expect_only_for("vllm", "fp8_row --exclude o_proj", "transformers renames");
+  put_layers(dense, R"({"model_type":"nomic_bert"})");
+  expect_only_for("vllm", "fp8_row", "as they are stored");
+  put_layers({"l.0.experts.0.gate_proj", "l.0.experts.0.up_proj", "l.0.experts.0.down_proj"},
+             R"({"model_type":"qwen3_moe"})");
+  expect_only_for("vllm", "nvfp4", "without their global scales");
+  put_layers(dense);
+  expect_only_for("transformers", "fp8_tile", "8 rows are no multiple of 128");
+  put_model({random_tensor("l.0.q_proj.weight", {128, 64}), random_tensor("l.0.k_proj.weight", {8, 64})},
+            R"({"model_type":"llama"})");
+  EXPECT_EQ(quantize_model(packed + "fp8_tile"), "");
+}
+
+TEST_F(LoaderConfig, TheDefaultLayoutIsALoadersWhereThatHoldsEverything) {
+  const auto method_for = [&](const std::string& flags) {
+    quantize_model("--format " + flags);
+    return config_in("out")["quantization_config"]["quant_method"];
+  };
+  put_layers({"embed", "l.0.q_proj", "l.0.k_proj"});
+  EXPECT_EQ(method_for("nvfp4"), "compressed-tensors");
+  succeed("dequantize out -o plain");
+  succeed("quantize in -o fake --fake --format nvfp4");
+  EXPECT_TRUE(read_file(file_of("fake")) == read_file(file_of("plain")));
+  EXPECT_EQ(method_for("fp8_row --activations dynamic"), "compressed-tensors");
+  for (const char* const flags :
+       {"mxint8", "mxfp4 --axis -2", "mxfp4 --include .", "mxfp4 --format-for q_proj=mxfp6_e3m2"})
+    EXPECT_EQ(method_for(flags), "mxq") << flags;
+  EXPECT_THAT(succeed("quantize in -o one.safetensors --format mxfp4"), HasSubstr("need a folder"));
+
+  put_model({random_tensor("l.0.a.weight", {8, 64}), random_tensor("l.0.b.weight", {8, 40})},
+            R"({"model_type":"llama"})");
+  EXPECT_EQ(method_for("mxfp4"), "mxq");
+  EXPECT_EQ(method_for("mxfp4 --exclude b.weight"), "compressed-tensors");
+  put_layers({"h.0.attn.c_attn"}, R"({"model_type":"gpt2"})");
+  EXPECT_EQ(method_for("mxfp4"), "mxq");
+  put_model(
+      {random_tensor("l.0.experts.gate_up_proj", {2, 32, 128}), random_tensor("l.0.experts.down_proj", {2, 64, 32})},
+      R"({"model_type":"gpt_oss"})");
+  EXPECT_EQ(method_for("mxfp4"), "mxfp4");
+}
+
+TEST_F(LoaderConfig, FusedFp8LayersShareTheScaleOfTheirLargestValue) {
+  const std::vector<RawTensor> tensors = put_layers({"l.0.gate_proj", "l.0.up_proj", "l.0.down_proj"});
+  quantize_model(packed + "fp8_tensor");
+  const auto scale_for = [&](std::size_t index) {
+    return std::vector{amax(view(floats_in(tensors[index].pattern).data(), 8, 64)) / 448};
+  };
+  EXPECT_EQ(values_in("out", "l.0.gate_proj.weight_scale"), scale_for(1));
+  EXPECT_EQ(values_in("out", "l.0.up_proj.weight_scale"), scale_for(1));
+  EXPECT_EQ(values_in("out", "l.0.down_proj.weight_scale"), scale_for(2));
+
+  succeed("quantize in -o own --format fp8_tensor --layout mxq");
+  EXPECT_THAT(succeed("quantize own -o weights_only " + packed + "fp8_tensor"), HasSubstr("Repacked 3"));
+  expect_failure(1, "quantize own -o other --activations dynamic " + packed + "fp8_tensor", "--requantize");
 }
 
 TEST_F(LoaderConfig, Conv1dLayersAreQuantizedAlongTheirInputs) {

@@ -55,7 +55,8 @@ inline std::vector<float> rounded(const RawTensor& tensor, std::string_view form
 }
 
 inline std::string tensor_bytes(const fs::path& file, const std::string& name) {
-  return std::string(io::detail::as_text(io::SafetensorsFile(file).at(name).bytes()));
+  const io::SafetensorsFile opened(file);
+  return std::string(io::detail::as_text(opened.at(name).bytes()));
 }
 
 class Models : public Program {

@@ -48,6 +48,106 @@ TEST_F(Output, AUsersFileIsNeverOverwritten) {
   EXPECT_EQ(read_file(folder / "out/LICENSE"), "edited");
 }
 
+TEST_F(Output, OnlyWhatIsListedAndUnchangedIsRemoved) {
+  folder.put("in/vocab.txt", "words");
+  succeed(quantize);
+  // A copy loses the times, and a backup keeps them.
+  ASSERT_EQ(shell("cp -r out copy && rm -r out && mv copy out && cd out && cp -p model.safetensors a.bak && "
+                  "ln model.safetensors b.bak && touch word2vec.model")
+                .code,
+            0);
+  fs::remove(folder / "in/vocab.txt");
+  succeed(quantize + " --scale-rule ceil");
+  EXPECT_THAT(names_in(folder / "out"),
+              ElementsAre("a.bak", "b.bak", "config.json", "model.safetensors", "word2vec.model"));
+
+  const fs::path file = folder / "out/model.safetensors";
+  const auto time = fs::last_write_time(file);
+  for (const std::size_t from_end :
+       {std::size_t{1}, std::size_t{40}, std::size_t{50}, std::size_t{60}, std::size_t{70}}) {
+    const std::string written = read_file(file);
+    std::string edited = written;
+    edited[edited.size() - from_end] ^= 1;
+    fs::last_write_time(folder.put("out/model.safetensors", edited), time);
+    expect_failure(1, quantize, "\"model.safetensors\", which was changed");
+    EXPECT_EQ(read_file(file), edited);
+    folder.put("out/model.safetensors", written);
+  }
+}
+
+TEST_F(Output, AUsersFileThatEqualsOursStaysTheirs) {
+  folder.put("in/LICENSE", "same");
+  folder.put("out/LICENSE", "same");
+  succeed(quantize);
+  fs::remove(folder / "in/LICENSE");
+  succeed(quantize);
+  EXPECT_EQ(read_file(folder / "out/LICENSE"), "same");
+}
+
+TEST_F(Output, WithoutAManifestOnlySupersededWeightsGo) {
+  for (const std::string name :
+       {"model-00001-of-00002.safetensors", "model.safetensors.index.json", "config.json", "tokenizer.json",
+        "model-best-00001-of-00002.safetensors", "adapter_model.safetensors"})
+    folder.put("out/" + name, "old");
+  succeed(quantize);
+  EXPECT_THAT(names_in(folder / "out"),
+              ElementsAre("adapter_model.safetensors", "config.json", "model-best-00001-of-00002.safetensors",
+                          "model.safetensors", "tokenizer.json"));
+  folder.put("project/config.json", "mine");
+  expect_failure(1, "quantize in -o project --format mxfp4 --force", "\"config.json\", which mxq did not write");
+}
+
+TEST_F(Output, SubfoldersAndTheInputAreNeverTouched) {
+  succeed("quantize in -o out/earlier --format mxfp4");
+  const std::string earlier = read_file(folder / "out/earlier/model.safetensors");
+  expect_failure(1, quantize, "holds the folder \"earlier\"");
+  expect_failure(1, "dequantize out/earlier -o out --force", "is the input");
+  fs::create_symlink(folder / "out/earlier/config.json", folder / "in/generation_config.json");
+  expect_failure(1, "quantize in -o out/earlier --format nvfp4 --force", "is the input");
+  EXPECT_EQ(read_file(folder / "out/earlier/model.safetensors"), earlier);
+}
+
+TEST_F(Output, IsNoMoreReadableThanItsSource) {
+  folder.put("in/vocab.txt", "words");
+  const auto modes_after = [&](const std::string& change) {
+    return shell("umask 022 && rm -rf out one.safetensors && chmod -R u=rwX,go=rX in && " + change + " && { \"$MXQ\" " +
+                 quantize +
+                 " && \"$MXQ\" dequantize in -o one.safetensors; } >/dev/null && ls -ld one.safetensors out out/* | "
+                 "cut -c2-10 | uniq")
+        .out;
+  };
+  EXPECT_EQ(modes_after("true"), "rw-r--r--\nrwxr-xr-x\nrw-r--r--\n");
+  EXPECT_EQ(modes_after("chmod 600 in/model.safetensors"), "rw-------\nrwx------\nrw-------\n");
+  EXPECT_EQ(modes_after("chmod 750 in"), "rw-r-----\nrwxr-x---\nrw-r-----\n");
+  EXPECT_EQ(modes_after("chmod 600 in/vocab.txt"), "rw-r--r--\nrwx------\nrw-------\n");
+}
+
+TEST_F(Output, OnlyTheCodeThatTheConfigsNameTravels) {
+  folder.put("in/config.json",
+             R"({"model_type":"x","auto_map":{"AutoModel":"modeling.X","AutoConfig":"other/repo--train.C"}})");
+  folder.put("in/tokenizer_config.json", R"({"auto_map":{"AutoTokenizer":["words.Slow",null]}})");
+  folder.put("in/modeling.py",
+             "from .layers import L\r\n# from .train import T\r\nfrom . import (\r\n  norms,\r\n)\r\ntrain = 1\r\n");
+  folder.put("in/layers.py", "from .parts.ops import fused\n");
+  folder.put("in/parts/ops.py", "from ..modeling import X\nfrom ..rope import R\n");
+  folder.put("in/words.py", "FILES = {'vocab_file': 'ice.model'}\n");
+  for (const std::string name : {"norms.py", "rope.py", "ice.model", "train.py", "parts/upload.py", "churn.model"})
+    folder.put("in/" + name, "#");
+  EXPECT_THAT(succeed(quantize), HasSubstr("Copied: ice.model, layers.py, modeling.py, norms.py, parts/ops.py, "
+                                           "rope.py, tokenizer_config.json, words.py\n"));
+  succeed(quantize);
+}
+
+TEST_F(Output, AnAdapterComesWholeOrNotAtAll) {
+  folder.put("in/adapter_config.json", "{}");
+  EXPECT_THAT(succeed(quantize), HasSubstr("Not copied: adapter_config.json"));
+  folder.put("in/adapter_model.safetensors", weights);
+  EXPECT_THAT(succeed(quantize), HasSubstr("Copied: adapter_config.json, adapter_model.safetensors\n"));
+  succeed("quantize in/adapter_model.safetensors -o adapter --format mxfp4 --fake");
+  EXPECT_THAT(names_in(folder / "adapter"),
+              ElementsAre("adapter_config.json", "adapter_model.safetensors", "config.json"));
+}
+
 TEST_F(Output, AFolderKeepsItsModeAndGroup) {
   for (const std::string mode : {"700", "2770"}) {
     ASSERT_EQ(shell("rm -rf out && mkdir -m " + mode + " out && { chgrp 12345 out || :; }").code, 0);
@@ -70,12 +170,14 @@ TEST_F(Output, AWriteProtectedFolderIsRefusedBeforeAnyChange) {
 
 TEST_F(Output, OnlyAModelsOwnFilesTravel) {
   folder.put("in/lone.safetensors", weights);
-  for (const std::string name : {"wandb_config.json", "vocabulary_homework.docx", "vocab.txt", "1_Pooling/config.json"})
+  for (const std::string name : {"wandb_config.json", "vocabulary_homework.docx", "vocab.txt", "1_Pooling/config.json",
+                                 "1_Pooling/notes.txt", "churn.model", "hf_token_config.json", "train.py"})
     folder.put("in/" + name, "{}");
   folder.put("in/modules.json", R"([{"path":""},{"path":"1_Pooling"},{"path":"../in"}])");
   succeed("quantize in/lone.safetensors -o lone --format mxfp4 --fake");
   EXPECT_THAT(names_in(folder / "lone"), ElementsAre("model.safetensors"));
-  EXPECT_THAT(succeed(quantize), AllOf(HasSubstr("Not copied"), HasSubstr("vocabulary_homework.docx")));
+  EXPECT_THAT(succeed(quantize), AllOf(HasSubstr("Copied: 1_Pooling/config.json, modules.json, vocab.txt\n"),
+                                       HasSubstr("Not copied"), HasSubstr("vocabulary_homework.docx")));
   EXPECT_THAT(names_in(folder / "out"),
               ElementsAre("1_Pooling", "config.json", "model.safetensors", "modules.json", "vocab.txt"));
   EXPECT_THAT(names_in(folder / "out/1_Pooling"), ElementsAre("config.json"));

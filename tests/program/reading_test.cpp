@@ -197,5 +197,52 @@ TEST_F(Reading, AMarkThatIsNotUnderstoodStopsEveryConversion) {
   EXPECT_THAT(decoded(), AllOf(testing::SizeIs(256), Each(4)));
 }
 
+TEST_F(Reading, AnMxfp8TableBesideTilesOfAnotherSize) {
+  put_model({fp8_ones,
+             {"p.scale", "F8_E8M0", {4, 2}, "\x7F\x81\x80"},
+             {"q.weight", "F8_E4M3", {32, 64}, e4m3_one},
+             {"q.scale", "F8_E8M0", {1, 2}, e8m0_four}},
+            settings("fp8", R"("weight_block_size":[32,32])"));
+  EXPECT_EQ(formats_in("in"), (Json{{"p.weight", "mxfp8_e4m3"}, {"q.weight", "fp8_32x32"}}));
+  const std::vector<float> values = decoded();
+  EXPECT_THAT((std::vector{values[31], values[32], values[64], values[96]}), ElementsAre(1, 4, 2, 1));
+}
+
+TEST_F(Reading, ShardsOfATableUnderOneScale) {
+  for (const std::string& config : {settings("fp8", R"("weight_block_size":[128,128])"), std::string("{}")}) {
+    put_model({{"t.shard_0.weight", "F8_E4M3", {3, 40}, e4m3_one},
+               {"t.shard_1.weight", "F8_E4M3", {2, 40}, "\x40"},
+               {"t.weight_scale", "BF16", {1}, "\x80\x3E"}},
+              config);
+    EXPECT_THAT(decoded("t.shard_0.weight"), Each(0.25F));
+    EXPECT_THAT(values_in("plain", "t.shard_1.weight"), Each(0.5F));
+    EXPECT_THAT(tensors_in("plain"), ElementsAre("t.shard_0.weight", "t.shard_1.weight"));
+  }
+}
+
+TEST_F(Reading, InklingsExperts) {
+  const std::vector<RawTensor> experts = {{"e.w2_weight", "U8", {2, 4, 16}, e2m1_ones},
+                                          {"e.w2_weight.scale", "F8_E4M3", {2, 4, 2}, "\x40"},
+                                          {"e.w2_weight.scale2", "F32", {2}, f32({3, 5})},
+                                          {"e.w2_weight.input_amax", "BF16", {1}}};
+  folder.put("in/hf_quant_config.json", R"({"quantization":{"quant_algo":"NVFP4"}})");
+  put_model(with(experts, {{"e.w2_weight.original_shape", "I64", {3}, u64(2) + u64(4) + u64(32)}}));
+  const std::vector<float> values = decoded("e.w2_weight");
+  EXPECT_THAT((std::vector{values[127], values[128]}), ElementsAre(6, 10));
+  EXPECT_THAT(tensors_in("plain"), ElementsAre("e.w2_weight"));
+  put_model(with(experts, {{"e.w2_weight.original_shape", "I64", {3}, u64(2) + u64(4) + u64(30)}}));
+  expect_refusal("original_shape");
+}
+
+TEST_F(Reading, Fp8IsNoPlainCastBesideScalesThatBelongToNothing) {
+  const RawTensor codes{"table.part_0.weight", "F8_E4M3", {4, 64}, e4m3_one};
+  for (const std::string name : {"table.weight_scale", "table.scale", "scales.table", "other.w_scale"}) {
+    put_model({codes, {name, "F32", {1}, f32({4})}});
+    expect_refusal(name);
+  }
+  put_model({codes, {"table.norm.scale", "F32", {64}}, {"logit_scale", "F32", {1}}});
+  EXPECT_THAT(decoded(codes.name), Each(1.0F));
+}
+
 }  // namespace
 }  // namespace mxq::test

@@ -79,7 +79,9 @@ TEST_F(Safety, FailuresAreExitCodeOneAndWriteNothing) {
   expect_failure(1, "quantize in -o in --format mxfp4 --force", "is the input");
   expect_failure(1, "dequantize in -o in/model.safetensors --force", "is the input");
   expect_failure(1, "dequantize in -o cut.safetensors", "--force");
-  expect_failure(1, "dequantize in -o . --force", "current folder");
+  expect_failure(1, "dequantize in -o . --force", "is the input, or holds it");
+  EXPECT_THAT(shell("mkdir here && cd here && \"$MXQ\" dequantize ../in -o . --force; rmdir ../here").err,
+              HasSubstr("current folder"));
   EXPECT_THAT(names_in(folder.path()), ElementsAre("cut.safetensors", "in", "q4.gguf"));
   EXPECT_EQ(read_file(folder / "in/model.safetensors"), input);
 }
@@ -102,7 +104,7 @@ TEST_F(Safety, RawTensorsOfAQuantizedModelAreListedButNotRewritten) {
 
 TEST_F(Safety, OnlyATerminalGetsAProgressBar) {
   EXPECT_EQ(mxq("quantize in -o out --format mxfp4").err, "");
-  const io::detail::Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY));
+  const io::detail::os::File terminal(::posix_openpt(O_RDWR | O_NOCTTY));
   if (terminal.get() < 0 || ::grantpt(terminal.get()) != 0 || ::unlockpt(terminal.get()) != 0)
     GTEST_SKIP() << "no terminal";
   succeed(std::string("quantize in -o out --format mxfp4 --force 2>") + ::ptsname(terminal.get()));

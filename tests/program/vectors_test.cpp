@@ -100,5 +100,13 @@ TEST_F(Vectors, ReplaceEarlierOnesOnlyWhenForcedAndRefuseMisuse) {
   expect_failure(2, "vectors --format mxfp4 -o ''", "--output is empty");
 }
 
+using HexFolder = Program;
+
+TEST_F(HexFolder, ForceReplacesNoFileOfTheUsers) {
+  folder.put("out/input.hex", "mine");
+  expect_failure(1, "vectors --format mxfp4 -o out --force", "did not write it");
+  EXPECT_EQ(read_file(folder / "out/input.hex"), "mine");
+}
+
 }  // namespace
 }  // namespace mxq::test

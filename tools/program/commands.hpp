@@ -42,8 +42,9 @@ struct Arguments {
 
   std::string output;
   bool force = false;
-  std::size_t max_shard_bytes = 0;  ///< 0 for the library's default.
-  io::Convention layout = io::Convention::mxq;
+  std::size_t max_shard_bytes = 0;       ///< 0 for the library's default.
+  std::optional<io::Convention> layout;  ///< By default io::best_convention decides.
+  std::string loader;                    ///< "transformers", "vllm", or "" for both.
   bool fake = false;
   bool requantize = false;
   io::Activations activations = io::Activations::unquantized;

@@ -9,13 +9,14 @@
 
 #include "model.hpp"
 #include "selection.hpp"
+#include "system.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
 namespace {
 
 io::WriteOptions write_options(const Arguments& arguments) {
-  io::WriteOptions options{.convention = arguments.layout, .activations = arguments.activations};
+  io::WriteOptions options{.activations = arguments.activations};
   if (arguments.force) options.existing = io::Existing::replace;
   if (arguments.max_shard_bytes != 0) options.max_shard_bytes = arguments.max_shard_bytes;
   return options;
@@ -28,36 +29,56 @@ io::Conversion run_conversion(const char* verb, const Convert& convert) {
   return with_progress_bar(verb, convert);
 }
 
+void print_files(const char* title, const std::vector<std::string>& names, std::size_t most) {
+  for (std::size_t i = 0; i < std::min(names.size(), most); ++i)
+    std::cout << (i == 0 ? title : ", ") << io::printable(names[i]);
+  if (!names.empty()) std::cout << (names.size() > most ? " and more\n" : "\n");
+}
+
 /// What both commands say last, so that warnings are not scrolled away.
 void print_outcome(const io::Conversion& result, const Arguments& arguments, const std::string& loaders) {
   if (!result.dropped.empty()) {
     std::cout << "Dropped " << counted(result.dropped.size(), "tensor")
               << " that only served the old quantization, such as " << io::printable(result.dropped.front()) << ".\n";
   }
-  constexpr std::size_t most_files = 12;
-  for (std::size_t i = 0; i < std::min(result.files_left.size(), most_files); ++i) {
-    std::cout << (i == 0 ? "Not copied: " : ", ") << io::printable(result.files_left[i]);
-  }
-  if (!result.files_left.empty()) std::cout << (result.files_left.size() > most_files ? " and more\n" : "\n");
+  print_files("Copied: ", result.files_copied, result.files_copied.size());
+  print_files("Not copied: ", result.files_left, 12);
   std::cout << loaders << "Wrote " << io::printable(arguments.output) << std::endl;
-  for (const std::string& name : result.non_finite) warn('"' + name + "\" was written with NaN or infinite values");
+  for (const std::string& name : result.non_finite)
+    warn('"' + name + "\" holds NaN or infinite values, as it did in the input");
   for (const std::string& warning : result.warnings) warn(warning);
 }
 
-std::string who_loads(const Arguments& arguments, const io::Conversion& result) {
+std::string who_loads(const Arguments& arguments, const io::ConventionChoice& layout, const io::Conversion& result) {
   if (arguments.fake) return "It loads wherever the unquantized model does.\n";
-  if (arguments.layout == io::Convention::mxq) {
-    return "Only mxq can load this layout. For transformers or vLLM, use --layout compressed-tensors or --fake.\n";
+  if (layout.convention == io::Convention::mxq) {
+    const std::string reason =
+        layout.reason.empty()
+            ? ""
+            : "The layouts of transformers and vLLM will not do: " + io::printable(layout.reason) + ".\n";
+    return reason + "Only mxq can load this layout. With --fake, the output loads anywhere, at its original size.\n";
   }
-  return std::string("This layout is for vLLM and transformers") +
+  return "The layout is " + std::string(io::convention_name(layout.convention)) + ", for " +
+         (arguments.loader.empty() ? "vLLM and transformers" : arguments.loader + " only") +
          (result.warnings.empty() ? ".\n" : ", but see below.\n");
 }
 
+io::Loader loader_named(const std::string& name) {
+  if (name.empty()) return io::Loader::any;
+  return name == "vllm" ? io::Loader::vllm : io::Loader::transformers;
+}
+
 void check_layout(const Arguments& arguments) {
-  const std::string layout(io::convention_name(arguments.layout));
+  // Without a layout, only these two flags rule out the one that stores everything.
+  const bool is_for_loaders = arguments.activations == io::Activations::dynamic || !arguments.loader.empty();
+  const io::Convention convention =
+      arguments.layout.value_or(is_for_loaders ? io::Convention::compressed_tensors : io::Convention::mxq);
+  const std::string layout(io::convention_name(convention));
   const std::vector<std::string> formats = formats_named_in(arguments);
+  if (!arguments.loader.empty() && convention == io::Convention::mxq)
+    throw UsageError("--loader does not go with --layout mxq, which only mxq loads");
   if (arguments.activations == io::Activations::dynamic) {
-    if (arguments.fake || arguments.layout != io::Convention::compressed_tensors) {
+    if (arguments.fake || convention != io::Convention::compressed_tensors) {
       throw UsageError("--activations dynamic needs --layout compressed-tensors, without --fake");
     }
     if (std::ranges::count(formats, "nvfp4") == std::ssize(formats)) {
@@ -65,13 +86,13 @@ void check_layout(const Arguments& arguments) {
           "--activations dynamic: those of nvfp4 need a calibrated global scale, so they cannot be dynamic");
     }
   }
-  if (arguments.layout == io::Convention::mxq) return;
+  if (convention == io::Convention::mxq) return;
   for (const std::string& format : formats) {
     const io::WeightSpec example =
-        arguments.layout == io::Convention::gpt_oss
+        convention == io::Convention::gpt_oss
             ? io::WeightSpec{"experts.down_proj", {1, 128, 128}, format}
             : io::WeightSpec{"linear.weight", {128, 128}, format, arguments.axis.value_or(io::Axis::last)};
-    const std::string fault = io::why_not_stored(example, arguments.layout);
+    const std::string fault = io::why_not_stored(example, convention);
     if (!fault.empty()) throw UsageError(fault + "; --layout mxq stores everything");
   }
   if (!arguments.fake && lower_case(arguments.output).ends_with(".safetensors")) {
@@ -102,28 +123,34 @@ void run_quantize(const Arguments& arguments) {
     format_of[weight.name()] = choice.format.empty() ? weight.format() : choice.format;
     return choice;
   };
+  io::QuantizeCheckpointOptions options{
+      .write = write_options(arguments),
+      .store = arguments.fake ? io::Store::fake : io::Store::quantized,
+      .requantize = arguments.requantize ? io::Requantize::allow : io::Requantize::refuse,
+      .dtype = arguments.dtype,
+      .calibration = open_calibration(arguments),
+      .loader = loader_named(arguments.loader)};
+  const std::filesystem::path output = path_from(arguments.output);
+  const io::ConventionChoice layout =
+      arguments.layout ? io::ConventionChoice{*arguments.layout} : io::best_convention(model, output, choose, options);
+  options.write.convention = layout.convention;
   const io::Conversion result = run_conversion("Quantizing", [&](const io::ProgressCallback& progress) {
-    const io::QuantizeCheckpointOptions options{write_options(arguments),
-                                                arguments.fake ? io::Store::fake : io::Store::quantized,
-                                                arguments.requantize ? io::Requantize::allow : io::Requantize::refuse,
-                                                progress,
-                                                arguments.dtype,
-                                                open_calibration(arguments)};
-    return io::quantize_checkpoint(model, arguments.output, choose, options, arguments.context);
+    options.progress = progress;
+    return io::quantize_checkpoint(model, output, choose, options, arguments.context);
   });
 
   print_omissions("Left as they are:", result.left);
   print_uncalibrated(result.uncalibrated);
   print_counts(result.converted, format_of, "Quantized ", " to ", arguments.fake ? " and back.\n" : ".\n");
   print_counts(result.repacked, format_of, arguments.fake ? "Dequantized " : "Repacked ", " already in ", ".\n");
-  print_outcome(result, arguments, who_loads(arguments, result));
+  print_outcome(result, arguments, who_loads(arguments, layout, result));
 }
 
 void run_dequantize(const Arguments& arguments) {
   const io::Checkpoint model = open_model(arguments);
   const io::DType dtype = arguments.dtype.value_or(io::DType::f32);
   const io::Conversion result = run_conversion("Dequantizing", [&](const io::ProgressCallback& progress) {
-    return io::dequantize_checkpoint(model, arguments.output, {write_options(arguments), dtype, progress},
+    return io::dequantize_checkpoint(model, path_from(arguments.output), {write_options(arguments), dtype, progress},
                                      arguments.context);
   });
   const std::size_t count = result.converted.size();

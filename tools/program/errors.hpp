@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "system.hpp"
 #include "table.hpp"
 #include "terminal.hpp"
 

@@ -46,10 +46,12 @@ Example:
 inline constexpr const char* quantize_help = R"(
 Embeddings, the output head and routers stay as they are unless --include or
 --format-for matches them; biases and 1-D tensors always do. The config and the
-tokenizer are carried over. The output appears only when it is complete.
+tokenizer are carried over. The output appears only when it is complete. One
+that transformers or vLLM would load wrongly is refused, unless --loader names
+the other.
 
 Examples:
-  mxq quantize MODEL -o out --format nvfp4 --layout compressed-tensors
+  mxq quantize MODEL -o out --format nvfp4
       for vLLM and transformers
   mxq quantize MODEL -o out --format nvfp4 --calibration stats.safetensors
       the same size, and far closer to the original

@@ -20,6 +20,7 @@
 #include "commands.hpp"
 #include "help.hpp"
 #include "selection.hpp"
+#include "system.hpp"
 #include "table.hpp"
 #include "terminal.hpp"
 
@@ -76,10 +77,14 @@ class CommandLine {
 
     CLI::App& quantize = add_command("quantize", "Write a model with quantized weights", quantize_help, run_quantize);
     add_selection(quantize, "")->required();
-    add_choice(quantize, "--layout", arguments_.layout, "How to store the weights",
+    add_choice(quantize, "--layout", arguments_.layout,
+               "How to store the weights (default: a layout that loaders read if one can hold them all, else mxq)",
                Choices<io::Convention>{{"mxq", io::Convention::mxq},
                                        {"compressed-tensors", io::Convention::compressed_tensors},
-                                       {"gpt-oss", io::Convention::gpt_oss}});
+                                       {"gpt-oss", io::Convention::gpt_oss}},
+               "");
+    add_choice(quantize, "--loader", arguments_.loader, "The only loader that the output must be right for",
+               Choices<std::string>{{"transformers", "transformers"}, {"vllm", "vllm"}}, "");
     quantize
         .add_option("--format-for", arguments_.formats_by_pattern,
                     "Give F to tensors whose name contains a match; may repeat, and the first counts")
@@ -100,9 +105,9 @@ class CommandLine {
     add_vectors();
   }
 
-  int run(int argc, char** argv) {
+  int run(const std::vector<std::string>& words) {
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them from the back.
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() != 0) throw UsageError(error.what());
       return app_.exit(error);
@@ -325,7 +330,7 @@ std::string lower_case(std::string text) {
 int main(int argc, char** argv) {
   using namespace mxq::program;
   try {
-    return CommandLine().run(argc, argv);
+    return CommandLine().run(start_program(argc, argv));
   } catch (const UsageError& error) {
     print_error(error.what());
     std::cerr << "Run with --help for more.\n";

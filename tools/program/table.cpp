@@ -1,8 +1,5 @@
 #include "table.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <iostream>
@@ -10,6 +7,8 @@
 #include <utility>
 
 #include <mxq/io/error.hpp>
+
+#include "system.hpp"
 
 namespace mxq::program {
 namespace {
@@ -44,12 +43,6 @@ std::vector<std::size_t> column_widths(const Rows& rows) {
 std::string_view leading_digits(std::string_view text) { return text.substr(0, text.find_first_not_of("0123456789")); }
 
 }  // namespace
-
-std::optional<std::size_t> terminal_width() {
-  winsize size{};
-  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
-  return size.ws_col != 0 ? size.ws_col : 80;
-}
 
 void print_table(const Rows& rows, std::size_t text_columns) {
   const std::vector<std::size_t> widths = column_widths(rows);

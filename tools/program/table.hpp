@@ -11,9 +11,6 @@ namespace mxq::program {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-/// Nothing unless standard output is a terminal.
-std::optional<std::size_t> terminal_width();
-
 /// Prints rows in aligned columns: the first `text_columns` to the left, the others to the right. Control characters
 /// in cells are escaped.
 void print_table(const Rows& rows, std::size_t text_columns);

@@ -1,7 +1,5 @@
 #include "terminal.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -10,6 +8,7 @@
 
 #include <mxq/io/error.hpp>
 
+#include "system.hpp"
 #include "table.hpp"
 
 namespace mxq::program {
@@ -87,16 +86,21 @@ void print_uncalibrated(const std::vector<std::string>& names) {
 void warn(const std::string& message) { std::cerr << "mxq: warning: " << io::printable(message) << '\n'; }
 
 void defer_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+  const auto defer = [](int signal) {
     if (std::signal(signal, note_signal) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
-  }
+  };
+  defer(SIGINT);
+  defer(SIGTERM);
+#ifndef _WIN32
+  defer(SIGHUP);
   std::signal(SIGXFSZ, SIG_IGN);
+#endif
 }
 
-ProgressBar::ProgressBar(const char* verb) : verb_(verb), is_shown_(::isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(const char* verb) : verb_(verb), is_shown_(is_stderr_a_terminal()) {}
 
 ProgressBar::~ProgressBar() {
-  if (is_shown_) std::fputs("\r\033[K", stderr);
+  if (is_shown_) std::fprintf(stderr, "\r%*s\r", width_, "");
 }
 
 void ProgressBar::show(std::size_t done, std::size_t total) {
@@ -108,7 +112,7 @@ void ProgressBar::show(std::size_t done, std::size_t total) {
   const int cells = std::clamp(static_cast<int>(terminal_width().value_or(80)) - 20, 0, 40);
   const double share = done >= total ? 1 : static_cast<double>(done) / static_cast<double>(total);
   const std::string bar(static_cast<std::size_t>(share * cells), '#');
-  std::fprintf(stderr, "\r%s [%-*s] %3.0f%%", verb_, cells, bar.c_str(), 100 * share);
+  width_ = std::fprintf(stderr, "\r%s [%-*s] %3.0f%%", verb_, cells, bar.c_str(), 100 * share) - 1;
 }
 
 }  // namespace mxq::program

@@ -54,6 +54,7 @@ class ProgressBar {
  private:
   const char* verb_;
   std::size_t drawn_ = 0;
+  int width_ = 0;
   bool is_shown_;
   std::chrono::steady_clock::time_point next_draw_ = {};
 };

@@ -13,6 +13,7 @@
 #include <mxq/io/writer.hpp>
 
 #include "commands.hpp"
+#include "system.hpp"
 #include "terminal.hpp"
 #include "test_inputs.hpp"
 
@@ -29,10 +30,10 @@ constexpr const char* tensor_names[] = {"input", "random_bits", "global_scale", 
 QuantizeOptions options_for(const FormatInfo& format, const Arguments& arguments) {
   QuantizeOptions options{.scale_rule = arguments.scale_rule,
                           .rounding = arguments.rounding,
-                          .seed = arguments.rounding == Rounding::stochastic ? arguments.seed : 0,
                           .subnormals = arguments.flushes ? Subnormals::flush : Subnormals::keep,
                           .shared_rows = arguments.shared_rows,
                           .recipe = arguments.recipe};
+  if (options.rounding == Rounding::stochastic) options.seed = arguments.seed;
   if (format.has_global_scale) options.global_scale = fixed_matrix_scale;
   if (format.is_per_tensor()) options.scale = fixed_matrix_scale;
   try {
@@ -55,7 +56,7 @@ io::Metadata settings_of(const Arguments& arguments) {
 
 /// A row on each line, under a comment that says what it is.
 void write_hex(const fs::path& path, const io::Tensor& tensor, std::size_t digits, const io::Metadata& settings) {
-  std::ofstream file(path);
+  std::ofstream file(path, std::ios::binary);
   file << "// " << tensor.name() << ' ' << shape_text(tensor.shape()) << ' ' << io::dtype_name(tensor.dtype());
   for (const auto& [key, value] : settings) file << ' ' << key << '=' << value;
   file << std::hex << std::setfill('0');
@@ -67,16 +68,25 @@ void write_hex(const fs::path& path, const io::Tensor& tensor, std::size_t digit
   }
   file << '\n';
   file.close();
-  if (!file) throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+  if (!file) throw std::system_error(errno, std::generic_category(), "cannot write " + tensor.name() + ".hex");
+}
+
+/// By the comment that write_hex puts first.
+bool is_hex_of_vectors(const fs::path& path, const std::string& name) {
+  std::string comment;
+  std::getline(std::ifstream(path), comment);
+  return comment.starts_with("// " + name + " [") && comment.find(" format=") != std::string::npos;
 }
 
 void write_hex_folder(const fs::path& folder, const std::vector<io::Tensor>& tensors, const FormatInfo& format,
                       const Arguments& arguments) {
   const auto path_of = [&](const std::string& name) { return folder / (name + ".hex"); };
   for (const char* const name : tensor_names) {
-    if (!arguments.force && fs::exists(fs::symlink_status(path_of(name)))) {
-      throw std::runtime_error(path_of(name).string() + " exists; --force replaces it");
-    }
+    if (!fs::exists(fs::symlink_status(path_of(name)))) continue;
+    const std::string shown = arguments.output + "/" + name + ".hex";
+    if (!is_hex_of_vectors(path_of(name), name))
+      throw std::runtime_error(shown + " exists, and `mxq vectors` did not write it");
+    if (!arguments.force) throw std::runtime_error(shown + " exists; --force replaces it");
   }
   fs::create_directories(folder);
   for (const char* const name : tensor_names) fs::remove(path_of(name));  // None of other settings may stay.
@@ -106,7 +116,7 @@ void run_vectors(const Arguments& arguments) {
   std::vector<std::uint16_t> random_bits(input.size());
   for (std::size_t i = 0; i < input.size(); ++i) {
     codes[i] = matrix.code(i / cols, i % cols);
-    random_bits[i] = mxq::seeded_bits(options.seed, i / cols, i % cols);
+    random_bits[i] = mxq::seeded_bits(arguments.seed, i / cols, i % cols);
   }
 
   const io::Shape shape{rows, cols};
@@ -122,9 +132,10 @@ void run_vectors(const Arguments& arguments) {
 
   if (lower_case(arguments.output).ends_with(".safetensors")) {
     const io::Existing existing = arguments.force ? io::Existing::replace : io::Existing::refuse;
-    io::write_safetensors(arguments.output, tensors, {.existing = existing, .metadata = settings_of(arguments)});
+    io::write_safetensors(path_from(arguments.output), tensors,
+                          {.existing = existing, .metadata = settings_of(arguments)});
   } else {
-    write_hex_folder(arguments.output, tensors, format, arguments);
+    write_hex_folder(path_from(arguments.output), tensors, format, arguments);
   }
   std::cout << "Wrote " << counted(rows, "row") << " of " << cols << " values in " << format.name << " to "
             << io::printable(arguments.output) << '\n';

@@ -20,10 +20,11 @@ inline float damping_for(const InputMoments& input) noexcept {
 inline Corrector make_corrector(const InputMoments& input, const FormatInfo& format, const Context& context) {
   const auto factored = std::make_shared<const FactoredHessian>(
       input.tensor.matrix<float>(), format, FactorOptions{input.tensor.name(), damping_for(input)}, context);
-  return [factored](const BandValues& values, Axis axis, const DynamicView& rows, const QuantizeOptions& options,
-                    const Context& threads) {
+  return [factored](const BandValues& values, Axis axis, std::size_t first, const DynamicView& rows,
+                    const QuantizeOptions& options, const Context& threads) {
     values.along(axis, [&](auto weights) {
-      mxq::quantize_calibrated_into(weights, rows, *factored, {{}, options.global_scale, options.scale}, threads);
+      mxq::quantize_calibrated_into(weights.slice_rows(first, rows.rows()), rows, *factored,
+                                    {{}, options.global_scale, options.scale}, threads);
     });
   };
 }

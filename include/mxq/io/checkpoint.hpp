@@ -13,7 +13,6 @@
 #include <variant>
 #include <vector>
 
-#include "../detail/base/lifetime.hpp"
 #include "convention.hpp"
 #include "detail/containers/model_files.hpp"
 #include "detail/conventions/account.hpp"
@@ -47,7 +46,7 @@ class Checkpoint {
   /// `path` is a file, a shard index or a folder. Maps the files, checks their headers and reads no weights.
   /// Throws Error if something is missing, inconsistent or ambiguous. What is only not understood is in faults().
   MXQ_HOST_MEMBER explicit Checkpoint(const std::filesystem::path& path, const OpenOptions& options = {})
-      : name_(path.string()), is_raw_(options.convention == Convention::none) {
+      : name_(detail::utf8(path)), is_raw_(options.convention == Convention::none) {
     const detail::ModelFiles model = detail::find_model_files(path);
     folder_ = model.folder;
     files_ = model.shards;
@@ -80,7 +79,7 @@ class Checkpoint {
   [[nodiscard]] MXQ_HOST_MEMBER const Weight* find(std::string_view name) const& noexcept {
     return detail::find_by_name(weights_, name);
   }
-  MXQ_LEND(const&&, find, (std::string_view name), (name))
+  void find(std::string_view name) const&& = delete;  // The pointer would dangle.
 
   /// Throws Error if there is no such weight.
   [[nodiscard]] MXQ_HOST_MEMBER const Weight& at(std::string_view name) const& {
@@ -137,7 +136,7 @@ class Checkpoint {
       const auto split = file.metadata().find("split.count");
       const auto* const parts = split == file.metadata().end() ? nullptr : std::get_if<std::uint64_t>(&split->second);
       if (parts != nullptr && *parts > model.shards.size()) {
-        detail::fail(shard.native(), {"is one of ", *parts, " parts, and the others are missing or renamed"});
+        detail::fail(shard, {"is one of ", *parts, " parts, and the others are missing or renamed"});
       }
       for (const GgufTensor& tensor : file.tensors()) weights.push_back(detail::gguf_weight(tensor));
     }
@@ -150,7 +149,7 @@ class Checkpoint {
     std::map<std::filesystem::path, SafetensorsFile> shards;
     for (const std::filesystem::path& shard : model.shards) {
       const SafetensorsFile& file = shards.emplace(shard, shard).first->second;
-      detail::check_own_version(file.metadata(), shard.native());
+      detail::check_own_version(file.metadata(), detail::utf8(shard));
       for (const Tensor& tensor : file.tensors()) {
         const auto listed = model.weight_map.find(tensor.name());
         if (listed == model.weight_map.end() || listed->second == shard) tensors.push_back(tensor);
@@ -159,8 +158,7 @@ class Checkpoint {
     }
     for (const auto& [name, shard] : model.weight_map) {
       if (shards.at(shard).find(name) == nullptr) {
-        detail::fail(shard.native(),
-                     {"is missing tensor ", detail::quote(name), ", which ", model.index.native(), " puts there"});
+        detail::fail(shard, {"is missing tensor ", detail::quote(name), ", which ", model.index, " puts there"});
       }
     }
     detail::sort_by_name(tensors, name_);

@@ -28,6 +28,9 @@ enum class Store {
 /// Whether a quantized weight may get another format or axis, which rounds it a second time.
 enum class Requantize { refuse, allow };
 
+/// What the output is for. One that a loader is known to load wrongly is refused, unless another is named.
+enum class Loader { any, transformers, vllm };
+
 struct QuantizeCheckpointOptions {
   WriteOptions write = {};  ///< Its `source` is the model.
   Store store = Store::quantized;
@@ -37,6 +40,14 @@ struct QuantizeCheckpointOptions {
   std::optional<DType> dtype = {};
   /// With it, weights get quantize_calibrated, or from diagonals a weighted scale search. No scale_rule may be set.
   Calibration calibration = {};
+  Loader loader = Loader::any;
+};
+
+/// What best_convention found.
+struct ConventionChoice {
+  Convention convention;
+  /// Why no convention that loaders read will do; "" if one does.
+  std::string reason = {};
 };
 
 struct DequantizeCheckpointOptions {
@@ -60,15 +71,16 @@ struct Conversion {
   std::vector<std::string> converted = {};
   std::vector<std::string> repacked = {};  ///< They were in the chosen format already, and keep their values.
   Omissions left = {};
-  std::vector<std::string> non_finite = {};  ///< They were written with NaN or infinite values.
+  std::vector<std::string> non_finite = {};  ///< They decode to NaN or infinite values, as they did before.
   /// Scales of activations, and marks, that went with the settings which gave them their meaning.
   std::vector<std::string> dropped = {};
   std::vector<std::string> files_left = {};  ///< What the model's folder holds and the output's does not.
-  /// Where a loader is known to fail on this output, and the way around it.
+  /// Where a loader is known to raise an error on this output, and the way around it.
   std::vector<std::string> warnings = {};
   /// What the calibration had nothing for. It got a scale search, if its format has one. A stack's matrix is
   /// NAME.INDEX.
   std::vector<std::string> uncalibrated = {};
+  std::vector<std::string> files_copied = {};  ///< From the model's folder, unchanged.
 };
 
 /// What quantizing costs some weights. Add several up for a total.

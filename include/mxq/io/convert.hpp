@@ -11,6 +11,7 @@
 #include "../context.hpp"
 #include "checkpoint.hpp"
 #include "conversion.hpp"
+#include "detail/convert/best_convention.hpp"
 #include "detail/convert/comparison.hpp"
 #include "detail/convert/converter.hpp"
 #include "detail/convert/measure.hpp"
@@ -22,12 +23,22 @@
 namespace mxq::io::inline MXQ_ABI {
 
 /// Writes `model` with each weight as `choose` says. A weight that the chosen format or the convention cannot take is
-/// left and listed. Throws Error if that leaves nothing to quantize.
+/// left and listed. Throws Error if that leaves nothing to quantize, if a chosen weight holds a NaN or an infinity, or
+/// if a loader would load the output wrongly.
 inline Conversion quantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
                                       const Chooser& choose, const QuantizeCheckpointOptions& options = {},
                                       const Context& context = {}) {
   return detail::run_conversion(model, output, detail::QuantizePlanner(model, options).plan(output, choose),
                                 options.write, options.progress, context);
+}
+
+/// The convention for quantize_checkpoint that transformers and vLLM read, if one can store every weight as `choose`
+/// says and is not refused for a loader; otherwise Convention::mxq. It plans each, so it asks `choose` several times
+/// about a weight. It ignores `options.write.convention`, and writes nothing.
+[[nodiscard]] inline ConventionChoice best_convention(const Checkpoint& model, const std::filesystem::path& output,
+                                                      const Chooser& choose,
+                                                      const QuantizeCheckpointOptions& options = {}) {
+  return detail::choose_convention(model, output, choose, options);
 }
 
 /// Writes `model` with its quantized weights and FP8 casts as ordinary tensors, under the names and shapes that loaders

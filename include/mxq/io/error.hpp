@@ -1,10 +1,12 @@
 // How reading and writing files fails, and how text from a file is made safe to print.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -71,11 +73,19 @@ inline std::string quote(std::string_view name) {
   return '"' + std::string(name.substr(0, longest)) + (name.size() > longest ? "...\"" : "\"");
 }
 
-/// A part of a message: text, a number, or a shape, which reads "[2, 3]".
+/// mxq keeps names as UTF-8, which on Windows is not what path::string() gives.
+inline std::string utf8(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+/// A part of a message: text, a path, a number, or a shape, which reads "[2, 3]".
 struct Piece {
   Piece(std::string_view piece) : text(piece) {}
   Piece(const std::string& piece) : Piece(std::string_view(piece)) {}
   Piece(const char* piece) : text(piece) {}
+  template <std::same_as<std::filesystem::path> Path>
+  Piece(const Path& path) : text(detail::utf8(path)) {}
   template <class Number, class = std::enable_if_t<std::is_integral_v<Number>>>
   Piece(Number number) : text(std::to_string(number)) {}
   Piece(const std::vector<std::size_t>& shape) : text("[") {
@@ -103,12 +113,16 @@ template <class Exception>
 }
 
 /// Fails because of what `file` is or holds.
-[[noreturn]] MXQ_NOINLINE inline void fail(std::string_view file, std::initializer_list<Piece> cause) {
+[[noreturn]] MXQ_NOINLINE inline void fail(const Piece& file, std::initializer_list<Piece> cause) {
   detail::raise<Error>(join({file, ": ", join(cause)}));
 }
 
-[[noreturn]] inline void fail_system(std::string_view file, const char* action, int error_number) {
-  fail(file, {"cannot ", action, ": ", std::generic_category().message(error_number)});
+[[noreturn]] inline void fail_system(const Piece& file, const char* action, const std::error_code& error) {
+  fail(file, {"cannot ", action, ": ", error.message()});
+}
+
+inline void check_system(const Piece& file, const char* action, const std::error_code& error) {
+  if (error) fail_system(file, action, error);
 }
 
 /// Fails because of the caller's arguments.

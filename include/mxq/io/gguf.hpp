@@ -16,7 +16,6 @@
 #include <variant>
 #include <vector>
 
-#include "../detail/base/lifetime.hpp"
 #include "detail/containers/lookalikes.hpp"
 #include "detail/system/mapped_file.hpp"
 #include "error.hpp"
@@ -197,7 +196,7 @@ class GgufFile {
  public:
   /// Maps the file. Throws Error if it is missing or malformed.
   MXQ_HOST_MEMBER explicit GgufFile(const std::filesystem::path& path)
-      : name_(path.string()), mapping_(std::make_shared<const detail::MappedFile>(path)) {
+      : name_(detail::utf8(path)), mapping_(std::make_shared<const detail::MappedFile>(path)) {
     parse(mapping_->bytes());
   }
 
@@ -205,28 +204,26 @@ class GgufFile {
   MXQ_HOST_MEMBER GgufFile(std::span<const std::uint8_t> bytes, std::string name) : name_(std::move(name)) {
     parse(bytes);
   }
+  template <mxq::detail::TemporaryOwner Range>
+  GgufFile(Range&& bytes, std::string name) = delete;
 
   /// Sorted by name.
   [[nodiscard]] MXQ_HOST_MEMBER const std::vector<GgufTensor>& tensors() const& noexcept { return tensors_; }
   [[nodiscard]] MXQ_HOST_MEMBER std::vector<GgufTensor> tensors() const&& { return tensors_; }
   [[nodiscard]] MXQ_HOST_MEMBER const GgufMetadata& metadata() const& noexcept { return metadata_; }
-  /// Not a copy, which would still point into the file.
-  [[nodiscard]] MXQ_HOST_MEMBER MXQ_INLINE const GgufMetadata& metadata() const&& noexcept MXQ_LIFETIME_BOUND {
-    mxq::detail::warn_of_temporary_owner();
-    return metadata_;
-  }
+  void metadata() const&& = delete;  // Even a copy would point into the file.
 
   /// Null if there is no such tensor.
   [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor* find(std::string_view name) const& noexcept {
     return detail::find_by_name(tensors_, name);
   }
-  MXQ_LEND(const&&, find, (std::string_view name), (name))
+  void find(std::string_view name) const&& = delete;  // The pointer would dangle.
 
   /// Throws Error if there is no such tensor.
   [[nodiscard]] MXQ_HOST_MEMBER const GgufTensor& at(std::string_view name) const& {
     return detail::get_by_name(tensors_, name, name_);
   }
-  [[nodiscard]] MXQ_HOST_MEMBER GgufTensor at(std::string_view name) const&& { return this->at(name); }
+  void at(std::string_view name) const&& = delete;  // Its views would dangle.
 
  private:
   MXQ_HOST_MEMBER void parse(detail::Bytes bytes) {

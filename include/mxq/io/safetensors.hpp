@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "../detail/base/lifetime.hpp"
 #include "detail/containers/json.hpp"
 #include "detail/containers/lookalikes.hpp"
 #include "detail/system/mapped_file.hpp"
@@ -104,7 +103,7 @@ inline void check_coverage(const std::vector<Tensor>& tensors, Bytes data, std::
 class SafetensorsFile {
  public:
   /// Maps the file. Throws Error if it is missing or malformed.
-  MXQ_HOST_MEMBER explicit SafetensorsFile(const std::filesystem::path& path) : name_(path.string()) {
+  MXQ_HOST_MEMBER explicit SafetensorsFile(const std::filesystem::path& path) : name_(detail::utf8(path)) {
     const auto mapping = std::make_shared<const detail::MappedFile>(path);
     parse(mapping->bytes(), mapping);
   }
@@ -113,6 +112,8 @@ class SafetensorsFile {
   MXQ_HOST_MEMBER SafetensorsFile(std::span<const std::uint8_t> bytes, std::string name) : name_(std::move(name)) {
     parse(bytes, nullptr);
   }
+  template <mxq::detail::TemporaryOwner Range>
+  SafetensorsFile(Range&& bytes, std::string name) = delete;
 
   /// Sorted by name.
   [[nodiscard]] MXQ_HOST_MEMBER const std::vector<Tensor>& tensors() const& noexcept { return tensors_; }
@@ -124,13 +125,13 @@ class SafetensorsFile {
   [[nodiscard]] MXQ_HOST_MEMBER const Tensor* find(std::string_view name) const& noexcept {
     return detail::find_by_name(tensors_, name);
   }
-  MXQ_LEND(const&&, find, (std::string_view name), (name))
+  void find(std::string_view name) const&& = delete;  // The pointer would dangle.
 
   /// Throws Error if there is no such tensor.
   [[nodiscard]] MXQ_HOST_MEMBER const Tensor& at(std::string_view name) const& {
     return detail::get_by_name(tensors_, name, name_);
   }
-  [[nodiscard]] MXQ_HOST_MEMBER Tensor at(std::string_view name) const&& { return this->at(name); }
+  [[nodiscard]] MXQ_HOST_MEMBER detail::LastTensor at(std::string_view name) const&& { return {this->at(name)}; }
 
  private:
   MXQ_HOST_MEMBER void parse(detail::Bytes bytes, const std::shared_ptr<const detail::MappedFile>& mapping) {

@@ -146,6 +146,9 @@ class Tensor {
     if (reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment != 0) aligned_ = std::make_shared<AlignedCopy>();
   }
 
+  template <mxq::detail::TemporaryOwner Range>
+  Tensor(std::string name, DType dtype, Shape shape, Range&& bytes) = delete;
+
   /// Borrows a contiguous range of numbers.
   template <class Range>
   MXQ_HOST_MEMBER Tensor(std::string name, Shape shape, Range&& items)
@@ -166,7 +169,7 @@ class Tensor {
   /// The items, aligned: borrowed, or else copied on first use. std::uint8_t serves for every 8-bit type.
   /// Throws std::invalid_argument if T is not the tensor's type.
   template <class T>
-  [[nodiscard]] MXQ_HOST_MEMBER std::span<const T> values() const {
+  [[nodiscard]] MXQ_HOST_MEMBER std::span<const T> values() const& {
     constexpr DType wanted = io::dtype_of<T>();
     if (wanted != dtype_ && (wanted != DType::u8 || io::dtype_bits(dtype_) != 8)) {
       detail::misuse({"tensor ", detail::quote(name_), " holds ", io::dtype_name(dtype_), ", but was read as ",
@@ -183,9 +186,15 @@ class Tensor {
 
   /// values() as a matrix whose columns are the last axis; the other axes fold into rows.
   template <class T>
-  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> matrix() const {
+  [[nodiscard]] MXQ_HOST_MEMBER MatrixView<const T> matrix() const& {
     return mxq::view(values<T>().data(), detail::product(shape_, 1), detail::extent_from_end(shape_, 1));
   }
+
+  // A temporary tensor may be the last owner of the items.
+  template <class T>
+  void values() const&& = delete;
+  template <class T>
+  void matrix() const&& = delete;
 
   /// Tells the system that bytes [first, first + count) have been used, so that they stop counting as resident
   /// memory. Views stay valid.
@@ -208,6 +217,16 @@ class Tensor {
   std::shared_ptr<const detail::MappedFile> file_;
   std::shared_ptr<AlignedCopy> aligned_;
 };
+
+namespace detail {
+
+/// What a temporary file gives: a Tensor that alone keeps the file mapped, so that its bytes end with it.
+struct LastTensor : Tensor {
+  [[nodiscard]] MXQ_HOST_MEMBER std::span<const std::uint8_t> bytes() const& noexcept { return Tensor::bytes(); }
+  void bytes() const&& = delete;
+};
+
+}  // namespace detail
 
 namespace detail::inline MXQ_ABI {
 

@@ -68,7 +68,7 @@ class Weight {
   }
 
   /// Matrix `index` of the stack. Throws std::invalid_argument if there is none, or unless is_quantized().
-  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view(std::size_t index) const {
+  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view(std::size_t index) const& {
     require_format(format());
     if (index >= matrix_count()) {
       detail::misuse({"weight ", detail::quote(name()), ": index is ", index, ", expected less than ", matrix_count()});
@@ -78,7 +78,7 @@ class Weight {
 
   /// The whole weight, a stack folded into rows. Throws std::invalid_argument unless is_quantized(), or if it is a
   /// stack in a format whose scales span rows (nvfp4, fp8_tensor, fp8_tile), which needs view(index).
-  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view() const {
+  [[nodiscard]] MXQ_HOST_MEMBER ConstDynamicView view() const& {
     require_format(format());
     if (matrix_count() != 1 && (stored().format->block_rows != 1 || stored().format->has_global_scale)) {
       detail::misuse({"weight ", detail::quote(name()), " is a stack of ", matrix_count(), " ", format(),
@@ -89,16 +89,21 @@ class Weight {
 
   /// The same two with a type. They also throw if F is not the weight's format.
   template <Format F>
-  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view(std::size_t index) const {
+  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view(std::size_t index) const& {
     require_format(F::name);
     return view(index).template as<F>();
   }
 
   template <Format F>
-  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view() const {
+  [[nodiscard]] MXQ_HOST_MEMBER QuantizedView<const F> view() const& {
     require_format(F::name);
     return view().template as<F>();
   }
+
+  // A temporary weight may be the last owner of what its views point to.
+  void view(std::size_t index = 0) const&& = delete;
+  template <Format F>
+  void view(std::size_t index = 0) const&& = delete;
 
  private:
   friend struct detail::WeightAccess;

@@ -1,4 +1,4 @@
-// libFuzzer entry point for the GGUF reader (MXQ_FUZZ_GGUF=1) or the safetensors reader and the conventions (0).
+// libFuzzer entry point for the readers of GGUF, safetensors and configs, and for the conventions.
 // Any input must give either an io::Error, or weights whose every byte can be read and decoded.
 #include <cstddef>
 #include <cstdint>
@@ -100,7 +100,6 @@ void allow_refusal(void (*read)(Bytes), Bytes bytes) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  allow_refusal(MXQ_FUZZ_GGUF ? read_gguf : read_safetensors, {data, size});
-  if (!MXQ_FUZZ_GGUF) allow_refusal(read_config, {data, size});
+  for (const auto read : {read_gguf, read_safetensors, read_config}) allow_refusal(read, {data, size});
   return 0;
 }

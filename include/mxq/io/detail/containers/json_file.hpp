@@ -93,7 +93,7 @@ inline Json parse_json_file(Bytes bytes, std::string_view file) {
 }
 
 inline Json read_json_file(const std::filesystem::path& path) {
-  return parse_json_file(MappedFile(path).bytes(), path.native());
+  return parse_json_file(MappedFile(path).bytes(), utf8(path));
 }
 
 inline std::string json_file_text(Json document) {

@@ -33,12 +33,12 @@ inline constexpr std::string_view loader_stems[] = {"model", "diffusion_pytorch_
 
 /// Letter case does not matter.
 inline bool has_ending(const fs::path& file, std::string_view ending) {
-  return lower_case(file.native()).ends_with(ending);
+  return lower_case(utf8(file)).ends_with(ending);
 }
 
 /// The one of loader_stems that the file's name has, before any variant or shard number; or "".
 inline std::string_view loader_stem(const fs::path& file) {
-  const std::string name = lower_case(file.filename().native());
+  const std::string name = lower_case(utf8(file.filename()));
   for (const std::string_view stem : loader_stems) {
     if (name.starts_with(join({stem, "."})) || name.starts_with(join({stem, "-0"}))) return stem;
   }
@@ -90,21 +90,21 @@ inline std::vector<std::string> series_of(const std::string& name) {
 inline fs::path existing_shard(const fs::path& shard, const fs::path& named_by) {
   std::error_code ignored;
   if (fs::status(shard, ignored).type() == fs::file_type::not_found) {
-    fail(shard.native(), {"this shard of ", named_by.native(), " is missing"});
+    fail(shard, {"this shard of ", named_by, " is missing"});
   }
   return shard;
 }
 
 inline ModelFiles files_of_series(const fs::path& member_file) {
   ModelFiles files{member_file.parent_path(), {}};
-  const std::vector<std::string> names = series_of(member_file.filename().string());
+  const std::vector<std::string> names = series_of(utf8(member_file.filename()));
   if (names.size() == 1) return {files.folder, {member_file}};
-  for (const std::string& name : names) files.shards.push_back(existing_shard(files.folder / name, member_file));
+  for (const std::string& name : names) files.shards.push_back(existing_shard(inside(files.folder, name), member_file));
   return files;
 }
 
 inline bool stays_in_folder(std::string_view name) {
-  const fs::path path(name);
+  const fs::path path = from_utf8(name);
   return !name.empty() && name.find_first_of(std::string_view("\\\0", 2)) == std::string_view::npos &&
          !path.has_root_path() && std::find(path.begin(), path.end(), "..") == path.end();
 }
@@ -113,16 +113,16 @@ inline ModelFiles files_of_index(const fs::path& index) {
   const Json document = read_json_file(index);
   const Json& weight_map = member(document, "weight_map");
   if (!weight_map.is_object() || weight_map.empty()) {
-    fail(index.native(), {"is not a shard index: it has no weight_map object that lists tensors"});
+    fail(index, {"is not a shard index: it has no weight_map object that lists tensors"});
   }
   ModelFiles files{index.parent_path(), {}, index};
   std::set<fs::path> shards;
   for (const auto& [tensor, shard] : weight_map.get_ref<const Json::object_t&>()) {
-    if (!shard.is_string()) fail(index.native(), {"the shard of ", quote(tensor), " is not a file name"});
+    if (!shard.is_string()) fail(index, {"the shard of ", quote(tensor), " is not a file name"});
     if (!stays_in_folder(text_of(shard))) {
-      fail(index.native(), {"the shard name ", quote(text_of(shard)), " leaves the folder; expected a file inside it"});
+      fail(index, {"the shard name ", quote(text_of(shard)), " leaves the folder; expected a file inside it"});
     }
-    const fs::path path = files.folder / fs::path(text_of(shard)).lexically_normal();
+    const fs::path path = files.folder / from_utf8(text_of(shard)).lexically_normal();
     shards.insert(files.weight_map[tensor] = path);
   }
   for (const fs::path& shard : shards) files.shards.push_back(existing_shard(shard, index));
@@ -136,17 +136,18 @@ inline fs::path current_snapshot(const fs::path& folder) {
   const MappedFile file(ref);
   const std::string_view text = as_text(file.bytes()).substr(0, 255);
   const std::string_view commit = text.substr(0, text.find_first_of("\r\n"));
-  if (!stays_in_folder(commit)) fail(ref.native(), {"does not name a snapshot"});
-  return folder / "snapshots" / commit;
+  if (!stays_in_folder(commit)) fail(ref, {"does not name a snapshot"});
+  return inside(folder / "snapshots", commit);
 }
 
 inline std::vector<std::string> ending_in(std::vector<std::string> names, std::string_view ending) {
-  std::erase_if(names, [ending](const std::string& name) { return name[0] == '.' || !has_ending(name, ending); });
+  std::erase_if(names,
+                [ending](const std::string& name) { return name[0] == '.' || !has_ending(from_utf8(name), ending); });
   return names;
 }
 
 [[noreturn]] inline void fail_several_models(const fs::path& folder, const std::string& one, const std::string& other) {
-  fail(folder.native(), {"holds more than one model, such as ", quote(one), " and ", quote(other), "; name the file"});
+  fail(folder, {"holds more than one model, such as ", quote(one), " and ", quote(other), "; name the file"});
 }
 
 inline ModelFiles files_of_folder(const fs::path& folder) {
@@ -168,13 +169,14 @@ inline ModelFiles files_of_folder(const fs::path& folder) {
     for (const std::string& name : names) {
       if (!std::binary_search(series.begin(), series.end(), name)) fail_several_models(folder, names[0], name);
     }
-    return ending.ends_with(".json") ? files_of_index(folder / names[0]) : files_of_series(folder / names[0]);
+    return ending.ends_with(".json") ? files_of_index(inside(folder, names[0]))
+                                     : files_of_series(inside(folder, names[0]));
   }
   for (const std::string_view ending : {".bin", ".pt", ".pth", ".ckpt"}) {
     const std::vector<std::string> names = ending_in(all, ending);
-    if (!names.empty()) fail((folder / names[0]).native(), {pytorch_advice});
+    if (!names.empty()) fail(inside(folder, names[0]), {pytorch_advice});
   }
-  fail(folder.native(), {"holds no .safetensors or .gguf file"});
+  fail(folder, {"holds no .safetensors or .gguf file"});
 }
 
 /// The config.json in `folder`, or null if there is none.

@@ -28,7 +28,7 @@ inline bool is_activation_scale_or_mark(const Tensor& tensor) {
   // Models also have learned vectors of these names.
   const bool is_for_cache = is_any_of(leaf, {"k_scale", "v_scale", "q_scale", "kv_scale", "prob_scale"}) &&
                             extent_from_end(tensor.shape(), 1) == 1;
-  return is_for_cache || is_any_of(leaf, {comfy_mark_name, "scaled_fp8", "scale_input", "qscale_act"}) ||
+  return is_for_cache || is_any_of(leaf, {comfy_mark_name, "scaled_fp8", "scale_input", "qscale_act", "input_amax"}) ||
          names_part(leaf, {"input_scale", "input_scale_2", "input_global_scale", "input_scale_ub", "input_zero_point",
                            "output_scale", "activation_scale", "act_per_tensor_scale"});
 }
@@ -36,6 +36,15 @@ inline bool is_activation_scale_or_mark(const Tensor& tensor) {
 inline bool has_name_of_scales(std::string_view name) {
   return contains_any(lower_case(leaf_of(name)),
                       {"scale", "zero", "amax", "absmax", "quant", "expon", "scb", "codebook"});
+}
+
+/// Whether a name is one that only the scales of quantized weights have. Models also have learned scales, such as
+/// "norm.scale" and "layer_scale".
+inline bool has_name_of_weight_scales(std::string_view name) {
+  const std::string dotted = "." + lower_case(name) + ".";
+  return contains_any(dotted,
+                      {"weight_scale", "weight.scale", "scale_weight", "scale_inv", "inv_scale", ".w_scale", ".wscale",
+                       "qscale", "scales.", "scaling_factor", "quant_scale", "fp8_scale", "absmax", "amax."});
 }
 
 /// Whether a tensor that belongs to no quantized weight may be codes all the same. Masks and indices are not.
@@ -71,6 +80,8 @@ class Accountant {
     for (StoredWeight& weight : weights_) {
       weight.serves_settings = is_quantized && is_lone(weight) && is_activation_scale_or_mark(weight.tensors[0]);
       if (weight.serves_settings) weight.fault = {};
+      if (is_lone(weight) && !weight.serves_settings && has_name_of_weight_scales(weight.name))
+        stray_scales_ = &weight.tensors[0];
     }
     for (StoredWeight& weight : weights_) {
       if (!weight.fault.cause.empty() || weight.serves_settings || weight.convention == Convention::mxq) continue;
@@ -151,7 +162,8 @@ class Accountant {
   }
 
   static bool states_shape(const Tensor& tensor, const Shape& shape) {
-    if (leaf_of(tensor.name()) != "weight_shape" || tensor.size() != shape.size()) return false;
+    if (!is_any_of(leaf_of(tensor.name()), {"weight_shape", "original_shape"}) || tensor.size() != shape.size())
+      return false;
     if (tensor.dtype() == DType::i32) return std::ranges::equal(tensor.values<std::int32_t>(), shape, same_extent);
     return tensor.dtype() == DType::i64 && std::ranges::equal(tensor.values<std::int64_t>(), shape, same_extent);
   }
@@ -199,8 +211,26 @@ class Accountant {
                     "takes the raw tensors"});
   }
 
+  /// Scales that belong to no weight, anywhere in the model, or a "scale" of a module around this weight's layer.
+  [[nodiscard]] const Tensor* unplaced_scales_for(const StoredWeight& weight) const {
+    if (stray_scales_ != nullptr) return stray_scales_;
+    std::string_view module = parent_of(weight.name);
+    while (!module.empty()) {
+      module = parent_of(module);
+      const std::string name = join({module, module.empty() ? "" : ".", "scale"});
+      const std::span<StoredWeight> found = starting_with(name);
+      if (!found.empty() && found[0].name == name && is_lone(found[0]) && &found[0] != &weight)
+        return &found[0].tensors[0];
+    }
+    return nullptr;
+  }
+
   void account_for_cast(StoredWeight& weight) {
     weight.decode_row = decode_fp8_row;
+    if (const Tensor* const scales = unplaced_scales_for(weight)) {
+      return refuse(weight, {describe(weight.tensors[0]), " may be codes under the scales ", describe(*scales),
+                             ", which mxq cannot place; the convention \"none\" takes the raw tensors"});
+    }
     if (weight.shape.size() < 2) return;
     // llama.cpp scales FP8 as it does its block types.
     if (declared_.convention == Convention::gguf && !starting_with(join({path_of(weight.name), "scale"})).empty()) {
@@ -221,6 +251,7 @@ class Accountant {
   const Declaration& declared_;
   std::string_view file_;
   std::vector<bool> is_absorbed_;
+  const Tensor* stray_scales_ = nullptr;
 };
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

@@ -10,6 +10,7 @@ namespace mxq::io::detail::inline MXQ_ABI {
 /// A stack of experts is a bare parameter, and Llama 4's and gpt-oss's are [experts, in, out].
 inline constexpr Endings modelopt_stack = {"", "", "_weight_scale"};
 inline constexpr Endings modelopt_nvfp4_stack = {"", "", "_weight_scale", "_weight_scale_2"};
+inline constexpr Endings inkling_stack = {"", "", ".scale", ".scale2"};
 
 // clang-format off
 inline constexpr Layout modelopt_layouts[] = {
@@ -20,6 +21,7 @@ inline constexpr Layout modelopt_layouts[] = {
     {Convention::modelopt, "mxfp8_e4m3", weight_and_scale,     DType::f8_e4m3, DType::u8},
     {Convention::modelopt, "mxfp4",      weight_and_scale,     DType::u8,      DType::u8,  Evidence::declared},
     {Convention::modelopt, "nvfp4",      modelopt_nvfp4_stack, DType::u8,      DType::f8_e4m3},
+    {Convention::modelopt, "nvfp4",      inkling_stack,        DType::u8,      DType::f8_e4m3, Evidence::exclusive},
     {Convention::modelopt, "fp8_tensor", modelopt_stack,       DType::f8_e4m3, DType::f32},
     {Convention::modelopt, "mxfp8_e4m3", modelopt_stack,       DType::f8_e4m3, DType::u8,  Evidence::declared},
     {Convention::modelopt, "mxfp4",      modelopt_stack,       DType::u8,      DType::u8,  Evidence::declared},

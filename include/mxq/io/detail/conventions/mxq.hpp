@@ -11,7 +11,8 @@
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-inline constexpr const char* own_version = "1";
+/// Version 2 adds a placeholder to each weight.
+inline constexpr const char* own_version = "2";
 inline constexpr const char* own_version_key = "mxq.version";
 inline constexpr std::string_view own_weight_key = "mxq.weight.";
 
@@ -35,15 +36,20 @@ inline std::vector<TensorSpec> own_tensors(const std::string& name, const Format
   return tensors;
 }
 
+/// An empty tensor under the weight's own name. transformers makes up random values for a weight that a file lacks, but
+/// raises an error for one of the wrong shape.
+inline TensorSpec own_placeholder(const std::string& name) { return {name, DType::u8, {0}}; }
+
 inline Roles own_roles(const FormatInfo& format) noexcept {
   return format.has_global_scale ? Roles{1, 2, 3} : Roles{1};
 }
 
 inline void check_own_version(const Metadata& metadata, std::string_view file) {
   const auto version = metadata.find(own_version_key);
-  if (version != metadata.end() && version->second != own_version) {
-    fail(file, {"uses version ", quote(version->second), " of the mxq convention, but this release reads only version ",
-                own_version, "; a newer mxq is needed"});
+  if (version != metadata.end() && !is_any_of(version->second, {"1", own_version})) {
+    fail(file, {"uses version ", quote(version->second),
+                " of the mxq convention, but this release reads only versions 1 and ", own_version,
+                "; a newer mxq is needed"});
   }
 }
 
@@ -78,6 +84,10 @@ inline StoredWeight read_own_weight(std::string name, std::string_view descripti
     }
     weight.tensors.push_back(*tensor);
   }
+  const TensorSpec placeholder = own_placeholder(weight.name);
+  const Tensor* const namesake = find_by_name(tensors, weight.name);
+  if (namesake != nullptr && namesake->dtype() == placeholder.dtype && namesake->shape() == placeholder.shape)
+    weight.has_placeholder = true;
   return weight;
 }
 
@@ -101,7 +111,9 @@ inline std::string own_fault(const WeightSpec& /*weight*/, const FormatInfo& /*f
 inline WeightStorage own_storage(const WeightSpec& weight, const FormatInfo& format) {
   const Json entry = {{"format", format.name}, {"shape", weight.shape}, {"axis", static_cast<int>(weight.axis)}};
   const Metadata metadata = {{own_version_key, own_version}, {join({own_weight_key, weight.name}), entry.dump()}};
-  return {{own_tensors(weight.name, format, weight.shape, weight.axis), metadata}, own_roles(format)};
+  std::vector<TensorSpec> tensors = own_tensors(weight.name, format, weight.shape, weight.axis);
+  tensors.push_back(own_placeholder(weight.name));
+  return {{std::move(tensors), metadata}, own_roles(format)};
 }
 
 inline Json own_settings(const std::vector<WeightSpec>& weights, Activations /*activations*/) {

@@ -61,10 +61,12 @@ class Recognizer {
 
   void add(StoredWeight weight) {
     for (const Tensor& tensor : weight.tensors) {
-      if (!claimed_.insert(tensor.name()).second) {
+      const bool is_shared = weight.shares_scales && &tensor == &weight.tensors[weight.roles.scales];
+      if (!claimed_.insert(tensor.name()).second && !is_shared) {
         fail(contents_.file, {"tensor ", quote(tensor.name()), " belongs to two weights"});
       }
     }
+    if (weight.has_placeholder) claimed_.insert(weight.name);
     weights_.push_back(std::move(weight));
   }
 

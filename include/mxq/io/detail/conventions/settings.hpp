@@ -170,12 +170,12 @@ inline Declaration declaration_of(const ModelFiles& model, const Metadata& metad
   std::vector<Statement> statements;
   const auto add = [&](std::vector<Statement> more) { statements.insert(statements.end(), more.begin(), more.end()); };
   if (const fs::path params = model.folder / params_name; has_params(model.shards.front()) && is_present(params)) {
-    add(statements_in(read_json_file(params), params));
+    add(statements_in(read_json_file(params), utf8(params)));
   }
-  add(statements_in(read_config(model.folder), model.folder / config_name));
+  add(statements_in(read_config(model.folder), utf8(model.folder / config_name)));
   for (const ConventionRules* rules : convention_rules) {
     const fs::path path = model.folder / rules->settings_file;
-    if (!rules->settings_file.empty() && is_present(path)) add({{read_json_file(path), path, rules->convention}});
+    if (!rules->settings_file.empty() && is_present(path)) add({{read_json_file(path), utf8(path), rules->convention}});
   }
   add(statements_in_header(metadata, name));
   Declaration declared = declaration_from(statements, named);

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
-#include <cstring>
-#include <span>
+#include <cstdint>
+#include <type_traits>
 
 #include "../conventions/compressed_tensors.hpp"
 #include "calibrator.hpp"
@@ -16,14 +17,58 @@ struct ScaleChoice {
   ScaleSearch search = ScaleSearch::none;
 };
 
+/// The bits of the smallest float that becomes infinite as a `dtype`.
+inline std::uint32_t overflow_bits(DType dtype) noexcept {
+  if (dtype == DType::f16) return mxq::detail::bits_of(65520.0F);
+  return mxq::detail::infinity_bits - (dtype == DType::bf16 ? 0x8000U : 0U);
+}
+
+/// The largest magnitude that the scales of `rows`, which are dense, allow. NaN if a block is NaN.
+inline float largest_value(const ConstDynamicView& rows) {
+  return mxq::visit_format(rows.format().name, [&]<class F>(F /*format*/) {
+    using Scale = typename F::scale_type;
+    // Scales that quantizing gives are not negative, so they compare as their bits do, with NaN on top.
+    using Bits = std::conditional_t<std::is_same_v<Scale, float>, std::uint32_t, Scale>;
+    const MatrixView<const Scale> scales = rows.scales<Scale>();
+    Bits largest = 0;
+    for (std::size_t i = 0; i < scales.size(); ++i) largest = std::max(largest, std::bit_cast<Bits>(scales.data()[i]));
+    return mxq::decode_scaled<F>(F::element_type::max_code, std::bit_cast<Scale>(largest), rows.global_scale());
+  });
+}
+
+/// A weight near the top of its type can round to a value above it. Such a code steps toward zero until it fits.
+inline void keep_finite(const DynamicView& rows, DType dtype) {
+  const auto overflows = [limit = overflow_bits(dtype)](float value) {
+    return mxq::detail::magnitude_bits(value) >= limit && !mxq::detail::is_nan(value);
+  };
+  if (!overflows(largest_value(rows))) return;
+  mxq::visit_format(rows.format().name, [&]<class F>(F /*format*/) {
+    const auto scales = rows.scales<typename F::scale_type>();
+    for (std::size_t i = 0; i < rows.rows() * rows.cols(); ++i) {
+      const std::size_t row = i / rows.cols();
+      const std::size_t col = i % rows.cols();
+      const auto scale = scales(row / F::block_rows, col / F::block_cols);
+      for (std::uint8_t code = rows.code(row, col);
+           overflows(mxq::decode_scaled<F>(code, scale, rows.global_scale()));) {
+        code = static_cast<std::uint8_t>(F::element_type::is_integer && code >= 0x80 ? code + 1 : code - 1);
+        rows.set_code(row, col, code);
+      }
+    }
+  });
+}
+
 /// It knows no kind of scale. What a whole matrix's amax gives, it learns from a matrix of that one value.
 class BandQuantizer {
  public:
-  BandQuantizer(const FormatInfo& format, ScaleChoice scaling, const Context& context)
-      : format_(format),
+  /// `calibrator` may be null.
+  BandQuantizer(const Weight& weight, Axis axis, const FormatInfo& format, ScaleChoice scaling, Calibrator* calibrator,
+                const Context& context)
+      : weight_(weight),
+        axis_(axis),
+        format_(format),
         options_{.scale_rule = scaling.rule, .scale_search = scaling.search},
-        context_(context),
-        of_nan_(scales_of(mxq::detail::float_of(mxq::detail::quiet_nan_bits))) {}
+        calibrator_(calibrator),
+        context_(context) {}
 
   [[nodiscard]] const FormatInfo& format() const noexcept { return format_; }
 
@@ -35,54 +80,43 @@ class BandQuantizer {
     of_amax_ = scales_of(amax);
   }
 
-  /// For the matrix that follows. The calibrator must stay with this input meanwhile.
-  void calibrate(Calibrator& calibrator, const Weight& weight, std::size_t matrix, Axis axis) {
-    const InputMoments* const input = usable_input(&calibrator.statistics(), weight, matrix, axis, format_);
-    const bool is_diagonal = input != nullptr && input->is_diagonal();
-    importance_ = is_diagonal ? calibrator.importance(*input) : std::span<const float>();
-    corrector_ = input != nullptr && !is_diagonal ? &calibrator.corrector(*input, format_) : nullptr;
-  }
-
-  /// The result lies in `scratch`.
-  StoredRows quantize(const BandValues& values, Axis axis, RowScratch& scratch) const {
+  /// `values` are those of `band`. The result lies in `scratch`.
+  StoredRows quantize(const Band& band, const BandValues& values, RowScratch& scratch) const {
     const float global_scale = of_amax_.view().global_scale();
-    return values.along(axis, [&](auto source) -> StoredRows {
-      const DynamicView rows = reserve_rows(scratch, format_, source.rows(), source.cols(), global_scale);
-      QuantizeOptions options = options_;
-      options.importance = importance_;
-      if (format_.has_global_scale) options.global_scale = global_scale;
-      // A NaN scale of the matrix cannot be supplied; it makes every block's scale NaN.
-      const bool is_nan = needs_amax() && !mxq::detail::is_finite(amax_);
-      if (corrector_ != nullptr && !is_nan) {
-        if (format_.is_per_tensor()) options.scale = of_amax_.view().scales<float>()(0, 0);
-        (*corrector_)(values, axis, rows, options, context_);
-      } else if (format_.is_per_tensor() || is_nan) {
-        copy_scale(of_amax_, rows);
-        mxq::quantize_with_scales_into(source, rows, {}, context_);
-      } else {
-        mxq::quantize_into(source, rows, options, context_);
-      }
-      return {rows, global_reciprocal_for(format_, amax_, global_scale, options_.scale_search)};
-    });
-  }
-
-  /// Whether a NaN or an infinity among the values has made a block NaN, in rows that quantize() gave.
-  [[nodiscard]] bool has_nan_block(const ConstDynamicView& rows) const {
-    if (needs_amax()) return !mxq::detail::is_finite(amax_);
-    return mxq::detail::visit_scale_type(format_, [&]<class Scale>(Scale /*type*/) {
-      const MatrixView<const Scale> scales = rows.scales<Scale>();
-      const Scale nan = of_nan_.view().scales<Scale>()(0, 0);
-      if constexpr (sizeof(Scale) == 1) {
-        return std::memchr(scales.data(), nan, scales.size()) != nullptr;
-      } else {
-        // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a NaN equals nothing but by its bits.
-        const auto is_nan = [&](const Scale& scale) { return std::memcmp(&scale, &nan, sizeof(Scale)) == 0; };
-        return std::any_of(scales.data(), scales.data() + scales.size(), is_nan);
-      }
-    });
+    const DynamicView rows =
+        reserve_rows(scratch, format_, band.count, stack_of(weight_.shape(), axis_).cols, global_scale);
+    if (calibrator_ == nullptr) {
+      quantize_rows(values, 0, rows, nullptr);
+    } else {
+      for (const RowGroup& group :
+           groups_in(usable_groups(calibrator_->statistics(), weight_, band.matrix, axis_, format_), band))
+        quantize_rows(values, group.first, rows.slice_rows(group.first, group.count), group.input);
+    }
+    keep_finite(rows, values.dtype);
+    return {rows, global_reciprocal_for(format_, amax_, global_scale, options_.scale_search)};
   }
 
  private:
+  /// Fills `rows` from the band's rows from `first` on. `input` may be null.
+  void quantize_rows(const BandValues& values, std::size_t first, const DynamicView& rows,
+                     const InputMoments* input) const {
+    QuantizeOptions options = options_;
+    if (format_.has_global_scale) options.global_scale = rows.global_scale();
+    // A NaN scale of the matrix cannot be supplied; it makes every block's scale NaN.
+    const bool is_nan = needs_amax() && !mxq::detail::is_finite(amax_);
+    if (format_.is_per_tensor() || is_nan) copy_scale(of_amax_, rows);
+    if (input != nullptr && !input->is_diagonal() && !is_nan) {
+      if (format_.is_per_tensor()) options.scale = of_amax_.view().scales<float>()(0, 0);
+      return calibrator_->corrector(*input, format_)(values, axis_, first, rows, options, context_);
+    }
+    if (input != nullptr && input->is_diagonal()) options.importance = calibrator_->importance(*input);
+    values.along(axis_, [&](auto band) {
+      const auto source = band.slice_rows(first, rows.rows());
+      if (format_.is_per_tensor() || is_nan) return mxq::quantize_with_scales_into(source, rows, {}, context_);
+      mxq::quantize_into(source, rows, options, context_);
+    });
+  }
+
   [[nodiscard]] DynamicMatrix scales_of(float value) const {
     DynamicMatrix one(format_, 1, 1);
     mxq::choose_scales_into(mxq::view(&value, 1, 1), one, options_, context_);
@@ -96,14 +130,14 @@ class BandQuantizer {
     });
   }
 
+  const Weight& weight_;
+  Axis axis_;
   const FormatInfo& format_;
   QuantizeOptions options_;
+  Calibrator* calibrator_;
   const Context& context_;
-  DynamicMatrix of_nan_;
   DynamicMatrix of_amax_;
   float amax_ = 0;
-  std::span<const float> importance_;
-  const Corrector* corrector_ = nullptr;
 };
 
 }  // namespace mxq::io::detail::inline MXQ_ABI

@@ -42,6 +42,13 @@ struct BandValues {
   [[nodiscard]] float amax(const Context& context) const {
     return along(Axis::last, [&](auto values) { return mxq::amax(values, {}, context); });
   }
+
+  [[nodiscard]] std::ptrdiff_t count_non_finite() const {
+    return along(Axis::last, [](auto values) {
+      return std::count_if(values.data(), values.data() + values.size(),
+                           [](auto value) { return !mxq::detail::is_finite(mxq::detail::to_float(value)); });
+    });
+  }
 };
 
 /// Decodes rows whose blocks run along `axis` into `buffer`.

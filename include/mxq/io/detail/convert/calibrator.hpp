@@ -12,12 +12,20 @@
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// Only a search can use a diagonal.
-inline const InputMoments* usable_input(const Statistics* statistics, const Weight& weight, std::size_t matrix,
-                                        Axis axis, const FormatInfo& format) {
-  const InputMoments* const input = statistics != nullptr ? statistics->find(weight, matrix, axis) : nullptr;
-  return input != nullptr && input->is_diagonal() && !format.takes_scale_search() ? nullptr : input;
+/// A matrix's groups of rows, without the inputs that `format` cannot use. Only a search can use a diagonal, and a tile
+/// cannot be split between two Hessians.
+inline std::vector<RowGroup> usable_groups(const Statistics& statistics, const Weight& weight, std::size_t matrix,
+                                           Axis axis, const FormatInfo& format) {
+  std::vector<RowGroup> groups = statistics.groups_of(weight, matrix, axis);
+  const std::size_t rows = stack_of(weight.shape(), axis).rows;
+  for (RowGroup& group : groups) {
+    if (group.first % tile_rows(format, rows) != 0) return {{0, rows, nullptr}};
+    if (group.input != nullptr && group.input->is_diagonal() && !format.takes_scale_search()) group.input = nullptr;
+  }
+  return groups;
 }
+
+inline bool has_input(const RowGroup& group) noexcept { return group.input != nullptr; }
 
 /// How a list calls one matrix of a weight.
 inline std::string matrix_name(const Weight& weight, std::size_t matrix) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -20,13 +21,18 @@ namespace mxq::io::detail::inline MXQ_ABI {
 class Converter {
  public:
   /// Values that stand for a checkpoint under `convention` are those that reading it would give.
-  Converter(const ConversionPlan& plan, Convention convention, WeightWriter& writer, Progress& progress,
-            const Context& context)
-      : steps_(plan.steps), convention_(convention), writer_(writer), progress_(progress), context_(context) {
+  Converter(const Checkpoint& model, const ConversionPlan& plan, Convention convention, WeightWriter& writer,
+            Progress& progress, const Context& context)
+      : model_(model),
+        steps_(plan.steps),
+        convention_(convention),
+        writer_(writer),
+        progress_(progress),
+        context_(context) {
     if (plan.calibration) calibrator_.emplace(*plan.calibration, context);
   }
 
-  /// Returns whether all that it computed is finite.
+  /// Returns whether all that it decoded is finite. Fails rather than turn a finite value into one that is not.
   bool write(const Step& step) {
     const Weight& weight = *step.weight;
     const bool is_as_stored =
@@ -36,7 +42,9 @@ class Converter {
       return true;
     }
     std::optional<BandQuantizer> quantizer;
-    if (step.format != nullptr) quantizer.emplace(*step.format, step.scaling, context_);
+    if (step.format != nullptr)
+      quantizer.emplace(weight, step.from.axis, *step.format, step.scaling, calibrator_ ? &*calibrator_ : nullptr,
+                        context_);
     const std::optional<DType> dtype = find_dtype(step.spec.format);
     const std::size_t made_bits =
         (step.format != nullptr ? step.format->storage_bits + 1 : 0) + (dtype ? io::dtype_bits(*dtype) : 0);
@@ -46,10 +54,8 @@ class Converter {
     WeightReader reader(weight, context_);
     bool is_finite = true;
     const auto write_one = [&](const Band& band) {
-      if (quantizer && band.first == step.from.first_row) {
-        if (quantizer->needs_amax()) quantizer->start_matrix(shared ? *shared : reader.amax(step.from, band.matrix));
-        if (calibrator_) quantizer->calibrate(*calibrator_, weight, band.matrix, step.from.axis);
-      }
+      if (quantizer && quantizer->needs_amax() && band.first == step.from.first_row)
+        quantizer->start_matrix(shared ? *shared : finite_amax(reader, step, band.matrix));
       is_finite = write_band(step, band, reader, quantizer) && is_finite;
       progress_.advance(band.count * stack_of(weight.shape(), step.from.axis).cols);
     };
@@ -70,37 +76,61 @@ class Converter {
                         band.first - step.from.first_row + step.to_row, band.count};
     const std::optional<DType> dtype = find_dtype(step.spec.format);
     if (!quantizer && (!step.weight->is_quantized() || axis != step.weight->axis())) {
-      const bool is_finite =
-          write_values(step.spec, place, recast(reader.values(band, axis), *dtype, axis != step.spec.axis, decoded_));
-      return is_finite || !is_decodable(stored_of(*step.weight));
+      const BandValues values = reader.values(band, axis);
+      const BandValues written = recast(values, *dtype, axis != step.spec.axis, decoded_);
+      if (write_values(step.spec, place, written)) return true;
+      refuse_overflow(step, values, written);
+      return !is_decodable(stored_of(*step.weight));
     }
     StoredRows rows =
-        quantizer ? quantizer->quantize(reader.values(band, axis), axis, scratch_) : reader.quantized(band);
+        quantizer ? quantizer->quantize(band, reader.values(band, axis), scratch_) : reader.quantized(band);
+    if (quantizer && mxq::detail::is_nan(largest_value(rows.view))) refuse_non_finite(step);
     if (!dtype) {
       writer_.write_rows(step.spec.name, rows, place.matrix, place.first);
-      return !(quantizer && quantizer->has_nan_block(rows.view));
+      return true;
     }
     if (quantizer && convention_ == Convention::compressed_tensors && step.format->has_global_scale) {
       rows.view = dense_view<const std::uint8_t>(*step.format, band.count, rows.view.cols(), scratch_.elements.data(),
                                                  scratch_.scales.data(), reciprocal_of(rows.global_reciprocal));
     }
-    return write_values(step.spec, place, dequantize_rows(rows.view, step.spec.axis, *dtype, decoded_, context_));
+    const BandValues written = dequantize_rows(rows.view, step.spec.axis, *dtype, decoded_, context_);
+    if (write_values(step.spec, place, written)) return true;
+    ScratchMemory exact;
+    refuse_overflow(step, dequantize_rows(rows.view, step.spec.axis, DType::f64, exact, context_), written);
+    return false;
   }
 
-  /// The largest amax of the steps that share its scale. A NaN or an infinity spoils only its own layer.
+  [[noreturn]] void refuse_non_finite(const Step& step) const {
+    fail(model_.name(), {"weight ", quote(step.weight->name()), " holds a NaN or an infinity, which would make every ",
+                         "value that shares its scale NaN; repair the weight, or leave it with --exclude"});
+  }
+
+  /// `written` are `values` in the output's type.
+  void refuse_overflow(const Step& step, const BandValues& values, const BandValues& written) const {
+    if (written.count_non_finite() == values.count_non_finite()) return;
+    fail(model_.name(), {"weight ", quote(step.weight->name()), " has values that are too large for ",
+                         io::dtype_name(written.dtype), " and would become infinite; choose a wider --dtype"});
+  }
+
+  float finite_amax(WeightReader& reader, const Step& step, std::size_t matrix) const {
+    const float amax = reader.amax(step.from, matrix);
+    if (!mxq::detail::is_finite(amax)) refuse_non_finite(step);
+    return amax;
+  }
+
+  /// The largest amax of the steps that share its scale.
   std::optional<float> shared_amax(const Step& step) {
     if (step.shares_scale_with.empty()) return std::nullopt;
-    float largest = 0;
+    std::uint32_t largest = 0;
     for (const std::size_t index : step.shares_scale_with) {
       const Step& member = steps_[index];
-      if (!amax_.contains(index))
-        amax_[index] = WeightReader(*member.weight, context_).amax(member.from, member.from.first_matrix);
-      const float amax = amax_[index];
-      if (!mxq::detail::is_finite(amax) && &member == &step) return amax;
-      if (mxq::detail::is_finite(amax) && mxq::detail::magnitude_bits(amax) > mxq::detail::magnitude_bits(largest))
-        largest = amax;
+      if (!amax_.contains(index)) {
+        WeightReader reader(*member.weight, context_);
+        amax_[index] = finite_amax(reader, member, member.from.first_matrix);
+      }
+      largest = std::max(largest, mxq::detail::magnitude_bits(amax_[index]));
     }
-    return largest;
+    return mxq::detail::float_of(largest);
   }
 
   void copy(const Tensor& tensor) {
@@ -127,6 +157,7 @@ class Converter {
     return mxq::detail::is_finite(values.amax(context_));
   }
 
+  const Checkpoint& model_;
   const std::vector<Step>& steps_;
   Convention convention_;
   WeightWriter& writer_;
@@ -144,9 +175,10 @@ inline std::vector<const Step*> working_order(const ConversionPlan& plan) {
   std::multimap<std::size_t, const Step*> by_turn;
   for (const Step& step : plan.steps) {
     const InputMoments* const input =
-        step.format == nullptr
+        step.format == nullptr || !plan.calibration
             ? nullptr
-            : usable_input(plan.calibration.get(), *step.weight, step.from.first_matrix, step.from.axis, *step.format);
+            : usable_groups(*plan.calibration, *step.weight, step.from.first_matrix, step.from.axis, *step.format)[0]
+                  .input;
     const std::size_t own = by_turn.size();
     by_turn.emplace(input == nullptr ? own : first_with.try_emplace(input, own).first->second, &step);
   }
@@ -164,11 +196,14 @@ inline Conversion run_conversion(const Checkpoint& model, const fs::path& output
   options.source = &model;
   std::size_t values = 0;
   for (const Step& step : plan.steps) values += step.values();
-  if (!names_single_file(output)) plan.result.files_left = files_left_behind(model);
+  if (!names_single_file(output)) {
+    std::ranges::copy(companions_of(model), std::back_inserter(plan.result.files_copied));
+    plan.result.files_left = files_left_behind(model);
+  }
 
   WeightWriter writer(output, specs_of(plan.steps), options);
   Progress progress(callback, values);
-  Converter converter(plan, options.convention, writer, progress, context);
+  Converter converter(model, plan, options.convention, writer, progress, context);
   std::vector<std::string>& non_finite = plan.result.non_finite;
   for (const Step* const step : working_order(plan)) {
     const bool is_finite = working_on(*step->weight, model.name(), [&] { return converter.write(*step); });

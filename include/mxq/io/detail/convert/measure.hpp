@@ -55,17 +55,16 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
     const BandValues values = reader.values(band, axis);
     // This also brings the pages in, before anything is timed.
     const std::vector<float> product = values.along(axis, [&](auto exact) { return probe.multiply(exact); });
-    const InputMoments* const input =
-        calibrator != nullptr ? calibrator->statistics().find(weight, band.matrix, axis) : nullptr;
     std::optional<OutputProbe> output;
-    if (input != nullptr) output.emplace(values, axis, *input, context);
+    if (calibrator != nullptr)
+      output.emplace(values, axis, groups_in(calibrator->statistics().groups_of(weight, band.matrix, axis), band),
+                     context);
     for (Trial& trial : trials) {
       ConstDynamicView rows;
       add_time(trial.result, [&] {
-        if (calibrator != nullptr) trial.quantizer.calibrate(*calibrator, weight, band.matrix, axis);
         if (trial.quantizer.needs_amax())
           static_cast<void>(values.amax(context));  // This band's share of the first pass.
-        rows = trial.quantizer.quantize(values, axis, scratch).view;
+        rows = trial.quantizer.quantize(band, values, scratch).view;
       });
       if (output) trial.result.output += output->errors(rows);
       trial.result.values += values.along(axis, [&](auto exact) { return mxq::error_stats(exact, rows, {}, context); });
@@ -121,7 +120,7 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
     const Choice& first = *std::ranges::find_if(answers, [](const Choice& choice) { return !choice.format.empty(); });
     report.weights.push_back({weight, std::vector<Measurement>(choosers.size()), *first.axis});
     for (std::size_t matrix = 0; calibrator && matrix < weight.matrix_count(); ++matrix) {
-      if (options.calibration->find(weight, matrix, *first.axis) == nullptr)
+      if (!std::ranges::all_of(options.calibration->groups_of(weight, matrix, *first.axis), has_input))
         report.uncalibrated.push_back(matrix_name(weight, matrix));
     }
     choices.push_back(std::move(answers));
@@ -130,6 +129,7 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
 
   Progress progress(options.progress, values);
   RowScratch scratch;
+  Calibrator* const calibrating = calibrator ? &*calibrator : nullptr;
   report.totals.resize(choosers.size());
   for (std::size_t index = 0; index < report.weights.size(); ++index) {
     MeasuredWeight& measured = report.weights[index];
@@ -138,13 +138,17 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
       for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser) {
         const Choice& choice = choices[index][chooser];
         if (!chooses_axis(choice, axis)) continue;
-        trials.push_back({{mxq::format_named(choice.format), {choice.scale_rule, choice.scale_search}, context},
+        trials.push_back({{measured.weight,
+                           axis,
+                           mxq::format_named(choice.format),
+                           {choice.scale_rule, choice.scale_search},
+                           calibrating,
+                           context},
                           measured.results[chooser]});
       }
       if (trials.empty()) continue;
-      working_on(measured.weight, model.name(), [&] {
-        measure_along(measured.weight, axis, trials, scratch, calibrator ? &*calibrator : nullptr, progress, context);
-      });
+      working_on(measured.weight, model.name(),
+                 [&] { measure_along(measured.weight, axis, trials, scratch, calibrating, progress, context); });
     }
     for (std::size_t chooser = 0; chooser < choosers.size(); ++chooser) {
       report.totals[chooser] += with_unit_output(measured.results[chooser]);

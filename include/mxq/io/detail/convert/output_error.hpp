@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "statistics.hpp"
@@ -11,22 +12,26 @@ namespace mxq::io::detail::inline MXQ_ABI {
 /// A row w of weights gives outputs whose mean square is w^T H w, and so does a row of errors.
 class OutputProbe {
  public:
-  OutputProbe(const BandValues& values, Axis axis, const InputMoments& input, const Context& context)
-      : input_(input), context_(context) {
+  /// `groups` cover the band.
+  OutputProbe(const BandValues& values, Axis axis, std::vector<RowGroup> groups, const Context& context)
+      : groups_(std::move(groups)), context_(context) {
+    std::erase_if(groups_, [](const RowGroup& group) { return group.input == nullptr; });
+    if (groups_.empty()) return;
     const BandValues floats = recast(values, DType::f32, axis != Axis::last, memory_);
     weights_ = mxq::view(reinterpret_cast<const float*>(floats.data), floats.rows, floats.cols);
     squares_ = mean_squares(weights_);
   }
 
-  /// It counts rows.
+  /// It counts the rows that have an input.
   [[nodiscard]] ErrorStats errors(const ConstDynamicView& quantized) const {
+    if (groups_.empty()) return {};
     std::vector<float> memory(weights_.size());
     const MatrixView<float> errors = mxq::view(memory, weights_.rows(), weights_.cols());
     mxq::dequantize(quantized, errors, {}, context_);
     for (std::size_t i = 0; i < memory.size(); ++i) memory[i] -= weights_.data()[i];
     const std::vector<double> squared_errors = mean_squares(errors);
-    ErrorStats stats{.count = weights_.rows()};
-    for (std::size_t row = 0; row < weights_.rows(); ++row) {
+    ErrorStats stats{.count = squares_.size()};
+    for (std::size_t row = 0; row < squares_.size(); ++row) {
       if (!mxq::detail::is_finite(static_cast<float>(squares_[row] + squared_errors[row]))) {
         ++stats.non_finite;
         continue;
@@ -38,24 +43,31 @@ class OutputProbe {
   }
 
  private:
-  [[nodiscard]] std::vector<double> mean_squares(MatrixView<const float> rows) const {
-    std::vector<float> memory(rows.size());
-    const MatrixView<float> product = mxq::view(memory, rows.rows(), rows.cols());
-    if (input_.is_diagonal()) {
-      const std::span<const float> diagonal = input_.tensor.values<float>();
-      for (std::size_t i = 0; i < memory.size(); ++i) memory[i] = rows.data()[i] * diagonal[i % rows.cols()];
-    } else {
-      mxq::detail::multiply_any(&mxq::detail::EntryPoints<>::gemm_nt, rows, input_.tensor.matrix<float>(), product, {},
-                                context_);
-    }
-    std::vector<double> sums(rows.rows());
-    for (std::size_t row = 0; row < rows.rows(); ++row) {
-      for (std::size_t col = 0; col < rows.cols(); ++col) sums[row] += double{rows(row, col)} * product(row, col);
-    }
+  /// Of each row of each group.
+  [[nodiscard]] std::vector<double> mean_squares(MatrixView<const float> band) const {
+    std::vector<double> sums;
+    for (const RowGroup& group : groups_)
+      append_mean_squares(band.slice_rows(group.first, group.count), *group.input, sums);
     return sums;
   }
 
-  const InputMoments& input_;
+  void append_mean_squares(MatrixView<const float> rows, const InputMoments& input, std::vector<double>& sums) const {
+    std::vector<float> memory(rows.size());
+    const MatrixView<float> product = mxq::view(memory, rows.rows(), rows.cols());
+    if (input.is_diagonal()) {
+      const std::span<const float> diagonal = input.tensor.values<float>();
+      for (std::size_t i = 0; i < memory.size(); ++i) memory[i] = rows.data()[i] * diagonal[i % rows.cols()];
+    } else {
+      mxq::detail::multiply_any(&mxq::detail::EntryPoints<>::gemm_nt, rows, input.tensor.matrix<float>(), product, {},
+                                context_);
+    }
+    for (std::size_t row = 0; row < rows.rows(); ++row) {
+      double& sum = sums.emplace_back();
+      for (std::size_t col = 0; col < rows.cols(); ++col) sum += double{rows(row, col)} * product(row, col);
+    }
+  }
+
+  std::vector<RowGroup> groups_;
   const Context& context_;
   ScratchMemory memory_;
   MatrixView<const float> weights_;

@@ -33,13 +33,16 @@ class QuantizePlanner {
     }
     if (plan_.result.converted.empty() && plan_.result.repacked.empty())
       fail_for_lack_of_weights(model_.name(), plan_.result.left);
-    if (rules_.holds == Holds::linear_layers) share_global_scales();
+    if (rules_.holds == Holds::linear_layers) {
+      share_matrix_scales(mxq::format_named("nvfp4"));
+      share_matrix_scales(mxq::format_named("fp8_tensor"));
+    }
     if (rules_.holds == Holds::experts) require_both_stacks();
     if (options_.calibration) adopt_calibration();
     if (is_fake()) {
       make_fake();
     } else {
-      plan_.result.warnings = loader_warnings(specs_of(plan_.steps), architecture_, options_.write);
+      plan_.result.warnings = check_for_loaders(model_, specs_of(plan_.steps), architecture_, options_);
     }
     settle_activation_scales();
     return std::move(plan_);
@@ -58,6 +61,11 @@ class QuantizePlanner {
     if (rules_.holds != Holds::anything && !is_fake() && names_single_file(output)) {
       misuse({"the output is one file, but ", convention, " needs a config.json; expected a folder"});
     }
+    if (rules_.holds == Holds::anything && !is_fake() && options_.loader != Loader::any) {
+      misuse({"a loader is named, but only mxq loads the convention ", convention});
+    }
+    if (options_.calibration && names_single_file(output))
+      refuse_input_as_output({from_utf8(options_.calibration->name())}, output, true);
     const Json& config = architecture_.config();
     if (rules_.holds == Holds::linear_layers && architecture_.has(Trait::conv1d)) {
       fail(model_.name(), {"a ", type_with(config, Trait::conv1d), " model has no Linear layers for ", convention,
@@ -140,8 +148,8 @@ class QuantizePlanner {
     if (weight.is_quantized()) return plan_quantized(weight, choice);
     if (choice.format.empty()) return leave(weight, choice.reason);
     const Axis axis = choice.axis.value_or(summed_axis(weight));
-    std::string reason = storage_fault_of(weight, choice.format, axis);
-    if (reason.empty()) reason = layer_fault(weight, choice);
+    std::string reason = layer_fault(weight, choice);
+    if (reason.empty()) reason = storage_fault_of(weight, choice.format, axis);
     if (!reason.empty()) return leave(weight, reason);
     if (!weight.is_plain()) {
       require_requantize({"weight ", quote(weight.name()), " is already ", weight.format(),
@@ -177,18 +185,25 @@ class QuantizePlanner {
 
   /// Of a step that keeps its codes, as compressed-tensors stores it.
   static std::uint32_t stored_scale_bits(const Step& step) {
-    return mxq::detail::bits_of(global_scale_of(stored_of(*step.weight), step.from.first_matrix).reciprocal);
+    const StoredWeight& stored = stored_of(*step.weight);
+    if (stored.format->has_global_scale)
+      return mxq::detail::bits_of(global_scale_of(stored, step.from.first_matrix).reciprocal);
+    const Tensor& scales = stored.tensors[stored.roles.scales];
+    return mxq::detail::bits_of(scale_at(scales, scales.size() == 1 ? 0 : step.from.first_matrix));
   }
 
-  /// A server keeps one global scale for the layers that it fuses, and would decode the others with the wrong one.
-  void share_global_scales() {
+  /// A server keeps one scale for the layers that it fuses. It decodes the other NVFP4 layers with the wrong global
+  /// scale, and under quantized activations it rounds the other fp8_tensor layers a second time.
+  void share_matrix_scales(const FormatInfo& format) {
+    const bool may_keep_codes = format.is_per_tensor() && options_.write.activations == Activations::unquantized;
     std::map<std::string, std::size_t> step_of;
     std::set<std::string> layers;
     for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
       const WeightSpec& spec = plan_.steps[index].spec;
       if (!is_module_matrix(spec.name, spec.shape)) continue;
       layers.emplace(parent_of(spec.name));
-      if (spec.format == NVFP4::name && spec.shape[0] * spec.shape[1] != 0)
+      if (may_keep_codes && plan_.steps[index].format == nullptr) continue;
+      if (spec.format == format.name && spec.shape[0] * spec.shape[1] != 0)
         step_of.emplace(parent_of(spec.name), index);
     }
     std::set<std::string> requantized;
@@ -208,14 +223,15 @@ class QuantizePlanner {
                             });
       for (const std::size_t index : members) {
         Step& step = plan_.steps[index];
-        if (searches) step.scaling.search = ScaleSearch::squared_error;
+        if (searches && format.takes_scale_search()) step.scaling.search = ScaleSearch::squared_error;
         if (step.format == nullptr) {
           require_requantize({"weight ", quote(step.weight->name()),
-                              " must share its global scale with the other layers that servers fuse into ",
-                              quote(fused.name), ", and quantizing it again"});
+                              format.has_global_scale ? " must share its global scale" : " must share its scale",
+                              " with the other layers that servers fuse into ", quote(fused.name),
+                              ", and quantizing it again"});
           requantized.insert(step.weight->name());
         }
-        step.format = &mxq::format_named(NVFP4::name);
+        step.format = &format;
         step.shares_scale_with = members;
       }
     }
@@ -234,11 +250,11 @@ class QuantizePlanner {
       const Region& from = step.from;
       for (std::size_t matrix = from.first_matrix; step.format != nullptr && matrix < from.first_matrix + from.matrices;
            ++matrix) {
-        if (usable_input(plan_.calibration.get(), *step.weight, matrix, from.axis, *step.format) != nullptr) {
-          is_used = true;
-        } else if (from.first_row == 0) {
+        const std::vector<RowGroup> groups =
+            usable_groups(*plan_.calibration, *step.weight, matrix, from.axis, *step.format);
+        is_used = is_used || std::ranges::any_of(groups, has_input);
+        if (from.first_row == 0 && !std::ranges::all_of(groups, has_input))
           uncalibrated.push_back(matrix_name(*step.weight, matrix));
-        }
       }
     }
     if (is_used) return;

@@ -1,6 +1,7 @@
 // The file that `python -m mxq.calibrate` writes. docs/calibration.md describes it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -24,9 +25,27 @@ struct InputMoments {
   [[nodiscard]] bool is_diagonal() const noexcept { return tensor.shape().size() == 1; }
 };
 
-/// Quantizes a band whose rows run along `axis`, by a Hessian that has been factored. Of the options it takes the
-/// supplied scales.
-using Corrector = std::function<void(const BandValues& values, Axis axis, const DynamicView& rows,
+/// Rows of a matrix that are multiplied by one input. Most matrices are one such group. A grouped projection, such as
+/// DeepSeek-V4's wo_a, is several.
+struct RowGroup {
+  std::size_t first, count;
+  const InputMoments* input;  ///< Null if there are no statistics.
+};
+
+/// The part of `groups`, which cover a matrix in order, that lies in `band`. Rows then count from the band's first.
+inline std::vector<RowGroup> groups_in(const std::vector<RowGroup>& groups, const Band& band) {
+  std::vector<RowGroup> parts;
+  for (const RowGroup& group : groups) {
+    const std::size_t first = std::max(group.first, band.first);
+    const std::size_t end = std::min(group.first + group.count, band.first + band.count);
+    if (first < end) parts.push_back({first - band.first, end - first, group.input});
+  }
+  return parts;
+}
+
+/// Fills `rows` from a band's rows from `first` on, which run along `axis`, by a Hessian that has been factored. Of the
+/// options it takes the supplied scales.
+using Corrector = std::function<void(const BandValues& values, Axis axis, std::size_t first, const DynamicView& rows,
                                      const QuantizeOptions& options, const Context& context)>;
 
 /// Only <mxq/io/calibration.hpp> has one, so that converting without it needs no Eigen.
@@ -35,16 +54,17 @@ using MakeCorrector = Corrector (*)(const InputMoments& input, const FormatInfo&
 class Statistics {
  public:
   static constexpr const char* key = "mxq.calibration";
-  static constexpr int version = 1;
+  /// Version 2 adds groups of rows.
+  static constexpr int version = 2;
 
-  Statistics(const fs::path& path, MakeCorrector make) : name_(path.string()), make_corrector_(make) {
+  Statistics(const fs::path& path, MakeCorrector make) : name_(detail::utf8(path)), make_corrector_(make) {
     const SafetensorsFile file(path);
     const auto entry = file.metadata().find(key);
     if (entry == file.metadata().end()) fail(name_, {"holds no statistics; `python -m mxq.calibrate` writes them"});
     const Json description = parse_object(entry->second, name_, key);
-    if (member(description, "version") != version) {
-      fail(name_,
-           {"has statistics of version ", excerpt(member(description, "version")), ", and this mxq reads ", version});
+    if (member(description, "version") != 1 && member(description, "version") != version) {
+      fail(name_, {"has statistics of version ", excerpt(member(description, "version")), ", and this mxq reads 1 and ",
+                   version});
     }
     for (const Tensor& tensor : file.tensors()) read_input(tensor, member(description, "tokens"));
     const Json& weights = member(description, "weights");
@@ -76,10 +96,12 @@ class Statistics {
     if (!shares_weights) refuse("they have no weight in common");
   }
 
-  /// Null if the text did not reach that matrix, or if its products sum over the other axis.
-  [[nodiscard]] const InputMoments* find(const Weight& weight, std::size_t matrix, Axis axis) const {
+  /// They cover the matrix. A group has no input if the text did not reach it, or if its products sum over the other
+  /// axis.
+  [[nodiscard]] std::vector<RowGroup> groups_of(const Weight& weight, std::size_t matrix, Axis axis) const {
     const auto found = weights_.find(weight.name());
-    return found == weights_.end() || found->second.axis != axis ? nullptr : found->second.inputs[matrix];
+    if (found != weights_.end() && found->second.axis == axis) return found->second.groups[matrix];
+    return {{0, stack_of(weight.shape(), axis).rows, nullptr}};
   }
 
   [[nodiscard]] Corrector corrector(const InputMoments& input, const FormatInfo& format, const Context& context) const {
@@ -99,7 +121,7 @@ class Statistics {
     Shape shape;
     Axis axis;
     std::uint32_t checksum;
-    std::vector<const InputMoments*> inputs;  ///< By matrix.
+    std::vector<std::vector<RowGroup>> groups;  ///< By matrix.
   };
 
   static std::uint32_t checksum_of(const Weight& weight) {
@@ -141,17 +163,35 @@ class Statistics {
       fail(name_, {subject, " needs a shape, an axis, a checksum and an input for each matrix"});
     }
     entry.checksum = checksum.get<std::uint32_t>();
-    for (const Json& input : inputs) {
-      const auto found = input.is_string() ? inputs_.find(std::string(text_of(input))) : inputs_.end();
-      if (found == inputs_.end() && !input.is_null())
-        fail(name_, {subject, " has no tensor for its input ", excerpt(input)});
-      const InputMoments* const moments = entry.inputs.emplace_back(input.is_null() ? nullptr : &found->second);
-      const std::size_t cols = stack_of(entry.shape, entry.axis).cols;
-      if (moments != nullptr && moments->tensor.shape()[0] != cols) {
-        fail(name_, {subject, " sums over ", cols, " values, but its Hessian has shape ", moments->tensor.shape()});
-      }
-    }
+    for (const Json& input : inputs)
+      entry.groups.push_back(read_groups(subject, input, stack_of(entry.shape, entry.axis)));
     weights_.emplace(name, std::move(entry));
+  }
+
+  /// A matrix has one input, or a list of [rows, input] for its groups.
+  [[nodiscard]] std::vector<RowGroup> read_groups(const std::string& subject, const Json& inputs,
+                                                  const Stack& stack) const {
+    if (!inputs.is_array()) return {{0, stack.rows, input_named(subject, inputs, stack.cols)}};
+    std::vector<RowGroup> groups;
+    std::size_t first = 0;
+    for (const Json& group : inputs) {
+      const bool is_pair = group.is_array() && group.size() == 2 && group[0].is_number_unsigned();
+      if (!is_pair || group[0] == 0 || group[0].get<std::uint64_t>() > stack.rows - first) break;
+      groups.push_back({first, group[0].get<std::size_t>(), input_named(subject, group[1], stack.cols)});
+      first += groups.back().count;
+    }
+    if (first != stack.rows || groups.size() != inputs.size() || groups.empty())
+      fail(name_, {subject, " needs pairs [rows, input] that cover its ", stack.rows, " rows, not ", excerpt(inputs)});
+    return groups;
+  }
+
+  [[nodiscard]] const InputMoments* input_named(const std::string& subject, const Json& name, std::size_t cols) const {
+    if (name.is_null()) return nullptr;
+    const auto found = name.is_string() ? inputs_.find(std::string(text_of(name))) : inputs_.end();
+    if (found == inputs_.end()) fail(name_, {subject, " has no tensor for its input ", excerpt(name)});
+    const Shape& shape = found->second.tensor.shape();
+    if (shape[0] != cols) fail(name_, {subject, " sums over ", cols, " values, but its Hessian has shape ", shape});
+    return &found->second;
   }
 
   std::string name_;

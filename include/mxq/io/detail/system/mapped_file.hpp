@@ -1,23 +1,18 @@
 // A file mapped into memory, read-only.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 
 #include "../../error.hpp"
+#include "os.hpp"
 
 namespace mxq::io::detail {
 
@@ -27,42 +22,21 @@ static_assert(std::endian::native == std::endian::little,
 
 using Bytes = std::span<const std::uint8_t>;
 
-/// Owns a file descriptor, or -1.
-class Descriptor {
- public:
-  MXQ_HOST_MEMBER explicit Descriptor(int number = -1) noexcept : number_(number) {}
-  MXQ_HOST_MEMBER Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  MXQ_HOST_MEMBER Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  MXQ_HOST_MEMBER ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-
-  [[nodiscard]] MXQ_HOST_MEMBER int get() const noexcept { return number_; }
-
- private:
-  int number_;
-};
-
 class MappedFile {
  public:
   MXQ_HOST_MEMBER explicit MappedFile(const std::filesystem::path& path) {
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    struct stat status = {};
-    if (file.get() < 0 || ::fstat(file.get(), &status) != 0) fail_system(path.native(), "open", errno);
-    if (!S_ISREG(status.st_mode)) fail(path.native(), {"is not a regular file"});
-    size_ = static_cast<std::size_t>(status.st_size);
-    if (size_ == 0) return;
-    address_ = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.get(), 0);
-    if (address_ == MAP_FAILED) fail_system(path.native(), "map", errno);  // NOLINT(performance-no-int-to-ptr)
+    os::File file;
+    check_system(path, "open", os::open(path, os::Open::to_read, file));
+    const std::optional<std::uint64_t> size = os::size_of(file);
+    if (!size) fail(path, {"is not a regular file"});
+    size_ = static_cast<std::size_t>(*size);
+    if (size_ != *size) fail(path, {"is too large for a 32-bit process"});
+    if (size_ != 0) check_system(path, "map", os::map(file, size_, address_));
   }
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   MXQ_HOST_MEMBER ~MappedFile() {
-    if (size_ != 0) ::munmap(address_, size_);
+    if (size_ != 0) os::unmap(address_, size_);
   }
 
   [[nodiscard]] MXQ_HOST_MEMBER Bytes bytes() const noexcept { return {static_cast<std::uint8_t*>(address_), size_}; }
@@ -75,7 +49,7 @@ class MappedFile {
     const auto offset = static_cast<std::size_t>(part.data() - bytes().data());
     const std::size_t first = (offset - std::min(offset, huge_page)) / huge_page * huge_page;
     const std::size_t end = std::min(offset + part.size() + huge_page, bytes().size());
-    ::madvise(static_cast<std::uint8_t*>(address_) + first, end - first, MADV_DONTNEED);
+    os::release_pages(static_cast<std::uint8_t*>(address_) + first, end - first);
   }
 
  private:

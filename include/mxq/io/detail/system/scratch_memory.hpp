@@ -1,13 +1,11 @@
 // Memory for one band after another.
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstddef>
 #include <cstdint>
 
 #include "../../../detail/base/buffer.hpp"
+#include "os.hpp"
 
 namespace mxq::io::detail {
 
@@ -23,10 +21,7 @@ class ScratchMemory {
   }
   MXQ_HOST_MEMBER ~ScratchMemory() {
     constexpr std::size_t largest_kept = std::size_t{4} << 20;
-    if (size() <= largest_kept) return;
-    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-    const std::size_t lead = (0 - reinterpret_cast<std::uintptr_t>(data())) % page;
-    ::madvise(data() + lead, (size() - lead) / page * page, MADV_DONTNEED);
+    if (size() > largest_kept) os::release_pages(data(), size());
   }
 
   /// At least `bytes` bytes. The contents are lost if it has to grow.

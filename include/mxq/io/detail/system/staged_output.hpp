@@ -1,22 +1,14 @@
 // Output that appears under its name all at once, or not at all.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstddef>
-#include <cstdio>
 #include <filesystem>
 #include <string>
 #include <system_error>
-#include <utility>
 #include <vector>
 
-#include "earlier_output.hpp"
 #include "mapped_file.hpp"
+#include "os.hpp"
 #include "output_file.hpp"
 #include "paths.hpp"
 
@@ -25,7 +17,8 @@ namespace mxq::io::detail::inline MXQ_ABI {
 struct OutputRules {
   bool is_single_file;  ///< Otherwise a folder.
   bool may_replace;
-  RoleOf role_of;
+  /// The files that it is made from. Whoever cannot read them all gets no rights to the output.
+  std::vector<fs::path> sources = {};
 };
 
 /// A link to a folder is followed. A link to a file is not, since its target may be a cache's shared blob.
@@ -36,164 +29,149 @@ inline fs::path resolve_output(const fs::path& output, bool is_single_file) {
   if (is_single_file) path = path.parent_path();
   // The first pass only drops a ".." that follows a missing folder; the second follows any link after it.
   for (int pass = 0; pass < 2 && !error; ++pass) path = fs::weakly_canonical(path, error);
-  if (error) fail_system(output.native(), "resolve the path", error.value());
+  check_system(output, "resolve the path", error);
   if (is_single_file) return path / output.filename();
   return path.has_filename() ? path : path.parent_path();
 }
 
-/// Best effort: some file systems cannot sync a folder.
-inline void sync_folder(const fs::path& folder) {
-  ::fsync(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
+/// Who can read all of `files`. The folders above them count too, except those that also guard `output`.
+inline os::Readers readers_of(const std::vector<fs::path>& files, const fs::path& output) {
+  os::Readers readers;
+  for (const fs::path& file : files) {
+    for (fs::path path = real_path(file); path.has_relative_path() && !lies_in(output, path); path = path.parent_path())
+      readers.narrow_to(path);
+  }
+  return readers;
 }
 
 /// A file or a folder of files, built in the locked folder .NAME.partial beside it.
 /// Whatever a killed process left there is cleared by the next.
 class StagedOutput {
  public:
-  StagedOutput(const fs::path& path, OutputRules rules)
-      : name_(path), target_(resolve_output(path, rules.is_single_file)), rules_(std::move(rules)) {
+  StagedOutput(const fs::path& path, const OutputRules& rules)
+      : name_(path),
+        target_(resolve_output(path, rules.is_single_file)),
+        is_single_file_(rules.is_single_file),
+        may_replace_(rules.may_replace),
+        readers_(readers_of(rules.sources, target_)) {
     std::error_code error;
     check_target();
     fs::create_directories(target_.parent_path(), error);
-    check(error, "create its parent folder");
-    lock_stage();
+    check_system(name_, "create its parent folder", error);
+    error = os::lock_folder(stage(), lock_);
+    if (error == std::errc::device_or_resource_busy) fail(name_, {"is being written by another process"});
+    check_system(stage(), "create a temporary folder", error);
     fs::remove_all(staged(), error);
-    if (!error && !rules_.is_single_file) fs::create_directory(staged(), error);
-    check(error, "prepare a temporary folder");
-    if (!rules_.is_single_file) take_over_permissions(S_IRWXU);  // Its files may have to inherit its group.
+    if (!error && !is_single_file_) fs::create_directory(staged(), error);
+    check_system(name_, "prepare a temporary folder", error);
+    // Its files may have to inherit the group of the folder that it replaces.
+    if (!is_single_file_) os::copy_permissions(target_, staged(), fs::perms::owner_all);
   }
   StagedOutput(const StagedOutput&) = delete;
   StagedOutput& operator=(const StagedOutput&) = delete;
   ~StagedOutput() { clear_stage(); }
 
-  [[nodiscard]] bool is_single_file() const noexcept { return rules_.is_single_file; }
+  [[nodiscard]] bool is_single_file() const noexcept { return is_single_file_; }
+  /// As the caller spelled it, for errors.
+  [[nodiscard]] const fs::path& name() const noexcept { return name_; }
+  /// Where it will be, and where any earlier output is.
+  [[nodiscard]] const fs::path& target() const noexcept { return target_; }
+  /// Where it is until the commit.
+  [[nodiscard]] fs::path staged() const { return stage() / "output"; }
 
   /// A file of the folder, or of a folder in it; or the single file, whatever `name` is.
   [[nodiscard]] OutputFile create(const std::string& name, std::size_t size) const {
-    // A single file is not stamped, or it would pass for part of an output that it is put into.
-    if (rules_.is_single_file) return {staged(), name_.string(), size, Stamp::no};
+    if (is_single_file_) return {staged(), utf8(name_), size};
     std::error_code error;
-    fs::create_directories((staged() / name).parent_path(), error);
-    check(error, "create a folder in it");
-    return {staged() / name, (name_ / name).string(), size, Stamp::yes};
+    fs::create_directories(inside(staged(), name).parent_path(), error);
+    check_system(name_, "create a folder in it", error);
+    return {inside(staged(), name), utf8(inside(name_, name)), size};
   }
 
-  /// The files of the folder that is replaced which will stay. Fails if one would be lost to a file written so far.
-  std::vector<std::string> kept_files() const {  // NOLINT(modernize-use-nodiscard): also called only to check.
-    if (rules_.is_single_file || !is_folder(target_)) return {};
-    return files_to_keep(target_, staged(), rules_.role_of, name_.native());
-  }
-
-  /// The files must have been finished.
-  void commit() {
+  /// The files must have been finished. Of a folder that is replaced, only the files named in `kept` stay.
+  void commit(const std::vector<std::string>& kept) {
     check_target();
-    for (const std::string& name : kept_files()) keep(name);
-    take_over_permissions(0);
-    if (!rules_.is_single_file) sync_folder(staged());
-    if (std::rename(staged().c_str(), target_.c_str()) != 0) {
-      if ((errno != ENOTEMPTY && errno != EEXIST) || !rules_.may_replace) fail_here("rename", errno);
+    os::copy_permissions(target_, staged(), fs::perms::none);
+    if (is_single_file_ || !is_present(target_)) readers_.restrict(staged());
+    if (!is_single_file_) {
+      restrict_contents(staged());
+      for (const std::string& name : kept) keep(name);
+      os::flush_folder(staged());
+    }
+    if (const std::error_code error = os::rename(staged(), target_)) {
+      if (is_single_file_ || !is_folder(target_)) fail_system(name_, "rename", error);
+      check_target();
       swap_folders();
     }
-    sync_folder(target_.parent_path());
+    os::flush_folder(target_.parent_path());
     clear_stage();
   }
 
  private:
   [[nodiscard]] fs::path beside(const char* ending) const {
-    return target_.parent_path() / ("." + target_.filename().string() + ending);
+    return inside(target_.parent_path(), join({".", target_.filename(), ending}));
   }
   [[nodiscard]] fs::path stage() const { return beside(".partial"); }
-  [[nodiscard]] fs::path staged() const { return stage() / "output"; }
-
-  [[noreturn]] void fail_here(const char* action, int number) const { fail_system(name_.native(), action, number); }
-
-  void check(const std::error_code& error, const char* action) const {
-    if (error) fail_here(action, error.value());
-  }
 
   void check_target() const {
-    const std::string& name = name_.native();
     if (!is_present(target_)) return;
-    if (is_folder(target_) == rules_.is_single_file) {
-      fail(name, {rules_.is_single_file ? "is a folder, expected a file" : "exists and is not a folder"});
+    if (is_folder(target_) == is_single_file_) {
+      fail(name_, {is_single_file_ ? "is a folder, expected a file" : "exists and is not a folder"});
     }
-    if (!rules_.is_single_file) {
-      struct stat folder = {};
-      struct stat parent = {};
-      if (::stat(target_.c_str(), &folder) != 0 || ::stat(target_.parent_path().c_str(), &parent) != 0) {
-        fail_here("open", errno);
-      }
-      if (folder.st_dev != parent.st_dev || is_same_file(target_, ".")) {
-        fail(name,
+    if (!is_single_file_) {
+      if (os::is_mount_point(target_) || is_same_file(target_, ".")) {
+        fail(name_,
              {"is the current folder or a mount point, which cannot be swapped in whole; name a folder inside it"});
       }
-      require_writable(target_, name);
+      if (!os::is_writable(target_)) fail(name_, {"is write-protected, so it cannot be replaced"});
       if (list_folder(target_).empty()) return;
     }
-    if (!rules_.may_replace) fail(name, {"already exists; overwriting needs --force (Existing::replace)"});
+    if (!may_replace_) fail(name_, {"already exists; overwriting needs --force (Existing::replace)"});
   }
 
-  /// Gives the new output the mode, the group and, where that is allowed, the owner of the one that it replaces.
-  void take_over_permissions(mode_t added) const {
-    struct stat old = {};
-    if (::lstat(target_.c_str(), &old) != 0 || S_ISLNK(old.st_mode)) return;
-    const bool has_group = ::chown(staged().c_str(), old.st_uid, old.st_gid) == 0 ||
-                           ::chown(staged().c_str(), static_cast<uid_t>(-1), old.st_gid) == 0;
-    // Another group must not get the old one's rights. Some file systems have no modes to set.
-    ::chmod(staged().c_str(),
-            ((old.st_mode & 07777) | added) & ~static_cast<mode_t>(has_group ? 0 : S_IRWXG | S_ISGID));
-  }
-
-  void lock_stage() {
-    if (::mkdir(stage().c_str(), 0700) != 0 && errno != EEXIST) fail_here("create a temporary folder", errno);
-    Descriptor folder(::open(stage().c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    if (folder.get() < 0) fail_system(stage().native(), "open", errno);
-    struct stat locked = {};
-    if ((::flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-        (::fstat(folder.get(), &locked) == 0 && locked.st_nlink == 0)) {
-      fail(name_.native(), {"is being written by another process"});
+  void restrict_contents(const fs::path& folder) const {
+    for (const std::string& name : list_folder(folder)) {
+      readers_.restrict(inside(folder, name));
+      if (is_folder(inside(folder, name))) restrict_contents(inside(folder, name));
     }
-    lock_ = std::move(folder);
   }
 
   void clear_stage() {
-    if (lock_.get() < 0) return;
+    if (!lock_.is_open()) return;
     std::error_code ignored;
     fs::remove_all(staged(), ignored);
-    fs::remove(stage(), ignored);
-    lock_ = Descriptor();
+    os::unlock_folder(stage(), lock_);
   }
 
   /// Links a file of the old folder into the new one, in place of any copy of it.
   void keep(const std::string& name) const {
+    const fs::path old = inside(target_, name);
+    const fs::path fresh = inside(staged(), name);
     std::error_code error;
-    fs::remove(staged() / name, error);
-    if (::linkat(AT_FDCWD, (target_ / name).c_str(), AT_FDCWD, (staged() / name).c_str(), 0) == 0) return;
-    fs::copy(target_ / name, staged() / name, fs::copy_options::copy_symlinks, error);
-    check(error, "keep the other files in it");
+    fs::remove(fresh, error);
+    if (os::link(old, fresh)) return;
+    fs::copy(old, fresh, fs::copy_options::copy_symlinks, error);
+    check_system(name_, "keep the other files in it", error);
   }
 
   /// Leaves the old folder in the stage, to be cleared.
   void swap_folders() const {
-#if defined(__linux__) && defined(RENAME_EXCHANGE)
-    if (::renameat2(AT_FDCWD, staged().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
-#endif
+    if (os::exchange(staged(), target_)) return;
     // A kill between the first two steps leaves the old folder whole, as .NAME.previous.
     fs::path previous = beside(".previous");
     while (is_present(previous)) previous += "~";
-    if (std::rename(target_.c_str(), previous.c_str()) != 0) fail_system(previous.native(), "rename to", errno);
-    if (std::rename(staged().c_str(), target_.c_str()) != 0) {
-      const int cause = errno;
-      std::rename(previous.c_str(), target_.c_str());
-      fail_here("rename", cause);
-    }
-    std::rename(previous.c_str(), staged().c_str());
+    check_system(name_, "move the earlier output aside", os::rename(target_, previous));
+    const std::error_code error = os::rename(staged(), target_);
+    os::rename(previous, error ? target_ : staged());
+    check_system(name_, "rename", error);
   }
 
   fs::path name_;
   fs::path target_;
-  OutputRules rules_;
-  Descriptor lock_;
+  bool is_single_file_;
+  bool may_replace_;
+  os::Readers readers_;
+  os::File lock_;
 };
 
 inline void write_whole_file(const StagedOutput& output, const std::string& name, Bytes bytes) {

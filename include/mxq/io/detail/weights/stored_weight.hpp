@@ -73,6 +73,10 @@ struct StoredWeight {
   Tile tile = {};  ///< For decode_row.
   /// Such as an activation's scale, which means nothing without the model's quantization settings.
   bool serves_settings = false;
+  /// An empty tensor has the weight's own name. It is not among `tensors`.
+  bool has_placeholder = false;
+  /// Its scales also belong to other weights.
+  bool shares_scales = false;
   Fault fault = {};
 };
 

@@ -7,31 +7,20 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 #include "../../checkpoint.hpp"
 #include "../conventions/settings.hpp"
 #include "../models/companions.hpp"
 #include "../system/staged_output.hpp"
+#include "earlier_output.hpp"
 
 namespace mxq::io::detail::inline MXQ_ABI {
 
-/// Fails if replacing the output `name` would touch a file of `source`, or what one of them links to.
-inline void refuse_source_as_output(const Checkpoint& source, const fs::path& name, bool is_single_file) {
-  const fs::path output = resolve_output(name, is_single_file);
-  bool collides = is_same_file(source.folder().empty() ? "." : source.folder(), output);
-  for (const fs::path& file : source.files()) {
-    std::error_code ignored;
-    collides = collides || is_same_file(file, output) || is_same_file(file.parent_path(), output) ||
-               is_same_file(fs::canonical(file, ignored).parent_path(), output);
-  }
-  if (collides) fail(name.native(), {"is the input, or holds it; the input is never the output"});
-}
-
 /// Whether it was opened by the name of one safetensors or GGUF file.
 inline bool is_named_file(const Checkpoint& source) {
-  return !is_folder(source.name()) && !has_ending(source.name(), ".json");
+  const fs::path path = from_utf8(source.name());
+  return !is_folder(path) && !has_ending(path, ".json");
 }
 
 /// A folder made from one shard of several would look like a whole model.
@@ -40,14 +29,14 @@ inline void refuse_lone_shard(const Checkpoint& source) {
   if (!is_named_file(source) || source.files().size() > 1) return;
   const auto refuse = [&](const fs::path& whole) {
     fail(source.name(),
-         {"is one shard of several; name ", whole.native(), " for the whole model, or write a .safetensors file"});
+         {"is one shard of several; name ", whole, " for the whole model, or write a .safetensors file"});
   };
   for (const std::string& name : ending_in(list_folder(source.folder()), index_ending)) {
-    const Json shards = member(parse_or_null(as_text(MappedFile(source.folder() / name).bytes())), "weight_map");
-    const auto count = static_cast<std::size_t>(std::count(shards.begin(), shards.end(), file.filename().native()));
-    if (count != 0 && count != shards.size()) refuse(source.folder() / name);
+    const Json shards = member(parse_or_null(as_text(MappedFile(inside(source.folder(), name)).bytes())), "weight_map");
+    const auto count = static_cast<std::size_t>(std::count(shards.begin(), shards.end(), utf8(file.filename())));
+    if (count != 0 && count != shards.size()) refuse(inside(source.folder(), name));
   }
-  if (shard_count(file.filename()) > 1) refuse("its folder");
+  if (shard_count(utf8(file.filename())) > 1) refuse("its folder");
 }
 
 inline Metadata carried_metadata(const Checkpoint& source) {
@@ -85,63 +74,41 @@ inline std::map<std::string, Json> configs_of(const Checkpoint& source) {
   return configs;
 }
 
-/// The folders of chat templates and of a sentence-transformers model's further modules.
-inline std::set<std::string> companion_folders(const fs::path& folder) {
-  std::set<std::string> names = {chat_templates_folder};
-  if (is_present(folder / sentence_modules_name)) {
-    for (const Json& module : parse_or_null(as_text(MappedFile(folder / sentence_modules_name).bytes()))) {
-      names.emplace(text_of(member(module, "path")));
-    }
-  }
-  const std::vector<std::string> present = list_folder(folder);
-  std::erase_if(names, [&](const std::string& name) {
-    return !std::ranges::binary_search(present, name) || !is_folder(folder / name);
-  });
-  return names;
-}
-
 /// The files that are copied as they are, relative to its folder.
-inline std::vector<std::string> companions_of(const Checkpoint& source) {
-  std::vector<std::string> names;
-  if (!owns_folder(source)) return names;
-  const Json config = source.config();
-  for (const std::string& name : list_folder(source.folder())) {
-    if (name[0] != '.' && is_companion(name, config) && !is_folder(source.folder() / name)) names.push_back(name);
-  }
-  for (const std::string& folder : companion_folders(source.folder())) {
-    for (const std::string& name : list_folder(source.folder() / folder)) {
-      if (name[0] != '.' && !is_folder(source.folder() / folder / name)) names.push_back(join({folder, "/", name}));
-    }
-  }
-  return names;
+inline std::set<std::string> companions_of(const Checkpoint& source) {
+  if (!owns_folder(source)) return {};
+  return CompanionSearch(source.folder()).find(carried_stem(source) == "adapter_model");
 }
 
-/// In a folder whose new weights' files start with `stem`.
-inline FileRole role_in_output(const std::string& name, std::string_view stem) {
-  for (const std::string_view start : {stem, loader_stems[0]}) {
-    const bool is_shard =
-        name.starts_with(join({start, "-"})) && name.ends_with(safetensors_ending) && shard_count(name) != 0;
-    if (is_shard || name == join({start, safetensors_ending})) return FileRole::weights;
-    if (name == join({start, index_ending})) return FileRole::settings;
+/// All the files that an output is made from.
+inline std::vector<fs::path> files_read_from(const Checkpoint& source, bool is_single_file) {
+  std::vector<fs::path> files = source.files();
+  if (is_single_file) return files;
+  for (const auto& [name, config] : configs_of(source)) files.push_back(inside(source.folder(), name));
+  for (const std::string& name : companions_of(source)) files.push_back(inside(source.folder(), name));
+  return files;
+}
+
+/// Fails if replacing the output `name` would touch one of `inputs`, or what one of them links to.
+inline void refuse_input_as_output(const std::vector<fs::path>& inputs, const fs::path& name, bool is_single_file) {
+  const fs::path output = resolve_output(name, is_single_file);
+  if (!is_present(output)) return;
+  for (const fs::path& file : inputs) {
+    if (lies_in(real_path(file), output) || lies_in(real_path(file.parent_path()), output))
+      fail(name, {"is the input, or holds it; the input is never the output"});
   }
-  const auto is_settings_file = [&](const ConventionRules* rules) { return name == rules->settings_file; };
-  if (name == config_name || std::ranges::any_of(convention_rules, is_settings_file)) return FileRole::settings;
-  if (name == params_name && has_params(join({stem, safetensors_ending}))) return FileRole::settings;
-  return is_loaded_companion(name) ? FileRole::companion : FileRole::other;
 }
 
 /// What its folder holds that a folder made from it will lack, hidden files and weights aside.
 inline std::vector<std::string> files_left_behind(const Checkpoint& source) {
   std::set<std::string> taken;
   for (const std::string& name : companions_of(source)) taken.insert(name.substr(0, name.find('/')));
-  for (const auto& [name, config] : configs_of(source)) taken.insert(name);
-  for (const fs::path& file : source.files()) taken.insert(file.filename());
+  for (const fs::path& file : source.files()) taken.insert(utf8(file.filename()));
   const bool is_owner = owns_folder(source);
   std::vector<std::string> names = list_folder(source.folder());
   std::erase_if(names, [&](const std::string& name) {
-    const FileRole role = role_in_output(name, carried_stem(source));
-    if (!is_owner) return name != config_name && role != FileRole::companion;
-    return name[0] == '.' || taken.contains(name) || role == FileRole::settings;
+    if (!is_owner) return name != config_name && !is_loaded_companion(name);
+    return name[0] == '.' || taken.contains(name) || describes_weights_of(name, carried_stem(source));
   });
   return names;
 }

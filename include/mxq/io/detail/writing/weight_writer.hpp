@@ -42,16 +42,17 @@ class WeightWriter {
     const Json settings = quantized_formats(weights).empty() ? Json() : rules.settings(weights, options.activations);
     Metadata metadata = options.metadata;
     std::string_view stem = loader_stems[0];
+    OutputRules placing{names_single_file(path), options.existing == Existing::replace};
     if (options.source != nullptr) {
-      refuse_source_as_output(*options.source, path, names_single_file(path));
-      if (!names_single_file(path)) refuse_lone_shard(*options.source);
+      placing.sources = files_read_from(*options.source, placing.is_single_file);
+      refuse_input_as_output(placing.sources, path, placing.is_single_file);
+      if (!placing.is_single_file) refuse_lone_shard(*options.source);
       metadata.merge(carried_metadata(*options.source));
       stem = carried_stem(*options.source);
     }
-    const auto role_of = [stem](const std::string& name) { return role_in_output(name, stem); };
-    output_.emplace(path, OutputRules{names_single_file(path), options.existing == Existing::replace, role_of});
+    output_.emplace(path, placing);
     if (!output_->is_single_file()) write_configs(settings, weights, options);
-    output_->kept_files();
+    earlier_.emplace(*output_, stem).files_to_keep();  // A refusal should come before the work.
     shards_.emplace(*output_, stem, groups, metadata, options.max_shard_bytes);
   }
 
@@ -90,7 +91,9 @@ class WeightWriter {
     require_open();
     shards_->finish();
     shards_.reset();
-    output_->commit();
+    const std::vector<std::string> kept = earlier_->files_to_keep();
+    if (!output_->is_single_file()) write_manifest(*output_, kept);
+    output_->commit(kept);
   }
 
  private:
@@ -185,7 +188,7 @@ class WeightWriter {
     if (options.source != nullptr) {
       configs = configs_of(*options.source);
       for (const std::string& name : companions_of(*options.source)) {
-        write_whole_file(*output_, name, MappedFile(options.source->folder() / name).bytes());
+        write_whole_file(*output_, name, MappedFile(inside(options.source->folder(), name)).bytes());
       }
     }
     if (configs.empty() && !settings.is_null()) configs[config_name] = Json::object();
@@ -201,6 +204,7 @@ class WeightWriter {
   std::map<std::string, Plan> plans_;
   std::map<std::pair<std::string, std::size_t>, std::string> shared_scales_;
   std::optional<StagedOutput> output_;
+  std::optional<EarlierOutput> earlier_;
   std::optional<ShardWriter> shards_;
 };
 

@@ -1,0 +1,72 @@
+// Which convention a quantized model gets when the user names none.
+#pragma once
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "quantize_plan.hpp"
+
+namespace mxq::io::detail::inline MXQ_ABI {
+
+/// The weights that a plan stores in a quantized format.
+inline std::set<std::string> quantized_in(const ConversionPlan& plan) {
+  std::set<std::string> names;
+  for (const Step& step : plan.steps) {
+    if (mxq::find_format(step.spec.format) != nullptr) names.insert(step.weight->name());
+  }
+  return names;
+}
+
+/// Why `plan` lacks one of the `wanted` weights, or "". The encoders of a multimodal model are not missed, since they
+/// are left only where the chooser allows it.
+inline std::string shortfall_of(const ConversionPlan& plan, const std::set<std::string>& wanted) {
+  const std::set<std::string> stored = quantized_in(plan);
+  for (const auto& [reason, names] : plan.result.left) {
+    for (const std::string& name : names) {
+      if (reason != tower_kinds[0].name && wanted.contains(name) && !stored.contains(name))
+        return join({quote(name), " would stay unquantized: ", reason});
+    }
+  }
+  return {};
+}
+
+/// Why the convention in `options` will not do, or "".
+inline std::string fault_of_convention(const Checkpoint& model, const fs::path& output, const Chooser& choose,
+                                       const QuantizeCheckpointOptions& options, const std::set<std::string>& wanted) {
+#if MXQ_EXCEPTIONS
+  try {
+    return shortfall_of(QuantizePlanner(model, options).plan(output, choose), wanted);
+  } catch (const Error& refusal) {
+    const std::string_view text = refusal.what();
+    return std::string(text.substr(std::min(text.size(), io::printable(model.name() + ": ").size())));
+  }
+#else
+  return shortfall_of(QuantizePlanner(model, options).plan(output, choose), wanted);
+#endif
+}
+
+inline ConventionChoice choose_convention(const Checkpoint& model, const fs::path& output, const Chooser& choose,
+                                          QuantizeCheckpointOptions options) {
+  // Fake values are those of the quantized output. Statistics change no weight's format.
+  const QuantizeCheckpointOptions own{.requantize = options.requantize};
+  options = {.write = options.write, .requantize = options.requantize, .loader = options.loader};
+  if (options.write.activations != Activations::unquantized) return {Convention::compressed_tensors};
+  const Architecture architecture(model);
+  if (options.loader == Loader::any) {
+    if (names_single_file(output)) return {Convention::mxq, "they need a folder with a config.json"};
+    if (!architecture.is_known()) return {Convention::mxq, "the model has no config.json with a model_type"};
+  }
+  const std::set<std::string> wanted = quantized_in(QuantizePlanner(model, own).plan(output, choose));
+  const auto fault_of = [&](Convention convention) {
+    options.write.convention = convention;
+    return fault_of_convention(model, output, choose, options, wanted);
+  };
+  if (architecture.has(Trait::gpt_oss) && fault_of(Convention::gpt_oss).empty()) return {Convention::gpt_oss};
+  // The convention mxq is of no use to a loader that is named.
+  const std::string fault = options.loader == Loader::any ? fault_of(Convention::compressed_tensors) : "";
+  return {fault.empty() ? Convention::compressed_tensors : Convention::mxq, fault};
+}
+
+}  // namespace mxq::io::detail::inline MXQ_ABI

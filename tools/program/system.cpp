@@ -1,0 +1,57 @@
+#include "system.hpp"
+
+#ifdef _WIN32
+#include <windows.h>
+// It needs windows.h first.
+#include <shellapi.h>
+#else
+#include <sys/ioctl.h>
+#include <unistd.h>
+#endif
+
+namespace mxq::program {
+
+std::filesystem::path path_from(const std::string& text) { return std::u8string(text.begin(), text.end()); }
+
+#ifdef _WIN32
+
+/// argv is in the system's code page, which lacks most characters.
+std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
+  ::SetConsoleOutputCP(CP_UTF8);
+  int count = 0;
+  wchar_t** const wide = ::CommandLineToArgvW(::GetCommandLineW(), &count);
+  std::vector<std::string> words;
+  for (int index = 1; index < count; ++index) {
+    const std::u8string word = std::filesystem::path(wide[index]).u8string();
+    words.emplace_back(word.begin(), word.end());
+  }
+  ::LocalFree(wide);
+  return words;
+}
+
+std::optional<std::size_t> terminal_width() {
+  CONSOLE_SCREEN_BUFFER_INFO console = {};
+  if (::GetConsoleScreenBufferInfo(::GetStdHandle(STD_OUTPUT_HANDLE), &console) == 0) return std::nullopt;
+  return static_cast<std::size_t>(console.srWindow.Right - console.srWindow.Left + 1);
+}
+
+bool is_stderr_a_terminal() {
+  DWORD mode = 0;
+  return ::GetConsoleMode(::GetStdHandle(STD_ERROR_HANDLE), &mode) != 0;
+}
+
+#else
+
+std::vector<std::string> start_program(int argc, char** argv) { return {argv + (argc > 0 ? 1 : 0), argv + argc}; }
+
+std::optional<std::size_t> terminal_width() {
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
+  return size.ws_col != 0 ? size.ws_col : 80;
+}
+
+bool is_stderr_a_terminal() { return ::isatty(STDERR_FILENO) != 0; }
+
+#endif
+
+}  // namespace mxq::program
