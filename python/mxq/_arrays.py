@@ -159,8 +159,18 @@ def accept(value: object, name: str) -> tuple[Kind, Array]:
         return NUMPY, np.array(value, value.dtype.newbyteorder("="))
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
+        if value.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"mxq: {name} requires a gradient, which this call cannot pass on; use .detach() or torch.no_grad(), "
+                "or in training mxq.torch.fake_quantize"
+            )
         return _torch_kind(value.device), value.resolve_neg() if value.is_neg() else value
     return _accept_other(value, name)
+
+
+def detached(value: Any) -> Any:
+    """For the calls that only measure, and so have no gradient to lose."""
+    return value.detach() if getattr(value, "requires_grad", False) else value
 
 
 def _accept_other(value: Any, name: str) -> tuple[Kind, Array]:
@@ -191,12 +201,12 @@ def lend_output(out: Array) -> object:
         if isinstance(kind, Foreign) or isinstance(out, np.generic):
             raise TypeError(f"mxq: out is a {type(out).__name__}, expected a NumPy array, a tensor or a buffer")
         return out
+    if getattr(out, "requires_grad", False):
+        raise ValueError("mxq: out requires a gradient, expected a tensor outside of autograd")
     kind, array = accept(out, "out")
     if array is not out:
         raise ValueError("mxq: out is unaligned, byte-swapped or negated, expected plain memory")
     if isinstance(kind, Torch):
-        if out.requires_grad:
-            raise ValueError("mxq: out requires a gradient, expected a tensor outside of autograd")
         kind.torch.autograd.graph.increment_version(out)
     return kind.lend(out)
 

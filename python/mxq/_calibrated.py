@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _native
-from ._arrays import Array, name_of, on_host
+from ._arrays import Array, detached, name_of, on_host
 from ._formats import format_named
 from ._options import ScaleSearch
 from ._tensor import QuantizedTensor
@@ -41,7 +41,7 @@ class HessianAccumulator:
     def add(self, x: Array, *, threads: int = 1) -> None:
         """Each row is a sample."""
         with self._lock:
-            self._native.add(_lent_on_host(x, "x"), threads)
+            self._native.add(_lent_on_host(detached(x), "x"), threads)
 
     def hessian(self) -> npt.NDArray[np.float32]:
         """A new array [cols, cols]; zeros if there are no samples."""

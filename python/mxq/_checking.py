@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._arrays import Array, float_name, name_of, on_host
+from ._arrays import Array, detached, float_name, name_of, on_host
 from ._options import QuantizeOptions, lent
 from ._products import Factor, Operand, product_shape
 from ._tensor import QuantizedTensor, require_quantized
@@ -81,7 +81,7 @@ class ProductCheck:
 
 def error_stats(x: Array, q: QuantizedTensor, *, threads: int = 1) -> ErrorStats:
     """Compares `q` with the values that it was made from, in float64."""
-    _, host, values = on_host(x, "x")
+    _, host, values = on_host(detached(x), "x")
     return ErrorStats(*_native.error_stats(host.lend(values), require_quantized(q, "q")._on_host()._parts(), threads))
 
 
@@ -89,7 +89,7 @@ def explain_difference(
     x: Array, expected: QuantizedTensor, found: QuantizedTensor, *, threads: int = 1, **options: Unpack[QuantizeOptions]
 ) -> Difference:
     """Compares `found` with `expected`, which `x` gives under `options`, and looks for the settings that differ."""
-    _, host, values = on_host(x, "x")
+    _, host, values = on_host(detached(x), "x")
     source = host.lend(host.converted(values, float_name(values.dtype, "the dtype of x")))
     wanted, given = _folded(require_quantized(expected, "expected")), _folded(require_quantized(found, "found"))
     is_empty, scales, codes, first, causes, report = _native.explain(
@@ -116,6 +116,7 @@ def _folded(q: QuantizedTensor) -> QuantizedTensor:
 
 
 def _check(a: Operand, b: Operand, is_nt: bool, found: Array, bias: Array | None) -> ProductCheck:
+    a, b, found, bias = map(detached, (a, b, found, bias))
     left, right = Factor(a, "a").on_host(), Factor(b, "b").on_host()
     _, host, output = on_host(found, "found")
     shape = product_shape(left, right, is_nt)

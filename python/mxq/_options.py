@@ -16,8 +16,9 @@ class RoundingOptions(TypedDict, total=False):
 
     rounding: Rounding
     random_bits: Array | None
-    """For stochastic rounding: uint16 in the shape of the values. Without them it draws from `seed`."""
-    seed: int
+    """For stochastic rounding: uint16 in the shape of the values."""
+    seed: int | None
+    """Stochastic rounding needs this or `random_bits`. Give each tensor and each step its own."""
     origin: tuple[int, int]
     """The row and column of a slice in its tensor, whose leading dimensions count as rows."""
     subnormals: Literal["keep", "flush"]
@@ -50,6 +51,9 @@ def lent(options: Mapping[str, object], to_host: bool = False) -> Mapping[str, o
     """The options with their arrays in the form that the native module takes."""
     if not options:
         return options
+    for name in ("scale", "global_scale", "matrix_amax"):
+        if getattr(options.get(name), "requires_grad", False):
+            accept(options[name], name)  # It raises while autograd records.
     for name in ("scales", "random_bits"):
         if options.get(name) is not None:
             kind, array = accept(options[name], name)

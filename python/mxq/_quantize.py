@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._arrays import Array, DType, Kind, accept, float_name, name_of, result_dtype, write
+from ._arrays import Array, DType, Kind, accept, detached, float_name, name_of, result_dtype, write
 from ._formats import format_named
 from ._options import QuantizeOptions, lent
 from ._tensor import QuantizedTensor, require_quantized
@@ -66,7 +66,7 @@ def fake_quantize(
 ) -> Array:
     """The values that `quantize` and then `dequantize` would give, in one pass. `out` may be `x`.
 
-    The result has no gradient; that of `mxq.torch.fake_quantize` does.
+    It refuses a tensor that requires a gradient; `mxq.torch.fake_quantize` passes the gradient on.
     """
     kind, values = _accept_source(x, options)
     name, source, where = format_named(format).name, kind.lend(values), kind.where(threads)
@@ -81,7 +81,7 @@ def fake_quantize(
 
 def amax(x: Array, *, threads: int = 1) -> float:
     """The largest magnitude as a float32 has it: NaN if there is one, and 0 if x is empty."""
-    kind, values = accept(x, "x")
+    kind, values = accept(detached(x), "x")
     return _native.amax(kind.lend(values), kind.where(threads))
 
 

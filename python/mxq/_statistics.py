@@ -1,9 +1,10 @@
-"""The file of statistics, in version 1 of the format that docs/calibration.md describes."""
+"""The file of statistics, in the format that docs/calibration.md describes."""
 
 from __future__ import annotations
 
 import difflib
 import json
+import os
 import re
 from collections import defaultdict
 from typing import Any, BinaryIO, NamedTuple
@@ -45,6 +46,17 @@ def _checksum(stack: np.ndarray) -> int:
     return int((bits * np.arange(1, len(bits) + 1, dtype=np.uint64)).sum() % 2**32)
 
 
+def _covering(groups: dict[range, str], rows: int) -> list[tuple[int, str | None]]:
+    """Each group as (rows, input), in order. Rows between groups have none; of overlapping groups, one counts."""
+    listed: list[tuple[int, str | None]] = []
+    end = 0
+    for group in sorted(groups, key=lambda each: each.start):
+        if group.start >= end:
+            listed += [(group.start - end, None), (len(group), groups[group])]
+            end = group.stop
+    return [each for each in [*listed, (rows - end, None)] if each[0] != 0]
+
+
 class StatisticsWriter:
     """Writes each input as it comes. The safetensors library would need all of them in memory at once.
 
@@ -59,6 +71,9 @@ class StatisticsWriter:
         self.weights: dict[str, dict[str, Any]] = {}
         self.tensors: dict[str, dict[str, Any]] = {}
         self.tokens: dict[str, int] = {}
+        self.groups: dict[_Place, dict[range, str]] = defaultdict(
+            dict
+        )  # Of the matrices whose rows have several inputs.
         self.header_bytes = 1024
         for weight in checkpoint.values():
             if len(weight.shape) >= 2 and 0 not in weight.shape:
@@ -80,22 +95,37 @@ class StatisticsWriter:
         """A fused gate and up projection are two. The second starts in the middle."""
         found: list[_Place] = []
         for row in (matrix[0], matrix[len(matrix) // 2]):
-            places = self.places.get(_as_bfloat_bits(row).tobytes(), [])
-            free = [one for one in places if self.weights[one.name]["inputs"][one.matrix] is None and one not in found]
+            free = [one for one in self._free_places(row) if self._rows_at(one) <= len(matrix) and one not in found]
             if free and (not found or 2 * self._rows_at(found[0]) == len(matrix)):
                 found.append(free[0] if len(free) == 1 else self._most_alike(free, matrix))
         return found
+
+    def _free_places(self, first_row: torch.Tensor) -> list[_Place]:
+        places = self.places.get(_as_bfloat_bits(first_row).tobytes(), [])
+        return [one for one in places if self.weights[one.name]["inputs"][one.matrix] is None]
+
+    def _group_of(self, part: torch.Tensor) -> tuple[_Place, range] | None:
+        """The matrix of which `part` is only some rows, as in a grouped projection, and those rows."""
+        _, owner = self._owner_of(part)
+        if owner.ndim != 2:
+            return None
+        whole = owner if owner.stride() == part.stride() else owner.T
+        if whole.stride() != part.stride() or whole.shape[1] != part.shape[1] or len(whole) <= len(part):
+            return None
+        first = (part.storage_offset() - whole.storage_offset()) // whole.stride(0)
+        free = [one for one in self._free_places(whole[0]) if self._rows_at(one) == len(whole)]
+        return (self._most_alike(free, whole), range(first, first + len(part))) if free else None
+
+    def _owner_of(self, matrix: torch.Tensor) -> tuple[str, torch.Tensor]:
+        parameters = self.parameters.items()
+        return next((name, each) for name, each in parameters if 0 <= matrix.data_ptr() - each.data_ptr() < each.nbytes)
 
     def _rows_at(self, place: _Place) -> int:
         return self.weights[place.name]["shape"][-2 if place.axis == -1 else -1]
 
     def _most_alike(self, places: list[_Place], matrix: torch.Tensor) -> _Place:
         """By the numbers of the layer and the expert, and then by spelling."""
-        name, owner = next(
-            (name, each)
-            for name, each in self.parameters.items()
-            if 0 <= matrix.data_ptr() - each.data_ptr() < each.nbytes
-        )
+        name, owner = self._owner_of(matrix)
         own = f"{name}.{(matrix.data_ptr() - owner.data_ptr()) // matrix.nbytes}" if owner.ndim == 3 else name
 
         def likeness(place: _Place) -> tuple[bool, float]:
@@ -112,7 +142,12 @@ class StatisticsWriter:
         """Under the name of its first matrix, unless the checkpoint has none of them."""
         name = None
         for matrix in collected.matrices:
-            for place in self._places_of(matrix):
+            places = self._places_of(matrix)
+            if not places and (group := self._group_of(matrix)):
+                place, rows = group
+                name = name or f"{self._label(place)}[{rows.start}:{rows.stop}]"
+                self.groups[place][rows] = name
+            for place in places:
                 name = name or self._label(place)
                 self.weights[place.name]["inputs"][place.matrix] = name
                 self.weights[place.name]["axis"] = place.axis
@@ -128,12 +163,28 @@ class StatisticsWriter:
 
     def finish(self) -> dict[str, dict[str, Any]]:
         """Writes the header, and returns its entries for the weights."""
+        for place, groups in self.groups.items():
+            self.weights[place.name]["inputs"][place.matrix] = _covering(groups, self._rows_at(place))
+            self.weights[place.name]["axis"] = place.axis
         weights = {name: entry for name, entry in self.weights.items() if "axis" in entry}
         if not weights:
             raise ValueError("the model multiplied the text by none of the matrices in its files")
-        description = json.dumps({"version": 1, "weights": weights, "tokens": self.tokens})
+        version = 2 if self.groups else 1  # Only groups of rows need a newer reader.
+        description = json.dumps({"version": version, "weights": weights, "tokens": self.tokens})
         header = json.dumps({"__metadata__": {"mxq.calibration": description}, **self.tensors}).encode()
-        assert len(header) <= self.header_bytes
+        if len(header) > self.header_bytes:
+            self._move_data(len(header) + -len(header) % 8)
         self.file.seek(0)
         self.file.write(self.header_bytes.to_bytes(8, "little") + header.ljust(self.header_bytes))
         return weights
+
+    def _move_data(self, header_bytes: int) -> None:
+        """Makes room for a longer header than was foreseen, as many groups of rows need."""
+        start, end = 8 + self.header_bytes, self.file.seek(0, os.SEEK_END)
+        piece = 1 << 24
+        for first in reversed(range(start, end, piece)):
+            self.file.seek(first)
+            data = self.file.read(min(piece, end - first))
+            self.file.seek(first + header_bytes - self.header_bytes)
+            self.file.write(data)
+        self.header_bytes = header_bytes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from . import _models
 from ._checkpoint import Checkpoint
 from ._collecting import collect, widest_input
 from ._models import torch, transformers
+from ._output import staged_file
 from ._statistics import StatisticsWriter
 
 __all__ = ["main"]
@@ -53,9 +54,11 @@ def _parser() -> argparse.ArgumentParser:
 def _check_output(output: Path, may_replace: bool) -> None:
     if not output.parent.is_dir():
         raise ValueError(f"{output}: its folder does not exist")
-    if output.exists() and not may_replace:
+    if not os.path.lexists(output):
+        return
+    if not may_replace:
         raise ValueError(f"{output}: exists; pass --force to replace it")
-    if output.exists() and (output.is_dir() or "mxq.calibration" not in Checkpoint(output, "none").metadata):
+    if not output.is_file() or "mxq.calibration" not in Checkpoint(output, "none").metadata:
         raise ValueError(f"{output}: holds no statistics, so --force does not replace it")
 
 
@@ -74,15 +77,13 @@ def _calibrate(arguments: argparse.Namespace) -> None:
     windows = windows[torch.arange(count) * len(windows) // count]
 
     passes = 0
-    with tempfile.TemporaryDirectory(prefix=".mxq-", dir=arguments.output.parent) as staging:
-        staged = Path(staging, "statistics")
-        with staged.open("wb") as file:
-            writer = StatisticsWriter(file, Checkpoint(folder), model)
-            for passes, collected in collect(model, windows, arguments.memory, arguments.diagonal):  # noqa: B007
-                writer.write(collected)
-                del collected  # Before the next pass takes its memory.
-            weights = writer.finish()
-        staged.replace(arguments.output)
+    sources = [arguments.text, *(each for each in folder.glob("*.safetensors") if each.exists())]
+    with staged_file(arguments.output, sources, lambda: _check_output(arguments.output, arguments.force)) as file:
+        writer = StatisticsWriter(file, Checkpoint(folder), model)
+        for passes, collected in collect(model, windows, arguments.memory, arguments.diagonal):  # noqa: B007
+            writer.write(collected)
+            del collected  # Before the next pass takes its memory.
+        weights = writer.finish()
     print(
         f"Wrote {arguments.output}: {len(writer.tensors)} inputs of {len(weights)} weights, "
         f"from {count} x {windows.shape[1]} tokens in {passes} pass{'' if passes == 1 else 'es'}."

@@ -33,14 +33,15 @@ _OPTIONS = {
     "scale_search": "str?",
     "importance": "Tensor?",
 }
-_SCHEMA = (
-    f"(Tensor x, str format, int threads, {', '.join(f'{kind} {name}' for name, kind in _OPTIONS.items())}) -> Tensor"
-)
+_ARGUMENTS = ", ".join(f"{kind} {name}" for name, kind in _OPTIONS.items())
+_SCHEMA = f"(Tensor x, str format, int threads, {_ARGUMENTS}, Tensor? drawn_seed=None) -> Tensor"
 
 
 @torch.library.custom_op("mxq::fake_quantize", mutates_args=(), schema=_SCHEMA)
 def _operator(x: torch.Tensor, format: str, threads: int, *values: Any) -> torch.Tensor:
-    options: Any = dict(zip(_OPTIONS, values, strict=True))
+    options: Any = dict(zip([*_OPTIONS, "drawn_seed"], values, strict=False))  # PyTorch leaves a default out.
+    if (drawn := options.pop("drawn_seed", None)) is not None:
+        options["seed"] = int(drawn)
     if options["seed"] is not None:
         options["seed"] %= 2**64
     return _quantize.fake_quantize(x, format, threads=threads, **options)
@@ -51,7 +52,11 @@ def _(x: torch.Tensor, *_: Any) -> torch.Tensor:
     return x.new_empty(x.shape)
 
 
-_operator.register_autograd(lambda _context, gradient: (gradient, *[None] * (2 + len(_OPTIONS))))
+def _straight_through(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    return gradient, *[None] * (len(context.needs_input_grad) - 1)
+
+
+_operator.register_autograd(_straight_through)
 
 
 def fake_quantize(
@@ -59,20 +64,30 @@ def fake_quantize(
 ) -> torch.Tensor:
     """`mxq.fake_quantize` with a straight-through gradient: that of the result is passed on as it is.
 
-    It is the operator `torch.ops.mxq.fake_quantize`, which `torch.compile` keeps in its graph.
+    It is the operator `torch.ops.mxq.fake_quantize`, which `torch.compile` keeps in its graph. Stochastic rounding
+    without `seed` or `random_bits` draws from PyTorch's generator for the device of `x`.
     """
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"mxq: x is a {type(x).__name__}, expected a torch.Tensor")
     given: dict[str, Any] = dict(options)
-    for name in given:
+    for name, value in given.items():
         if name not in _OPTIONS:
             raise TypeError(f"mxq: there is no option {name} for this call")
+        if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"mxq: {name} requires a gradient, but only x gets one; use .detach()")
     if given.get("seed") is not None:
         if not 0 <= given["seed"] < 2**64:
             raise ValueError(f"mxq: seed is {given['seed']}, expected an int from 0 to 2**64 - 1")
         if given["seed"] >= 2**63:  # An operator's integers are signed.
             given["seed"] -= 2**64
-    return _operator(x, format, threads, *[given.get(name) for name in _OPTIONS])
+    drawn_seed = None
+    if given.get("rounding") == "stochastic" and given.get("seed") is None and given.get("random_bits") is None:
+        if x.is_cuda:  # A seed would be fixed in a captured graph, and reading it would wait for the stream.
+            bits = torch.randint(-(2**15), 2**15, x.shape, dtype=torch.int16, device=x.device)
+            given["random_bits"] = bits.view(torch.uint16)
+        else:
+            drawn_seed = torch.randint(2**63 - 1, (), device="cpu")
+    return _operator(x, format, threads, *[given.get(name) for name in _OPTIONS], drawn_seed)
 
 
 # torchao's element type for each MX format, and the element whose codes it keeps one to a byte.

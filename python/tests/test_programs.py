@@ -85,6 +85,51 @@ def test_passes_under_a_budget_give_the_same_statistics(model_type, capsys):
     np.testing.assert_equal(in_passes, whole)
 
 
+@pytest.mark.parametrize("groups", [4, 64])  # The header of so many outgrows its room.
+def test_each_group_of_rows_has_its_own_input(groups, monkeypatch):
+    def grouped(layer, x):
+        """As DeepSeek-V4's wo_a: each group of rows is multiplied by another input."""
+        inputs = torch.stack([x.flatten(0, 1) * (1 + group) for group in range(groups)])
+        outputs = torch.bmm(inputs, layer.weight.view(groups, -1, x.shape[-1]).mT)
+        return outputs.transpose(0, 1).reshape(*x.shape[:2], -1)
+
+    def forward(mlp, x):
+        return grouped(mlp.down_proj, mlp.act_fn(mlp.gate_proj(x)) * mlp.up_proj(x))
+
+    monkeypatch.setattr(transformers.models.llama.modeling_llama.LlamaMLP, "forward", forward)
+    save(tiny_models.build("llama"))
+    tensors, weights = collect("--diagonal")
+    (listed,) = weights["model.layers.0.mlp.down_proj.weight"]["inputs"]
+    assert [rows for rows, _ in listed] == [128 // groups] * groups
+    for group, (_, name) in enumerate(listed):
+        np.testing.assert_allclose(tensors[name], tensors[listed[0][1]] * (1 + group) ** 2, rtol=1e-4)
+        assert tensors[name].min() > 0
+
+
+def test_statistics_replace_nothing_that_appeared_meanwhile(monkeypatch, capsys):
+    save(tiny_models.build("llama"))
+    collect_inputs = calibrate.collect
+
+    def collect_while_another_writes(*arguments):
+        Path("stats.safetensors").write_text("theirs")
+        return collect_inputs(*arguments)
+
+    monkeypatch.setattr(calibrate, "collect", collect_while_another_writes)
+    for flags in ([], ["--force"]):
+        assert calibrate.main(["model", "text", "-o", "stats.safetensors", "--length", "64", *flags]) == 1
+        assert "stats.safetensors" in capsys.readouterr().err
+        assert Path("stats.safetensors").read_text() == "theirs"
+        Path("stats.safetensors").unlink()
+
+
+def test_statistics_are_as_private_as_the_text():
+    save(tiny_models.build("llama"))
+    Path("model/model.safetensors").chmod(0o644)
+    Path("text").chmod(0o600)
+    collect("--diagonal")
+    assert Path("stats.safetensors").stat().st_mode & 0o077 == 0
+
+
 def test_equal_experts_keep_their_own_inputs_and_one_without_tokens_has_none():
     model = tiny_models.build("mixtral")
     model.config.num_experts_per_tok = 1

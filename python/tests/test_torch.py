@@ -23,12 +23,59 @@ def gaussian(*shape, dtype=torch.float32):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_row"])
 def test_tensors_come_back_as_tensors(format, dtype):
-    x = gaussian(70, 3, 2, dtype=dtype).permute(2, 1, 0).requires_grad_()
+    x = gaussian(70, 3, 2, dtype=dtype).permute(2, 1, 0)
     q = mxq.quantize(x, format)
     assert isinstance(q.elements, torch.Tensor)
     assert q == mxq.quantize(x.detach().double().numpy(), format) == pickle.loads(pickle.dumps(q))
     assert q.dequantize().dtype == mxq.gemm_nt(x, mxq.quantize(x[0], format)).dtype == dtype
     assert torch.equal(q.dequantize(), mxq.fake_quantize(x, format))
+
+
+GRADIENT_DROPPERS = {
+    "quantize": lambda x, q: mxq.quantize(x, "mxfp4"),
+    "fake_quantize": lambda x, q: mxq.fake_quantize(x, "mxfp4"),
+    "hadamard": lambda x, q: mxq.hadamard(x),
+    "activations": lambda x, q: mxq.gemm_nt(x, q),
+    "weights": lambda x, q: mxq.gemm_nt(q.dequantize(), x),
+    "bias": lambda x, q: mxq.gemm_nt(q.dequantize(), q, bias=x[0]),
+    "reference": lambda x, q: mxq.reference.gemm_nt(x, q),
+    "scale": lambda x, q: mxq.fake_quantize(q.dequantize(), "fp8_row", scale=x.abs().max()),
+    "scales": lambda x, q: mxq.torch.fake_quantize(q.dequantize(), "fp8_row", scales=x[:, :1].abs()),
+}
+
+
+@pytest.mark.parametrize("call", GRADIENT_DROPPERS.values(), ids=GRADIENT_DROPPERS)
+def test_a_call_that_would_drop_a_gradient_raises(call):
+    q, x = mxq.quantize(gaussian(32, 32), "mxfp4"), gaussian(32, 32).requires_grad_()
+    with pytest.raises(ValueError, match="requires a gradient"):
+        call(x, q)
+    with torch.no_grad():
+        call(x, q)
+
+
+def test_measuring_needs_no_gradient():
+    q, x = mxq.quantize(gaussian(32, 32), "mxfp4"), gaussian(32, 32).requires_grad_()
+    assert mxq.amax(x) == x.abs().max()
+    assert mxq.error_stats(x, q) == mxq.error_stats(x.detach(), q)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_stochastic_rounding_draws_from_the_generator(is_compiled):
+    operator = mxq.torch.fake_quantize
+
+    def round_twice(x):
+        return torch.stack([operator(x, "mxfp4", rounding="stochastic"), operator(x, "mxfp4", rounding="stochastic")])
+
+    call = torch.compile(round_twice, fullgraph=True, backend="aot_eager") if is_compiled else round_twice
+    x = torch.full((4, 32), 4.5, requires_grad=True)
+    torch.manual_seed(1)
+    steps = torch.cat([call(x) for _ in range(200)])
+    assert not torch.equal(steps[0], steps[1])
+    assert (steps.mean(dim=0) - x).abs().max() < 0.25  # Six standard deviations.
+    torch.manual_seed(1)
+    assert torch.equal(call(x), steps[:2])
+    with pytest.raises(ValueError, match="expected a seed"):
+        mxq.fake_quantize(x.detach(), "mxfp4", rounding="stochastic")
 
 
 def test_writing_to_a_saved_tensor_is_noticed_by_autograd():
@@ -51,7 +98,7 @@ def test_the_gradient_passes_straight_through():
     options = {"rounding": "stochastic", "seed": 2**64 - 2, "origin": (1, 32)}
     y = mxq.torch.fake_quantize(x, "mxfp4", **options)
     y.backward(gradient)
-    assert torch.equal(y, mxq.fake_quantize(x, "mxfp4", **options))
+    assert torch.equal(y, mxq.fake_quantize(x.detach(), "mxfp4", **options))
     assert torch.equal(x.grad, gradient)
 
 
@@ -73,7 +120,7 @@ def test_compiling_keeps_the_operator_in_one_graph():
         x = gaussian(64, 4 + seed).requires_grad_()
         y = layer(x, seed)
         y.sum().backward()
-        assert torch.equal(y, mxq.fake_quantize(x.T, "mxfp4", rounding="stochastic", seed=seed) * 2)
+        assert torch.equal(y, mxq.fake_quantize(x.detach().T, "mxfp4", rounding="stochastic", seed=seed) * 2)
         assert (x.grad == 2).all()
     assert torch.ops.mxq.fake_quantize.default in targets
 
