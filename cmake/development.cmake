@@ -19,4 +19,8 @@ target_link_libraries(mxq_development INTERFACE mxq::mxq)
 target_compile_options(mxq_development INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:${MXQ_WARNINGS}>")
 
 target_link_libraries(mxq_dynamic PRIVATE mxq_development)
+# Tests check mxq's own invariants everywhere, also in the program that they run.
+if(MXQ_BUILD_TESTS)
+  target_compile_definitions(mxq_dynamic PUBLIC MXQ_DEBUG)
+endif()
 set_target_properties(mxq_dynamic PROPERTIES EXPORT_COMPILE_COMMANDS "${CMAKE_EXPORT_COMPILE_COMMANDS}")

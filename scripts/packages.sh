@@ -12,7 +12,9 @@ has_package() {
     g++) has_command "${CXX:-c++}" ;;
     ninja-build) has_command ninja ;;
     qemu-user) has_command qemu-aarch64 ;;
-    g++-aarch64-linux-gnu) has_command aarch64-linux-gnu-g++ ;;
+    g++-*-linux-gnu) has_command "${1#g++-}-g++" ;;
+    g++-mingw-w64-x86-64-posix) has_command x86_64-w64-mingw32-g++-posix ;;
+    xz-utils) has_command xz ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libre2-dev) has_header re2/re2.h ;;
@@ -22,7 +24,7 @@ has_package() {
     libeigen3-dev) has_header eigen3/Eigen/Core || has_header Eigen/Core ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     python3-dev) [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ;;
-    lib*-dev) dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
+    lib*-dev | wine64) dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
     *) has_command "$1" ;;
   esac
 }

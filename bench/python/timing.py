@@ -13,7 +13,7 @@ from pathlib import Path
 
 def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Adds --bench and --rounds first."""
-    parser.add_argument("--bench", type=Path, default=Path(__file__).resolve().parents[2] / "build/bin/mxq_bench")
+    parser.add_argument("--bench", type=Path, default=Path(__file__).resolve().parents[2] / "build-bench/bin/mxq_bench")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not arguments.bench.exists():

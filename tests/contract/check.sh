@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the contract program in one way, runs it, and compares its digests with those of the plain build.
 # Usage: check.sh VARIANT [WARNING_FLAG...], in a scratch folder. "plain" comes first, and "hostile" before "mixed"
-# and "avx2_only".
+# and "avx2_only". MXQ_TOOLCHAINS is the folder that scripts/toolchains.sh fills; what it lacks is skipped.
 set -euo pipefail
 variant=$1
 shift
@@ -11,16 +11,36 @@ cxx=${CXX:-c++}
 hostile=(-O2 -ffast-math -fno-exceptions -fno-rtti)
 [[ $(uname -m) != x86_64 ]] || hostile+=(-masm=intel)
 old_cpu=(qemu-x86_64 -cpu qemu64)
+toolchains=${MXQ_TOOLCHAINS:-}
+emulator=()
+ending=
 
 fail() { echo "check.sh: $*" >&2 && exit 1; }
 
 # The flags go to the sweep and to the link, where -ffast-math turns on flushing for the whole process.
 build() {
-  local compiler=$1
+  compiler=$1
   shift
   "$compiler" "${common[@]}" "$@" -c "$here/sweep.cpp" -o "$variant.o"
   "$compiler" "${common[@]}" -c "$here/main.cpp" -o "$variant-main.o"
-  "$compiler" "${common[@]}" "$@" "$variant-main.o" "$variant.o" -o "$variant"
+  "$compiler" "${common[@]}" "$@" "$variant-main.o" "$variant.o" -o "$variant$ending"
+}
+
+require_toolchain() {
+  [[ -d $toolchains/$1 ]] || { echo "SKIPPED: \`.ci/run toolchains\` installs $1." && exit 77; }
+}
+
+zig_cxx() { "$toolchains/zig/bin/python" -m ziglang c++ "$@"; }
+
+# check_toolchain ISA COMPILER FLAG...: the contract program, and the README's first program as a user would build it.
+check_toolchain() {
+  local isa=$1
+  shift
+  build "$@"
+  expect_digests "$isa" "${emulator[@]}" "./$variant$ending" quick
+  awk '/^```/ && inside { exit } inside; /^```cpp/ { inside = 1 }' "$here/../../README.md" >"$variant-readme.cpp"
+  "$compiler" "${common[@]}" -O2 "$variant-readme.cpp" -o "$variant-readme$ending"
+  "${emulator[@]}" "./$variant-readme$ending"
 }
 
 # expect_digests ISA COMMAND...: it passes, gives the plain build's digests, and says that it chose ISA (a pattern).
@@ -28,8 +48,8 @@ expect_digests() {
   local isa=$1
   shift
   "$@" 2>&1 >"$variant.digests" | tee "$variant.log"
-  diff plain.digests "$variant.digests" || fail "$* differs from the plain build"
-  grep -qE "instruction set is ($isa)$" "$variant.log" || fail "$* did not choose $isa"
+  diff --strip-trailing-cr plain.digests "$variant.digests" || fail "$* differs from the plain build"
+  grep -qE "instruction set is ($isa)\b" "$variant.log" || fail "$* did not choose $isa"
 }
 
 # The functions in namespace mxq, lambdas included, that an object defines and the linker may merge. Context's
@@ -88,9 +108,39 @@ case $variant in
     if setarch -R true 2>/dev/null; then launcher=(setarch -R); else launcher=(); fi
     expect_digests "$native" "${launcher[@]}" ./clang14_tsan
     ;;
-  clang22)
-    build clang++-22 "${hostile[@]}" -std=c++23
-    expect_digests "$native" ./clang22
+  gcc_oldest) check_toolchain "$native" g++-11 -O0 ;;
+  gcc_newest)
+    require_toolchain gcc_newest
+    check_toolchain "$native" "$toolchains"/gcc_newest/bin/*-conda-linux-gnu-g++ -O2
+    ;;
+  clang_oldest)
+    require_toolchain clang_oldest
+    common+=(--target="$("$cxx" -dumpmachine)" --gcc-toolchain=/usr --sysroot=/) # It brings no C++ library.
+    check_toolchain "$native" "$toolchains/clang_oldest/bin/clang++" -O0
+    ;;
+  clang_newest)
+    require_toolchain clang_newest
+    check_toolchain "$native" "$toolchains/clang_newest/bin/clang++" "${hostile[@]}" -std=c++23
+    expect_digests "$native" ./clang_newest
+    ;;
+  libcxx)
+    common+=(-stdlib=libc++)
+    check_toolchain "$native" clang++-22 -O0
+    ;;
+  x86_32)
+    common+=(-static)
+    check_toolchain portable i686-linux-gnu-g++ -O2
+    ;;
+  wasm)
+    require_toolchain zig
+    common=(-target wasm32-wasi -std=c++20 -fno-exceptions -I"$here/../../include" "$@")
+    emulator=("$toolchains/zig/bin/python" "$here/run_wasi.py")
+    check_toolchain portable zig_cxx -O1
+    ;;
+  windows)
+    common+=(-static "-Wa,-mbig-obj")
+    emulator=(wine) ending=.exe
+    check_toolchain "$native" x86_64-w64-mingw32-g++-posix -O0
     ;;
   aarch64)
     build aarch64-linux-gnu-g++ -O2 -ffast-math -static

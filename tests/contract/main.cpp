@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <cinttypes>
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 #include <thread>
 #include <vector>
@@ -11,6 +12,22 @@
 #include "sweep.hpp"
 
 namespace {
+
+#ifdef __wasm__
+// WebAssembly has one rounding mode, and under WASI one thread.
+constexpr int upward = FE_TONEAREST, downward = FE_TONEAREST;
+struct Thread {
+  Thread() = default;
+  template <class Work>
+  explicit Thread(const Work& work) {
+    work();
+  }
+  void join() const {}
+};
+#else
+constexpr int upward = FE_UPWARD, downward = FE_DOWNWARD;
+using Thread = std::thread;
+#endif
 
 #if defined(__x86_64__)
 constexpr std::uint64_t flush_bits = 0x8040;
@@ -43,11 +60,11 @@ void in_hostile_environment(int rounding, const Work& work) {
 }
 
 void thread_per_task(std::size_t count, mxq::Task task) {
-  std::vector<std::thread> threads(count);
+  std::vector<Thread> threads(count);
   for (std::size_t index = 0; index < count; ++index) {
-    threads[index] = std::thread([=] { in_hostile_environment(FE_DOWNWARD, [=] { task(index); }); });
+    threads[index] = Thread([=] { in_hostile_environment(downward, [=] { task(index); }); });
   }
-  for (std::thread& thread : threads) thread.join();
+  for (Thread& thread : threads) thread.join();
 }
 
 }  // namespace
@@ -63,7 +80,7 @@ int main(int argc, char** argv) {
 
   contract::Outcome usual{};
   contract::Outcome hostile{};
-  std::thread other([&] { in_hostile_environment(FE_UPWARD, [&] { sweep(job, hostile); }); });
+  Thread other([&] { in_hostile_environment(upward, [&] { sweep(job, hostile); }); });
   sweep(job, usual);
   other.join();
 

@@ -33,6 +33,9 @@ constexpr mxq::QuantizeOptions nvfp4_recipes[] = {
     {.global_scale = 0.003F, .recipe = mxq::Nvfp4Recipe::four_over_six_mae},
     {.shared_rows = 16, .recipe = mxq::Nvfp4Recipe::four_over_six_mse}};
 
+/// Its sums have more than 32 bits.
+constexpr mxq::Accumulator wide_sums{.products_per_step = 32, .alignment_bits = 40, .result_bits = 23};
+
 constexpr const mxq::QuantizeOptions* options_besides_defaults(const mxq::FormatInfo& format) {
   if (format.takes_scale_rule) return &rceil;
   if (format.has_global_scale) return &given_global_scale;
@@ -166,6 +169,35 @@ void check_product(Checker& check, const A& a, const B& b, Hash hash) {
   });
 }
 
+/// Three experts, of which the last gets no token, and five tokens with two routes each.
+template <class F>
+void check_grouped_product(Checker& check) {
+  constexpr std::size_t tokens = 5, top_k = 2, n = 7, k = 70;
+  const Matrix<float> source(3 * n, k);
+  const Matrix<float> x(tokens, k);
+  const Matrix<float> gates(tokens, top_k);
+  fill(source.view, ordinary);
+  fill(x.view, ordinary);
+  fill(gates.view, {120, 4, false});
+  const auto expert = [&](std::size_t index) {
+    return mxq::reference::quantize<F>(source.view.slice_rows(index * n, n));
+  };
+  const mxq::QuantizedMatrix<F> experts[] = {expert(0), expert(1), expert(2)};
+  constexpr int routes[tokens * top_k] = {1, 0, 0, 1, 1, 1, 0, 0, 0, 1};
+  const auto indices = mxq::view(+routes, tokens, top_k);
+  const Matrix<double> exact(tokens, n);
+  const Matrix<double> magnitudes(tokens, n);
+  mxq::reference::grouped_gemm_nt(x.view, experts, indices, exact.view, {.route_weights = gates.view});
+  mxq::reference::abs_grouped_gemm_nt(x.view, experts, indices, magnitudes.view, {.route_weights = gates.view});
+  check.hash(exact.view);
+
+  check.for_each_isa([&](const mxq::Context& context) {
+    const Matrix<float> y(tokens, n);
+    mxq::grouped_gemm_nt(x.view, experts, indices, y.view, {.route_weights = gates.view}, context);
+    check.expect(is_within_bound(y.view, exact.view, magnitudes.view, k + top_k), "grouped_gemm_nt", tokens, n);
+  });
+}
+
 template <class F>
 void check_products(Checker& check, std::size_t m, std::size_t n, std::size_t k, Range range, Hash hash = Hash::yes) {
   const Matrix<float> source(n, k);
@@ -282,11 +314,16 @@ void check_training(Checker& check) {
       const Matrix<float> expected(17, 128);
       mxq::reference::hadamard(source.view, expected.view, {size, 0xD7E8});
       check.hash(expected.view);
+      const Matrix<float> inverse(17, 128);
+      mxq::reference::inverse_hadamard(source.view, inverse.view, {size, 0xD7E8});
+      check.hash(inverse.view);
       check.for_each_isa([&](const mxq::Context& context) {
         for (const Order order : {Order::by_row, Order::by_column}) {
           const Matrix<float> rotated(17, 128, order);
           mxq::hadamard(source.view, rotated.view, {size, 0xD7E8}, context);
           check.expect_same("hadamard", rotated.view, expected.view);
+          mxq::inverse_hadamard(source.view, rotated.view, {size, 0xD7E8}, context);
+          check.expect_same("inverse_hadamard", rotated.view, inverse.view);
         }
       });
     }
@@ -294,6 +331,12 @@ void check_training(Checker& check) {
     const auto weights = mxq::reference::quantize<mxq::NVFP4>(source.view);
     mxq::reference::gemm_nt(source.view, weights, sums.view, {}, mxq::hopper_fp8.promoted_every(64));
     check.hash(sums.view);
+    mxq::reference::gemm_nt(source.view, weights, sums.view, {}, wide_sums);
+    check.hash(sums.view);
+    const Matrix<double> doubles(17, 128);
+    fill(doubles.view, range);
+    mxq::reference::hadamard(doubles.view, doubles.view, {32, 0xD7E8});
+    check.hash(doubles.view);
   }
 }
 
@@ -302,6 +345,7 @@ void check_shared_matrix(Checker& check) {
   const Matrix<float> values(2, 32);
   mxq::Context declared;  // Without braces, this calls a constructor that the compiler writes.
   declared.threads = check.job().threads.threads;
+  declared.parallel_for = check.job().threads.parallel_for;
   mxq::dequantize(*check.job().shared, values.view, {}, declared);
   check.hash(values.view);
   check.for_each_isa(
@@ -329,6 +373,10 @@ void contract::SWEEP(const Job& job, Outcome& outcome) {
   check_elements<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E2M1>(check);
 
   check_training(check);
+
+  check.begin("grouped");
+  check_grouped_product<mxq::MXFP4>(check);
+  check_grouped_product<mxq::NVFP4>(check);
 
   check.begin("swizzle");
   check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_row);

@@ -34,6 +34,10 @@ struct Outcome {
 /// Both are sweep.cpp, which runs every verb in every format on every supported instruction set against the reference.
 /// The second is present only where an object built for a newer CPU is linked in.
 void sweep(const Job& job, Outcome& outcome);
+#ifdef __ELF__
 [[gnu::weak]] void tuned_sweep(const Job& job, Outcome& outcome);
+#else
+inline constexpr auto tuned_sweep = sweep;
+#endif
 
 }  // namespace contract

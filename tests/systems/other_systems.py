@@ -1,0 +1,96 @@
+"""Builds the program for another system. That for Windows then runs under wine; that for macOS is only linked.
+
+Usage: other_systems.py windows|macos NATIVE_PROGRAM [WARNING_FLAG...]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLCHAINS = Path(os.environ["MXQ_TOOLCHAINS"])
+RE2 = TOOLCHAINS / "re2"
+SKIPPED = 77
+
+COMPILERS = {
+    "windows": ["x86_64-w64-mingw32-g++-posix", "-static", "-Wa,-mbig-obj"],
+    "macos": [str(TOOLCHAINS / "zig/bin/python"), "-m", "ziglang", "c++", "-target", "aarch64-macos", "-g0"],
+}
+
+
+def build(compiler: list[str], warnings: list[str], folder: Path) -> Path:
+    """Unoptimized, and in few files, since the headers take most of the time."""
+    headers = folder / "headers"  # Not /usr/include itself, whose C library is this system's.
+    headers.mkdir()
+    for library in ("CLI", "eigen3/Eigen", "nlohmann"):
+        (headers / Path(library).name).symlink_to(Path("/usr/include", library))
+    program = ROOT / "tools/program"
+    own = [path for path in sorted(program.glob("*.cpp")) if path.name != "main.cpp"]
+    (folder / "commands.cpp").write_text("".join(f'#include "{path}"\n' for path in own))
+    common = [*compiler, "-std=c++20", "-O0", "-isystem", str(headers), "-isystem", str(RE2)]
+    re2 = [*RE2.glob("re2/*.cc"), RE2 / "util/rune.cc", RE2 / "util/strutil.cc"]
+    subprocess.run([*common, "-w", "-c", *re2], cwd=folder, check=True)
+    sources = ["commands.cpp", program / "main.cpp", *folder.glob("*.o")]
+    subprocess.run(
+        [*common, *warnings, f"-I{ROOT}/include", "-DMXQ_DEBUG", *sources, "-omxq.exe"], cwd=folder, check=True
+    )
+    return folder / "mxq.exe"
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def use(program: list[str], folder: Path) -> tuple[list[tuple[int, str]], dict[str, bytes]]:
+    """Returns what each command of a session says, and the files that it leaves. No code page holds all these names."""
+    model, out = "modèle 模型", "résultat Ω/出力"
+    shutil.copytree(ROOT / "tests/data/llama", folder / model)
+    (folder / model / "LICENSE-日本語").write_text("licence")
+    said = []
+
+    def mxq(*arguments: str) -> None:
+        done = subprocess.run([*program, *arguments], cwd=folder, capture_output=True, encoding="utf-8")
+        said.append((done.returncode, (done.stdout + done.stderr).replace("\\", "/")))
+
+    mxq("quantize", model, "-o", out, "--format", "nvfp4", "--shard-size", "20KB")
+    mxq("inspect", out)
+    mxq("quantize", model, "-o", out, "--format", "mxfp4")
+    (folder / out / "Ünïcode notes.txt").write_text("mine")
+    mxq("quantize", model, "-o", out, "--format", "mxint8", "--force", "--exclude", r"layers\.0\.")
+    mxq("dequantize", out, "-o", "résultat Ω", "--force")
+    for dtype in ("f32", "bf16"):
+        mxq("dequantize", out, "-o", "обратно.safetensors", "--dtype", dtype, "--force")
+    mxq("compare", model, "обратно.safetensors")
+    mxq("vectors", "--format", "mxfp6_e2m3", "-o", "벡터")
+    mxq("inspect", str(shutil.copy(ROOT / "tests/data/checkpoints/ggml.gguf", folder / "量化.gguf").name))
+    codes = [code for code, _ in said]
+    if codes != [0, 0, 1, 0, 1, 0, 0, 0, 0, 0]:
+        raise SystemExit(f"{program} ended with {codes}: {said}")
+    return said, files_in(folder)
+
+
+def main() -> int:
+    system, native, *warnings = sys.argv[1:]
+    if not RE2.is_dir() or not shutil.which(COMPILERS[system][0]):
+        print("SKIPPED: `.ci/run toolchains` installs the cross compilers and RE2's source.")
+        return SKIPPED
+    os.environ["LC_ALL"] = "C.UTF-8"  # wine takes the encoding of file names from it.
+    with tempfile.TemporaryDirectory() as scratch:
+        program = build(COMPILERS[system], warnings, Path(scratch))
+        if system == "macos":
+            return 0
+        expected_output, expected_files = use([native], Path(scratch, "native"))
+        output, files = use(["wine", str(program)], Path(scratch, "windows"))
+    failures = [
+        f"found {one}\nexpected {other}" for one, other in zip(output, expected_output, strict=True) if one != other
+    ]
+    failures += [f"{name} differs" for name in {*files, *expected_files} if files.get(name) != expected_files.get(name)]
+    print(*failures, sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
