@@ -113,3 +113,15 @@ def test_wrong_calls():
         mxq.quantize(x.cpu(), "mxfp4").dequantize(out=x)
     with pytest.raises(TypeError, match="float16, bfloat16 or quantized"):
         mxq.gemm_nt(x.float(), mxq.quantize(x, "mxfp4"))
+
+
+def test_stochastic_rounding_draws_new_bits_in_each_replay_of_a_graph():
+    x, graph = torch.full((64, 32), 4.5, device="cuda"), torch.cuda.CUDAGraph()
+    mxq.torch.fake_quantize(x, "mxfp4", rounding="stochastic")
+    with torch.cuda.graph(graph):
+        y = mxq.torch.fake_quantize(x, "mxfp4", rounding="stochastic")
+    total = torch.zeros_like(x)
+    for _ in range(200):
+        graph.replay()
+        total += y
+    assert (total / 200 - x).abs().max() < 0.4  # Six standard deviations.

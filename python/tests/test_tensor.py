@@ -62,7 +62,10 @@ def test_an_option_reaches_the_library(format, options):
     x = gaussian(32, 64)
     q = mxq.quantize(x, format, **options)
     assert q == mxq.reference.quantize(x, format, **options)
-    assert q != mxq.quantize(x, format, **dict(list(options.items())[:-1]))
+    others = dict(list(options.items())[:-1])
+    if others == {"rounding": "stochastic"}:
+        others["seed"] = 0
+    assert q != mxq.quantize(x, format, **others)
 
 
 def test_a_slice_with_its_origin_has_the_values_of_the_whole():

@@ -103,7 +103,7 @@ TEST(ASmallRouteWeightBringsAnOverflowedProductBack, gpu) {
       values.fill([](std::size_t row, std::size_t col) { return (row % 3 == 0 ? 1 : 0x1p62) * double(1 + col % 2); });
       QuantizedMirror<mxq::MXFP4> weights({n, shape.cols}, Order::dense);
       mxq::reference::quantize_into(values.host(), weights.host());
-      mxq::cuda::quantize_into(values.device(), weights.device());
+      weights.upload();
       Mirror<BFloat16> a(shape, Order::dense);
       a.fill([](std::size_t, std::size_t) { return 0x1p63; });
       Mirror<int> indices({shape.rows, top_k}, Order::dense);

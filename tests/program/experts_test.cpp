@@ -81,6 +81,7 @@ TEST_F(Experts, CompressedTensorsGetsThreeLayersForEach) {
     // Without its type, a model's layers stay as they are stored.
     folder.put("out/config.json", Json{{"quantization_config", config_in("out")["quantization_config"]}}.dump());
     succeed("dequantize out -o layers --force");
+    fs::remove_all(folder / "out");
     for (std::size_t expert = 0; expert < expert_count; ++expert) {
       const auto found = [&](const char* layer) { return values_in("layers", join({module, ".", expert, layer})); };
       EXPECT_EQ(found(".gate_proj.weight"), rounded(layer_of(up, summed, expert, 0, inner), "mxfp4"));

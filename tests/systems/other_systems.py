@@ -33,7 +33,7 @@ def build(compiler: list[str], warnings: list[str], folder: Path) -> Path:
     common = [*compiler, "-std=c++20", "-O0", "-isystem", str(headers), "-isystem", str(RE2)]
     re2 = [*RE2.glob("re2/*.cc"), RE2 / "util/rune.cc", RE2 / "util/strutil.cc"]
     subprocess.run([*common, "-w", "-c", *re2], cwd=folder, check=True)
-    sources = ["commands.cpp", program / "main.cpp", *folder.glob("*.o")]
+    sources = [folder / "commands.cpp", program / "main.cpp", *folder.glob("*.o")]
     subprocess.run(
         [*common, *warnings, f"-I{ROOT}/include", "-DMXQ_DEBUG", *sources, "-omxq.exe"], cwd=folder, check=True
     )
@@ -45,7 +45,7 @@ def files_in(folder: Path) -> dict[str, bytes]:
 
 
 def use(program: list[str], folder: Path) -> tuple[list[tuple[int, str]], dict[str, bytes]]:
-    """Returns what each command of a session says, and the files that it leaves. No code page holds all these names."""
+    """Returns what each of some commands says, and the files that they leave. No code page holds all these names."""
     model, out = "modèle 模型", "résultat Ω/出力"
     shutil.copytree(ROOT / "tests/data/llama", folder / model)
     (folder / model / "LICENSE-日本語").write_text("licence")
@@ -65,7 +65,8 @@ def use(program: list[str], folder: Path) -> tuple[list[tuple[int, str]], dict[s
         mxq("dequantize", out, "-o", "обратно.safetensors", "--dtype", dtype, "--force")
     mxq("compare", model, "обратно.safetensors")
     mxq("vectors", "--format", "mxfp6_e2m3", "-o", "벡터")
-    mxq("inspect", str(shutil.copy(ROOT / "tests/data/checkpoints/ggml.gguf", folder / "量化.gguf").name))
+    shutil.copy(ROOT / "tests/data/checkpoints/ggml.gguf", folder / "量化.gguf")
+    mxq("inspect", "量化.gguf")
     codes = [code for code, _ in said]
     if codes != [0, 0, 1, 0, 1, 0, 0, 0, 0, 0]:
         raise SystemExit(f"{program} ended with {codes}: {said}")

@@ -100,7 +100,7 @@ void walk_grouped(Walk& walk, const A& a, const Expert& expert, const GroupedPro
                         walk.arena.take<TokenTile>(TokenSpread{routes, grouped.experts}.most_tiles(narrowest_fused)),
                         walk.arena.take<Destination>(routes)};
     const Output mode = adds_routes ? Output::overwrite : grouped.mode;
-    product = {source, expert(0), gpu::row_factors<F>(expert(0)), grouped.bias, products, mode, routing};
+    product = TiledProduct{source, expert(0), gpu::row_factors<F>(expert(0)), grouped.bias, products, mode, routing};
     if (walk.runs) gpu::launch_routes<F, T>(walk.queue, product, SortJob{routing, source, sorted, list, 0}, expert);
   }
   if (adds_routes && walk.runs) gpu::launch_add<F, T>(walk.queue, product, output, grouped.mode);
