@@ -1,4 +1,6 @@
 // Finding a model's files, and recognizing its weights under each convention.
+#include <fnmatch.h>
+
 #include <mxq/io/checkpoint.hpp>
 #include <mxq/reference/quantize.hpp>
 
@@ -316,6 +318,14 @@ TEST(Conventions, RealWritersFilesDecodeAsTheirReadersDo) {
         EXPECT_EQ(rounded, std::vector<float>(tensor.values<T>().begin(), tensor.values<T>().end()));
       });
     }
+  }
+}
+
+TEST(Globs, MatchAsTheCLibrarysDo) {
+  for (const char* const glob :
+       {"", "*", "*.mlp.*", "l.?.up", "l.[0-3].*", "l.[!1].*p", "*p*p", "l.1", "l.[]1].up", "l.[1", "*[a-]"}) {
+    for (const char* const text : {"", "l.1", "l.1.up", "l.7.up", "l.1.mlp.up", "l.12.up", "l.[1", "a-"})
+      EXPECT_EQ(io::detail::matches_glob(text, glob), ::fnmatch(glob, text, 0) == 0) << glob << " " << text;
   }
 }
 

@@ -213,6 +213,8 @@ TEST_F(LoaderConfig, TheDefaultLayoutIsALoadersWhereThatHoldsEverything) {
        {"mxint8", "mxfp4 --axis -2", "mxfp4 --include .", "mxfp4 --format-for q_proj=mxfp6_e3m2"})
     EXPECT_EQ(method_for(flags), "mxq") << flags;
   EXPECT_THAT(succeed("quantize in -o one.safetensors --format mxfp4"), HasSubstr("need a folder"));
+  EXPECT_THAT(succeed("quantize in -o integers --format mxint8"),
+              HasSubstr("would stay unquantized: compressed-tensors does not store mxint8"));
 
   put_model({random_tensor("l.0.a.weight", {8, 64}), random_tensor("l.0.b.weight", {8, 40})},
             R"({"model_type":"llama"})");

@@ -7,6 +7,7 @@
 
 #include "errors.hpp"
 #include "model.hpp"
+#include "system.hpp"
 #include "table.hpp"
 #include "terminal.hpp"
 

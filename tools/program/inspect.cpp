@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model.hpp"
+#include "system.hpp"
 #include "table.hpp"
 #include "terminal.hpp"
 
@@ -89,7 +90,7 @@ void print_listing(const io::Checkpoint& model, const Arguments& arguments) {
 }  // namespace
 
 void run_inspect(const Arguments& arguments) {
-  const io::Checkpoint model(arguments.model, {arguments.convention, io::Damage::list});
+  const io::Checkpoint model(path_from(arguments.model), {arguments.convention, io::Damage::list});
   print_listing(model, arguments);
   if (!model.faults().empty()) open_model(arguments);  // Damage is a failure too, once all is listed.
 }

@@ -1,8 +1,6 @@
 // AMD's Quark.
 #pragma once
 
-#include <fnmatch.h>
-
 #include <string>
 
 #include "rules.hpp"
@@ -29,7 +27,7 @@ inline bool quark_allows(const Json& settings, const Layout& layout, const std::
   const auto says_so = [&](const Json& scheme) { return member(member(scheme, "weight"), "dtype") == dtype; };
   bool has_own_scheme = false;
   for (const auto& [glob, scheme] : member(settings, "layer_quant_config").items()) {
-    if (::fnmatch(glob.c_str(), std::string(parent_of(name)).c_str(), 0) != 0) continue;
+    if (!matches_glob(parent_of(name), glob)) continue;
     if (!says_so(scheme)) return false;
     has_own_scheme = true;
   }

@@ -35,15 +35,19 @@ inline std::string shortfall_of(const ConversionPlan& plan, const std::set<std::
 /// Why the convention in `options` will not do, or "".
 inline std::string fault_of_convention(const Checkpoint& model, const fs::path& output, const Chooser& choose,
                                        const QuantizeCheckpointOptions& options, const std::set<std::string>& wanted) {
+  const auto shortfall = [&] {
+    const std::string lack = shortfall_of(QuantizePlanner(model, options).selection(output, choose), wanted);
+    return lack.empty() ? shortfall_of(QuantizePlanner(model, options).plan(output, choose), wanted) : lack;
+  };
 #if MXQ_EXCEPTIONS
   try {
-    return shortfall_of(QuantizePlanner(model, options).plan(output, choose), wanted);
+    return shortfall();
   } catch (const Error& refusal) {
     const std::string_view text = refusal.what();
     return std::string(text.substr(std::min(text.size(), io::printable(model.name() + ": ").size())));
   }
 #else
-  return shortfall_of(QuantizePlanner(model, options).plan(output, choose), wanted);
+  return shortfall();
 #endif
 }
 

@@ -23,14 +23,14 @@ class QuantizePlanner {
   QuantizePlanner(const Checkpoint& model, const QuantizeCheckpointOptions& options)
       : model_(model), options_(options), rules_(writing_rules(options.write.convention)), architecture_(model) {}
 
+  /// Which weights `plan` would convert and which it would leave, before it judges the output as a whole.
+  ConversionPlan selection(const fs::path& output, const Chooser& choose) && {
+    select(output, choose);
+    return std::move(plan_);
+  }
+
   ConversionPlan plan(const fs::path& output, const Chooser& choose) && {
-    check_options(output);
-    check_convertible(model_);
-    if (options_.calibration) options_.calibration->require_of(model_);
-    for (const Weight& weight : model_.weights()) {
-      const Choice choice = ask(choose, weight, options_.calibration != nullptr);
-      if (!stored_of(weight).serves_settings) plan_weight(weight, choice);
-    }
+    select(output, choose);
     if (plan_.result.converted.empty() && plan_.result.repacked.empty())
       fail_for_lack_of_weights(model_.name(), plan_.result.left);
     if (rules_.holds == Holds::linear_layers) {
@@ -50,6 +50,16 @@ class QuantizePlanner {
 
  private:
   [[nodiscard]] bool is_fake() const noexcept { return options_.store == Store::fake; }
+
+  void select(const fs::path& output, const Chooser& choose) {
+    check_options(output);
+    check_convertible(model_);
+    if (options_.calibration) options_.calibration->require_of(model_);
+    for (const Weight& weight : model_.weights()) {
+      const Choice choice = ask(choose, weight, options_.calibration != nullptr);
+      if (!stored_of(weight).serves_settings) plan_weight(weight, choice);
+    }
+  }
 
   void check_options(const fs::path& output) const {
     const std::string_view convention = io::convention_name(options_.write.convention);

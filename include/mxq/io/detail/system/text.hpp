@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "../../../detail/base/config.hpp"
 
@@ -24,6 +27,42 @@ inline bool contains_any(std::string_view text, std::initializer_list<std::strin
 
 inline bool is_any_of(std::string_view text, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, text) != names.end();
+}
+
+/// How much of `glob` matches one letter, as a letter, `?` or a set such as `[0-3]` or `[!a]`; 0 if it does not.
+inline std::size_t match_letter(char letter, std::string_view glob) noexcept {
+  const bool is_negated = glob.starts_with("[!");
+  const std::size_t end = glob.starts_with('[') ? glob.find(']', is_negated ? 3 : 2) : std::string_view::npos;
+  if (end == std::string_view::npos) return glob.starts_with('?') || glob.starts_with(letter) ? 1 : 0;
+  bool is_in_set = false;
+  for (std::size_t at = is_negated ? 2 : 1; at < end; ++at) {
+    const char first = glob[at];
+    if (at + 2 < end && glob[at + 1] == '-') at += 2;
+    is_in_set = is_in_set || (first <= letter && letter <= glob[at]);
+  }
+  return is_in_set != is_negated ? end + 1 : 0;
+}
+
+/// As Python's fnmatchcase. Windows has no <fnmatch.h>.
+inline bool matches_glob(std::string_view text, std::string_view glob) noexcept {
+  // Only the last star has to be tried again, with one more letter.
+  std::optional<std::pair<std::string_view, std::string_view>> after_star;
+  while (!text.empty()) {
+    if (glob.starts_with('*')) {
+      glob.remove_prefix(1);
+      after_star = {text, glob};
+    } else if (const std::size_t length = match_letter(text[0], glob)) {
+      text.remove_prefix(1);
+      glob.remove_prefix(length);
+    } else if (after_star) {
+      after_star->first.remove_prefix(1);
+      text = after_star->first;
+      glob = after_star->second;
+    } else {
+      return false;
+    }
+  }
+  return glob.find_first_not_of('*') == std::string_view::npos;
 }
 
 /// What follows the last dot of a tensor's or a module's name, or all of it.
