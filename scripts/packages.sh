@@ -14,7 +14,6 @@ has_package() {
     qemu-user) has_command qemu-aarch64 ;;
     g++-*-linux-gnu) has_command "${1#g++-}-g++" ;;
     g++-mingw-w64-x86-64-posix) has_command x86_64-w64-mingw32-g++-posix ;;
-    xz-utils) has_command xz ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libre2-dev) has_header re2/re2.h ;;
@@ -24,7 +23,7 @@ has_package() {
     libeigen3-dev) has_header eigen3/Eigen/Core || has_header Eigen/Core ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     python3-dev) [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ;;
-    lib*-dev | wine64) dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
+    lib*-dev | dpkg-dev | lld-14 | python3-six | unicode-data | wine64) dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null | grep -q 'ok installed' ;;
     *) has_command "$1" ;;
   esac
 }

@@ -22,15 +22,18 @@ install_zig() {
   "$toolchains/zig/bin/pip" install --quiet --disable-pip-version-check --requirement .ci/cross-requirements.txt
 }
 
-# The program needs RE2 for each system that it is built for. This takes Debian's source of it, and changes no setting
-# of apt.
+# The program needs RE2 for each system that it is built for. This takes Debian's source of it, which lacks the generated
+# tables, and changes no setting of apt.
 install_re2_source() {
-  local folder=$toolchains/re2
-  [[ ! -d $folder/re2 ]] || return 0
-  mkdir -p "$folder/lists/partial" "$folder/sources"
-  sed 's/^Types: deb$/Types: deb-src/' /etc/apt/sources.list.d/debian.sources >"$folder/sources/debian.sources"
+  [[ ! -f $toolchains/re2/re2/unicode_groups.cc ]] || return 0
+  local work=$toolchains/re2-download
+  rm -rf "$work" "$toolchains/re2"
+  mkdir -p "$work/lists/partial" "$work/sources"
+  sed 's/^Types: deb$/Types: deb-src/' /etc/apt/sources.list.d/debian.sources >"$work/sources/debian.sources"
   local apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::SourceList=/dev/null
-    -o Dir::Etc::SourceParts="$folder/sources" -o Dir::State::Lists="$folder/lists" -o Dir::Cache="$folder")
-  (cd "$folder" && "${apt[@]}" update && "${apt[@]}" source --download-only re2 &&
-    tar --strip-components=1 -xf re2_*.orig.tar.*)
+    -o Dir::Etc::SourceParts="$work/sources" -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work")
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" source re2)
+  # Its script needs the Python that python3-six is installed for.
+  PATH=/usr/bin:$PATH make --silent -C "$work"/re2-*/ REBUILD_TABLES=1 re2/{perl_groups,unicode_casefold,unicode_groups}.cc
+  mv "$work"/re2-*/ "$toolchains/re2"
 }

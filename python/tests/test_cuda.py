@@ -102,7 +102,7 @@ def test_the_operator():
     x = gaussian(4, 64).requires_grad_()
     y = torch.compile(lambda values: mxq.torch.fake_quantize(values, "mxfp4") * 2, backend="aot_eager")(x)
     y.sum().backward()
-    assert torch.equal(y.cpu(), mxq.fake_quantize(x.cpu(), "mxfp4") * 2) and (x.grad == 2).all()
+    assert torch.equal(y.cpu(), mxq.fake_quantize(x.detach().cpu(), "mxfp4") * 2) and (x.grad == 2).all()
 
 
 def test_wrong_calls():

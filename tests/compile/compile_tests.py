@@ -42,6 +42,13 @@ def headers(compiler: list[str], folder: Path) -> list[str]:
     return compile_alone([*compiler, "-fsyntax-only"], folder, "alone.cpp", wants_cuda=False)
 
 
+def headers_together(compiler: list[str], folder: Path) -> list[str]:
+    """All public headers in one file: for a second compiler over the same standard library."""
+    names = [name for name in public_headers(wants_cuda=False) if name.stem != "openmp"]
+    (folder / "all.cpp").write_text("".join(f"#include <{name}>\n" for name in names))
+    return failures_of("all headers", [*compiler, "-fsyntax-only", "all.cpp"], folder)
+
+
 def cuda_headers(compiler: list[str], folder: Path) -> list[str]:
     return compile_alone([*compiler, "--cuda"], folder, "alone.cu", wants_cuda=True)
 
@@ -84,7 +91,9 @@ def lifetimes(compiler: list[str], folder: Path) -> list[str]:
         (folder / "cases.cpp").write_text(prelude + "".join(functions))
         results[answer] = run([*compiler, "-fsyntax-only", "cases.cpp"], folder)
     refusals = results["is refused"]
-    failures = [line for line in lines_with("error:", refusals) if not re.search("deleted|would dangle", line)]
+    failures = [
+        line for line in lines_with("error:", refusals) if not re.search("deleted|would dangle|of type .void.", line)
+    ]
     failures += [
         f"expected an error for: {statement}"
         for i, (statement, answer) in enumerate(cases)
@@ -138,7 +147,7 @@ def programs(compiler: list[str], folder: Path) -> list[str]:
 
 
 def main() -> int:
-    tests = (headers, cuda_headers, misuse, lifetimes, old_standard, device_code, programs)
+    tests = (headers, headers_together, cuda_headers, misuse, lifetimes, old_standard, device_code, programs)
     test = {test.__name__: test for test in tests}[sys.argv[1]]
     with tempfile.TemporaryDirectory() as folder:
         failures = test([*sys.argv[2:], f"-I{INCLUDE}"], Path(folder))

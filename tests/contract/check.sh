@@ -133,9 +133,9 @@ case $variant in
     ;;
   wasm)
     require_toolchain zig
-    common=(-target wasm32-wasi -std=c++20 -fno-exceptions -I"$here/../../include" "$@")
+    common=(-target wasm32-wasi -O1 -g0 -std=c++20 -fno-exceptions -I"$here/../../include" "$@")
     emulator=("$toolchains/zig/bin/python" "$here/run_wasi.py")
-    check_toolchain portable zig_cxx -O1
+    check_toolchain portable zig_cxx
     ;;
   windows)
     common+=(-static "-Wa,-mbig-obj")

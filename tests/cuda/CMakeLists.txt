@@ -11,9 +11,12 @@ set(sources quantize_test.cu gemm_test.cu wgmma_test.cu grouped_test.cu element_
 add_executable(mxq_cuda_tests EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(mxq_cuda_tests PRIVATE mxq_cuda_harness)
 
-# Optimizing their host code takes a third of the time, and pays only where the reference runs beside a GPU.
+# Optimizing them takes most of the time, and pays only beside a GPU. The benchmarks compile the kernels in full.
 if(NOT MXQ_BUILD_GPU_SUITE)
   set_property(TARGET mxq_cuda_tests PROPERTY COMPILE_OPTIONS "")
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    target_compile_options(mxq_cuda_tests PRIVATE --Ofast-compile=max)
+  endif()
 endif()
 
 # The same tests under the flags most likely to change a result: fast math, and the instructions of the oldest card.

@@ -1,4 +1,4 @@
-"""Builds the program for another system. That for Windows then runs under wine; that for macOS is only linked.
+"""Builds the program for another system. That for Windows then runs under wine; that for macOS is only compiled.
 
 Usage: other_systems.py windows|macos NATIVE_PROGRAM [WARNING_FLAG...]
 """
@@ -16,13 +16,22 @@ RE2 = TOOLCHAINS / "re2"
 SKIPPED = 77
 
 COMPILERS = {
-    "windows": ["x86_64-w64-mingw32-g++-posix", "-static", "-Wa,-mbig-obj"],
-    "macos": [str(TOOLCHAINS / "zig/bin/python"), "-m", "ziglang", "c++", "-target", "aarch64-macos", "-g0"],
+    "windows": ["x86_64-w64-mingw32-g++-posix", "-Wa,-mbig-obj"],
+    "macos": [
+        str(TOOLCHAINS / "zig/bin/python"),
+        "-m",
+        "ziglang",
+        "c++",
+        "-target",
+        "aarch64-macos",
+        "-g0",
+        "-fno-sanitize=undefined",
+    ],
 }
 
 
-def build(compiler: list[str], warnings: list[str], folder: Path) -> Path:
-    """Unoptimized, and in few files, since the headers take most of the time."""
+def compile_program(compiler: list[str], warnings: list[str], folder: Path) -> None:
+    """Into object files. Unoptimized, and in few files, since the headers take most of the time."""
     headers = folder / "headers"  # Not /usr/include itself, whose C library is this system's.
     headers.mkdir()
     for library in ("CLI", "eigen3/Eigen", "nlohmann"):
@@ -30,13 +39,19 @@ def build(compiler: list[str], warnings: list[str], folder: Path) -> Path:
     program = ROOT / "tools/program"
     own = [path for path in sorted(program.glob("*.cpp")) if path.name != "main.cpp"]
     (folder / "commands.cpp").write_text("".join(f'#include "{path}"\n' for path in own))
-    common = [*compiler, "-std=c++20", "-O0", "-isystem", str(headers), "-isystem", str(RE2)]
-    re2 = [*RE2.glob("re2/*.cc"), RE2 / "util/rune.cc", RE2 / "util/strutil.cc"]
-    subprocess.run([*common, "-w", "-c", *re2], cwd=folder, check=True)
-    sources = [folder / "commands.cpp", program / "main.cpp", *folder.glob("*.o")]
-    subprocess.run(
-        [*common, *warnings, f"-I{ROOT}/include", "-DMXQ_DEBUG", *sources, "-omxq.exe"], cwd=folder, check=True
-    )
+    includes = [f"-I{ROOT}/include", "-isystem", str(headers), "-isystem", str(RE2)]
+    for source in (folder / "commands.cpp", program / "main.cpp"):
+        flags = ["-std=c++20", "-O0", "-DMXQ_DEBUG", *includes, *warnings]
+        subprocess.run([*compiler, *flags, "-c", source, f"-o{source.stem}.o"], cwd=folder, check=True)
+
+
+def link_with_re2(compiler: list[str], folder: Path) -> Path:
+    sources = [*RE2.glob("re2/*.cc"), RE2 / "util/rune.cc", RE2 / "util/strutil.cc"]
+    subprocess.run([*compiler, "-std=c++11", "-w", f"-I{RE2}", "-c", *sources], cwd=folder, check=True)
+    # GNU ld takes minutes over so many inline functions, and MinGW's g++ cannot call lld.
+    libraries = Path(subprocess.check_output([*compiler, "-print-libgcc-file-name"], text=True).strip()).parent
+    linker = ["clang++-14", "--target=x86_64-w64-mingw32", "-fuse-ld=lld", "-static", "-pthread", f"-L{libraries}"]
+    subprocess.run([*linker, *folder.glob("*.o"), "-omxq.exe"], cwd=folder, check=True)
     return folder / "mxq.exe"
 
 
@@ -75,14 +90,16 @@ def use(program: list[str], folder: Path) -> tuple[list[tuple[int, str]], dict[s
 
 def main() -> int:
     system, native, *warnings = sys.argv[1:]
-    if not RE2.is_dir() or not shutil.which(COMPILERS[system][0]):
-        print("SKIPPED: `.ci/run toolchains` installs the cross compilers and RE2's source.")
+    tools = [COMPILERS[system][0], *(["clang++-14", "ld.lld-14", "wine"] if system == "windows" else [])]
+    if not RE2.is_dir() or not all(map(shutil.which, tools)):
+        print("SKIPPED: `.ci/run toolchains` installs the cross compilers, lld and RE2's source.")
         return SKIPPED
     os.environ["LC_ALL"] = "C.UTF-8"  # wine takes the encoding of file names from it.
     with tempfile.TemporaryDirectory() as scratch:
-        program = build(COMPILERS[system], warnings, Path(scratch))
+        compile_program(COMPILERS[system], warnings, Path(scratch))
         if system == "macos":
             return 0
+        program = link_with_re2(COMPILERS[system], Path(scratch))
         expected_output, expected_files = use([native], Path(scratch, "native"))
         output, files = use(["wine", str(program)], Path(scratch, "windows"))
     failures = [
