@@ -100,6 +100,8 @@ def main() -> int:
         if system == "macos":
             return 0
         program = link_with_re2(COMPILERS[system], Path(scratch))
+        # On its first start wine reports that it sets up its files.
+        subprocess.run(["wine", program, "--version"], check=True)
         expected_output, expected_files = use([native], Path(scratch, "native"))
         output, files = use(["wine", str(program)], Path(scratch, "windows"))
     failures = [
