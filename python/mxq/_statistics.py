@@ -71,9 +71,8 @@ class StatisticsWriter:
         self.weights: dict[str, dict[str, Any]] = {}
         self.tensors: dict[str, dict[str, Any]] = {}
         self.tokens: dict[str, int] = {}
-        self.groups: dict[_Place, dict[range, str]] = defaultdict(
-            dict
-        )  # Of the matrices whose rows have several inputs.
+        # Of the matrices whose rows have several inputs.
+        self.groups: dict[_Place, dict[range, str]] = defaultdict(dict)
         self.header_bytes = 1024
         for weight in checkpoint.values():
             if len(weight.shape) >= 2 and 0 not in weight.shape:
