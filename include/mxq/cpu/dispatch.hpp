@@ -24,6 +24,17 @@
 #else
 #define MXQ_DISPATCH(isa, ...) MXQ_PORTABLE(isa, __VA_ARGS__)
 #endif
+
+/// The address of a table of kernels/vector_only.inl, or null for the portable instruction set.
+#if MXQ_X86
+#define MXQ_DISPATCH_VECTOR(isa, ...) \
+  ((isa) == Isa::avx512 ? &avx512::__VA_ARGS__ : ((isa) == Isa::avx2 ? &avx2::__VA_ARGS__ : nullptr))
+#elif MXQ_ARM
+#define MXQ_DISPATCH_VECTOR(isa, ...) ((isa) == Isa::neon ? &neon::__VA_ARGS__ : nullptr)
+#else
+#define MXQ_DISPATCH_VECTOR(isa, ...) (static_cast<void>(isa), nullptr)
+#endif
+
 #define MXQ_PORTABLE(isa, ...) (static_cast<void>(isa), portable::__VA_ARGS__)
 
 namespace mxq::detail::inline MXQ_ABI {

@@ -69,7 +69,7 @@ MXQ_NOINLINE inline void transform_tiles(const HadamardOp& op, const Context& co
       TilePrefetcher prefetcher{
           values_prefetcher(op.source, tiles.prefetch_region()),
           op.is_in_place() || non_temporal ? no_prefetch : values_prefetcher(op.destination, tiles.prefetch_region())};
-      const float* const values = read_values(op.source, tile, buffer);
+      const auto* const values = static_cast<const float*>(read_values(op.source, tile, buffer));
       if (non_temporal) {
         transform_non_temporal(op, values, tile.count(), buffer, part.data, prefetcher);
         continue;
@@ -108,7 +108,7 @@ MXQ_NOINLINE inline void transform_column_major(const HadamardOp& op, const Cont
       const RawMatrix target = output.part(piece);
       const std::size_t whole_vectors = round_up(piece.cols, max_lanes);
       const auto prefetcher_for = [&](const RawMatrix& raw) {
-        return Prefetcher::of(raw.part(next), piece.rows * whole_vectors, tile_cache());
+        return Prefetcher::of(raw.part(next), piece.rows * whole_vectors, Cache::first);
       };
       TilePrefetcher prefetcher{prefetcher_for(input),
                                 non_temporal || op.is_in_place() ? no_prefetch : prefetcher_for(output)};

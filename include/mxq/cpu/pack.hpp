@@ -52,14 +52,52 @@ struct RepackOp {
     }
   }
 
+  /// Rows of at most this many codes are repacked in batches, such as the 16 codes of FP6 that TMA pads to 16 bytes.
+  static constexpr std::size_t max_short_cols = 256;
+  static constexpr std::size_t batch_codes = 1024;
+
+  /// Repacks the rows [first, last). Unless they are dense, each batch is copied to or from rows of whole bytes.
+  void run_short_rows(std::size_t first, std::size_t last) const noexcept {
+    const std::size_t pitch = round_up(cols, 8);
+    const std::size_t height = batch_codes / pitch;
+    const auto prefetcher_for = [&](const RawMatrix& bytes) {
+      // Short rows that lie close together are prefetched as one range, along with the gaps between them.
+      const std::size_t stride = absolute(bytes.row_stride);
+      if (bytes.row_stride <= 0 || stride > max_short_cols) return no_prefetch;
+      const std::size_t size = (last - first) * stride;
+      Prefetcher ahead = Prefetcher::in_order(bytes.at(first, 0), size, (last - first) * pitch);
+      ahead.fetch(4 * batch_codes);
+      return ahead;
+    };
+    TilePrefetcher prefetcher{prefetcher_for(from.bytes), prefetcher_for(to.bytes)};
+    alignas(cache_line) std::uint8_t in[batch_codes] = {};
+    alignas(cache_line) std::uint8_t out[batch_codes];
+    for (std::size_t row = first; row < last; row += height) {
+      const std::size_t rows = smaller(height, last - row);
+      const std::size_t count = round_up(rows * pitch, kernel_step);
+      const RawMatrix source = from.bytes.part({row, 0, rows, from.bytes.cols});
+      const RawMatrix target = to.bytes.part({row, 0, rows, to.bytes.cols});
+      const bool reads_in_place = source.is_dense() && rows * cols == count;
+      const bool writes_in_place = target.is_dense() && rows * cols == count;
+      if (!reads_in_place) copy_bytes(source, detail::raw_matrix_of(in, rows, source.cols, pitch / 8 * from.bits));
+      repack(reads_in_place ? source.data : in, count, writes_in_place ? target.data : out, prefetcher);
+      if (!writes_in_place) copy_bytes(detail::raw_matrix_of(out, rows, target.cols, pitch / 8 * to.bits), target);
+    }
+  }
+
   void run(const Context& context) const {
     if (from.bytes.empty()) return;
+    if (cols <= max_short_cols) {
+      const std::size_t rows = from.bytes.rows;
+      return parallel_ranges(context, task_count(context, rows, rows * cols / 4), rows,
+                             [&](ThreadRange range) { run_short_rows(range.first, range.last); });
+    }
     const std::size_t pieces_per_row = ceil_div(cols, piece_codes);
     const std::size_t pieces = from.bytes.rows * pieces_per_row;
     const auto prefetcher_for = [&](const CodeMatrix& raw, std::size_t piece) {
       if (piece == pieces) return no_prefetch;
       return Prefetcher::of(raw.bytes_at(piece / pieces_per_row, piece % pieces_per_row * piece_codes, piece_codes),
-                            smaller(cols, piece_codes), tile_cache());
+                            smaller(cols, piece_codes), Cache::first);
     };
     parallel_ranges(context, task_count(context, pieces, from.bytes.rows * cols / 4), pieces, [&](ThreadRange range) {
       for (std::size_t piece = range.first; piece < range.last; ++piece) {

@@ -17,6 +17,32 @@ const QuantizeKernels& quantize_kernels_of(std::size_t position, Isa isa) noexce
   });
 }
 
+/// The same with the kernels for column-major values.
+template <class Kernels>
+QuantizeTables quantize_tables_of(std::size_t position, Isa isa) noexcept {
+  return {quantize_kernels_of<Kernels>(position, isa),
+          detail::visit_format_at<Kernels>(position, [&]<class F>(F /*format*/) -> const ColumnEncodeKernels* {
+            if constexpr (has_column_path<F>) return MXQ_DISPATCH_VECTOR(isa, column_encode_kernels<F, inputs_of<F>>);
+            return nullptr;
+          })};
+}
+
+/// The source of a quantizing op, with the kernels that read a 16-bit type for the format at `position`.
+template <class Kernels>
+Values values_to_quantize(const RawValues& source, std::size_t position, Isa isa) noexcept {
+  Values values = input_values<typename Kernels::A>(source, isa);
+  values.halves = detail::visit_type<typename Kernels::A>(source, [&]<class T>(T /*type*/) -> const ValueKernels* {
+    if constexpr (sizeof(T) == 2) {
+      return detail::visit_format_at<Kernels>(position, [isa]<class F>(F /*format*/) -> const ValueKernels* {
+        return MXQ_DISPATCH_VECTOR(isa, half_kernels<F, T>);
+      });
+    } else {
+      return nullptr;
+    }
+  });
+  return values;
+}
+
 template <class... Formats>
 constexpr bool are_tile_local(TypeList<Formats...> /*list*/) noexcept {
   return (true && ... && is_tile_local<Formats>);
@@ -56,16 +82,24 @@ template <class Kernels>
 float CpuOps<Kernels>::amax(const RawValues& values, const Context& context) {
   require_readable("amax", {"the source", values.raw});
   check_context("amax", context);
-  return run_amax(input_values<A>(values, context.isa), context);
+  Values source = input_values<A>(values, context.isa);
+  source.halves = visit_type<A>(values, [&]<class T>(T /*type*/) -> const ValueKernels* {
+    if constexpr (sizeof(T) == 2) {
+      return MXQ_DISPATCH_VECTOR(context.isa, amax_kernels<T>);
+    } else {
+      return nullptr;
+    }
+  });
+  return run_amax(source, context);
 }
 
 template <class Kernels>
 void CpuOps<Kernels>::quantize(Writes writes, const RawValues& source, const RawQuantized& destination,
                                const QuantizeOptions& options, const Context& context) {
   constexpr bool is_local = Kernels::options == OptionSet::defaults && are_tile_local(typename B::formats{});
-  run_quantize<Kernels::options, is_local>(writes, input_values<A>(source, context.isa), destination,
-                                           quantize_kernels_of<Kernels>(destination.format_position, context.isa),
-                                           options, context);
+  run_quantize<Kernels::options, is_local>(
+      writes, values_to_quantize<Kernels>(source, destination.format_position, context.isa), destination,
+      quantize_tables_of<Kernels>(destination.format_position, context.isa), options, context);
 }
 
 template <class Kernels>
@@ -81,23 +115,30 @@ template <class Kernels>
 void CpuOps<Kernels>::quantize_both(const RawValues& source, const RawQuantized& rowwise,
                                     const RawQuantized& columnwise, const QuantizeOptions& options,
                                     const Context& context) {
-  run_quantize_both<Kernels::options>(input_values<A>(source, context.isa), rowwise, columnwise,
-                                      quantize_kernels_of<Kernels>(rowwise.format_position, context.isa), options,
-                                      context);
+  run_quantize_both<Kernels::options>(
+      values_to_quantize<Kernels>(source, rowwise.format_position, context.isa), rowwise, columnwise,
+      quantize_tables_of<Kernels>(rowwise.format_position, context.isa), options, context);
 }
 
 template <class Kernels>
 void CpuOps<Kernels>::fake_quantize(const RawValues& source, const RawValues& destination, RawFormat format,
                                     const QuantizeOptions& options, const Context& context) {
   const Isa isa = context.isa;
-  run_fake_quantize<Kernels::options>(input_values<A>(source, isa), output_values<Y>(destination, isa), format.info,
-                                      quantize_kernels_of<Kernels>(format.position, isa),
-                                      decode_kernels_of<B>(format.position, isa), options, context);
+  run_fake_quantize<Kernels::options>(
+      values_to_quantize<Kernels>(source, format.position, isa), output_values<Y>(destination, isa), format.info,
+      quantize_kernels_of<Kernels>(format.position, isa), decode_kernels_of<B>(format.position, isa), options, context);
 }
 
 template <class Kernels>
 void CpuOps<Kernels>::dequantize(const RawQuantized& source, const RawValues& destination, const Context& context) {
-  run_dequantize(source, decode_kernels_of<B>(source.format_position, context.isa),
+  const ColumnDecodeKernels* columns =
+      visit_format_at<Kernels>(source.format_position, [&]<class F>(F /*format*/) -> const ColumnDecodeKernels* {
+        if constexpr (has_column_path<F>) {
+          return MXQ_DISPATCH_VECTOR(context.isa, column_decode_kernels<typename F::element_type>);
+        }
+        return nullptr;
+      });
+  run_dequantize(source, decode_kernels_of<B>(source.format_position, context.isa), columns,
                  output_values<Y>(destination, context.isa), context);
 }
 

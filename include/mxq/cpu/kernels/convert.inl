@@ -17,30 +17,35 @@ MXQ_INLINE void convert_elements(const RawMatrix from, const RawMatrix to) noexc
 }
 
 /// Copies rows of `size` bytes in pieces of `Piece` bytes. The last piece of a row may overlap the one before it.
-template <std::size_t Piece>
+/// With `IsShort`, two pieces cover a row.
+template <std::size_t Piece, bool IsShort>
 MXQ_INLINE void copy_pieces(const RawMatrix& from, const RawMatrix& to, std::size_t size) noexcept {
   const std::uint8_t* source = from.data;
   std::uint8_t* target = to.data;
   const std::ptrdiff_t from_stride = from.row_stride;
   const std::ptrdiff_t to_stride = to.row_stride;
   for (std::ptrdiff_t row = 0, rows = as_signed(from.rows); row < rows; ++row) {
-    for (std::size_t end = Piece; end < size + Piece; end += Piece) {
-      const std::size_t at = smaller(end, size) - Piece;
+    const auto copy = [&](std::size_t at) {
       std::memcpy(target + row * to_stride + at, source + row * from_stride + at, Piece);
-    }
+    };
+    copy(0);
+    for (std::size_t at = Piece; !IsShort && at + Piece < size; at += Piece) copy(at);
+    copy(size - Piece);
   }
 }
 
 MXQ_NOINLINE inline void copy_rows(const RawMatrix& from, const RawMatrix& to, std::size_t size) noexcept {
   constexpr std::size_t widest = larger<std::size_t>(sizeof(U32), 16);
   if (size >= widest) {
-    copy_pieces<widest>(from, to, size);
+    copy_pieces<widest, false>(from, to, size);
   } else if (widest > 16) {
     portable::copy_rows(from, to, size);
+  } else if (size >= 8) {
+    copy_pieces<8, true>(from, to, size);
   } else if (size >= 4) {
-    copy_pieces<4>(from, to, size);
-  } else {
-    copy_pieces<1>(from, to, size);
+    copy_pieces<4, true>(from, to, size);
+  } else if (size != 0) {
+    copy_pieces<1, false>(from, to, size);
   }
 }
 
@@ -88,6 +93,28 @@ MXQ_INLINE void convert_transposing(const RawMatrix from, const RawMatrix to) no
   }
 }
 
+/// As convert_transposing, for bytes. It needs at least 16 rows, and a vector's bytes in each.
+template <class V = U32>
+MXQ_NOINLINE void transpose_byte_matrix(const RawMatrix& from_matrix, const RawMatrix& to_matrix) noexcept {
+  const RawMatrix from = from_matrix;
+  const RawMatrix to = to_matrix;
+  for (std::size_t left = 0; left < from.cols; left += sizeof(V)) {
+    for (std::size_t top = 0; top < from.rows; top += 16) {
+      const std::size_t row = smaller(top, from.rows - 16);
+      const std::size_t col = smaller(left, from.cols - sizeof(V));
+      const std::uint8_t* const source = from.at(row, col);
+      V rows[16];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 16; ++i) rows[i] = load<V>(source + as_signed(i) * from.row_stride);
+      transpose_16_bytes(rows);
+      std::uint8_t* const first = to.at(row, col);
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 16; ++i)
+        store_pieces(first + as_signed(i) * to.col_stride, 16 * to.col_stride, rows[i]);
+    }
+  }
+}
+
 /// Copies `from` to `to`, of the same shape. Unless the types are the same, values pass through float.
 template <class From, class To>
 void convert_matrix(const RawMatrix& from_matrix, const RawMatrix& to_matrix) noexcept {
@@ -95,13 +122,25 @@ void convert_matrix(const RawMatrix& from_matrix, const RawMatrix& to_matrix) no
   const bool is_transposed = from_matrix.is_column_major();
   const RawMatrix from = is_transposed ? from_matrix.transposed() : from_matrix;
   const RawMatrix to = is_transposed ? to_matrix.transposed() : to_matrix;
-  if (from.is_row_contiguous() && to.is_row_contiguous()) {
-    convert_rows<From, To>(from, to);
-  } else if (lanes > 1 && fits_lanes && from.is_row_contiguous() && to.is_column_major() &&
-             smaller(from.rows, from.cols) >= lanes) {
-    convert_transposing<From, To>(from, to);
-  } else {
-    convert_elements<From, To>(from, to);
+  if (from.is_row_contiguous() && to.is_row_contiguous()) return convert_rows<From, To>(from, to);
+  if constexpr (lanes > 1 && fits_lanes) {
+    if (from.is_row_contiguous() && to.is_column_major()) {
+      if constexpr (sizeof(From) == 1) {
+        if (from.rows >= 16 && from.cols >= sizeof(U32)) return transpose_byte_matrix(from, to);
+      }
+      if (smaller(from.rows, from.cols) >= lanes) return convert_transposing<From, To>(from, to);
+    }
+  }
+  convert_elements<From, To>(from, to);
+}
+
+/// Copies rows of bytes with non-temporal stores. Each row of `to` must be whole cache lines.
+inline void stream_rows(const RawMatrix& from_matrix, const RawMatrix& to_matrix) noexcept {
+  const RawMatrix from = from_matrix;
+  const RawMatrix to = to_matrix;
+  for (std::size_t row = 0; row < from.rows; ++row) {
+    for (std::size_t at = 0; at < from.cols; at += sizeof(U32))
+      stream(to.at(row, 0) + at, load<U32>(from.at(row, 0) + at));
   }
 }
 

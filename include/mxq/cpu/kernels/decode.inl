@@ -48,24 +48,25 @@ void decode_values(const DecodeRows& rows, TilePrefetcher& next) noexcept {
   MXQ_ASSERT(rows.cols % kernel_step == 0);
   const DecodeRows args = rows;
   const F32 correction = with_correction<E>(splat(args.element_prescale));
-  TilePrefetcher prefetcher = next;
   for (std::size_t row = 0; row < args.rows; ++row) {
     const std::uint8_t* const packed = args.codes + as_signed(row) * args.code_stride;
     const float* const factors = args.factors + row * args.factors_per_row;
     float* const values = args.values + as_signed(row) * args.value_stride;
-    for (std::size_t step = 0; step < args.cols / byte_lanes; ++step) {
-      if (lanes > 1) prefetcher.fetch(byte_lanes);
-      const std::uint8_t* const codes = packed + step * (byte_lanes * Bits / 8);
-      // The next call usually continues further right in the same rows, so prefetch those codes.
-      if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(codes) + args.cols * Bits / 8);
-      F32 vectors[4];
-      decode_vectors<E, Bits>(codes, vectors);
-      MXQ_UNROLL
-      for (std::size_t i = 0; i < 4; ++i) {
-        const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
-        store(values + step * byte_lanes + i * lanes, canonical(multiply(multiply(vectors[i], correction), factor)));
+    for (PrefetchedSteps<float> steps(args.cols, next); steps.next_run();)
+      for (std::size_t step = steps.first; step < steps.last; ++step) {
+        const std::uint8_t* const codes = packed + step * (byte_lanes * Bits / 8);
+        // The next call usually continues further right in the same rows, so prefetch those codes.
+        if (lanes > 1) prefetch(reinterpret_cast<std::uintptr_t>(codes) + args.cols * Bits / 8);
+        F32 vectors[4];
+        decode_vectors<E, Bits>(codes, vectors);
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < 4; ++i) {
+          const F32 factor = splat(factors[block_index<Block, byte_lanes>(step, i * lanes)]);
+          vectors[i] = multiply(multiply(vectors[i], correction), factor);
+        }
+        make_canonical(vectors);
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < 4; ++i) store(values + step * byte_lanes + i * lanes, vectors[i]);
       }
-    }
   }
-  next = prefetcher;
 }

@@ -1,4 +1,4 @@
-// Kernels that encode floats to packed codes.
+// Kernels that encode values to packed codes, in 32-bit lanes.
 
 /// The magic number for rounding `magnitude` to an element. Its ulp equals the element's ulp at that magnitude, so
 /// adding it makes the hardware round to nearest even. Its own low bits hold the code's exponent field, so the low byte
@@ -19,31 +19,60 @@ MXQ_INLINE U32 round_to_codes(U32 magnitude) noexcept {
   return as<U32>(add(as<F32>(magnitude), rounding_addend<E>(magnitude)));
 }
 
-/// The float bits that magnitudes are clamped to: those of the largest finite code, or under Overflow::non_finite those
-/// of the code after it, which is infinity or NaN.
+/// The largest code that a magnitude may round to: the largest finite code, or under Overflow::non_finite the code
+/// after it, which is infinity or NaN.
 template <class E, Overflow O>
-inline constexpr std::uint32_t magnitude_limit = widen_magnitude(E::max_code + (O == Overflow::saturate ? 0U : 1U),
-                                                                 E::mantissa_bits, bias_of<E>());
+inline constexpr std::uint32_t code_limit = E::max_code + (O == Overflow::saturate ? 0U : 1U);
 
-// A rounder's round() writes the code of each lane of `scaled` into the low byte of that lane of `codes`. For a
-// Minifloat the code has no sign yet, and for a NaN it is arbitrary; finish_codes completes both. `values` are the
-// values before scaling, and `index` is their position in the kernel call.
+/// The float bits of code_limit.
+template <class E, Overflow O>
+inline constexpr std::uint32_t magnitude_limit = widen_magnitude(code_limit<E, O>, E::mantissa_bits, bias_of<E>());
+
+/// 1 in every byte of a lane.
+inline constexpr std::uint32_t each_byte = 0x01010101U;
+
+// A rounder's round() returns the codes of the four `scaled` vectors, one in each byte and in the order of
+// unsigned_bytes. For a Minifloat the code has no sign yet, and for a NaN it is arbitrary; finish_codes completes both.
+// `values` are the values before scaling, and `index` is their position in the kernel call.
 
 template <class E, Overflow O>
 struct RoundToEven {
   static RoundToEven of(const TileRounding& /*rounding*/) noexcept { return {}; }
 
-  MXQ_INLINE void round(const F32 (&scaled)[4], const float* /*values*/, std::size_t /*index*/,
-                        U32 (&codes)[4]) const noexcept {
+  MXQ_INLINE U32 round(const F32 (&scaled)[4], const void* /*values*/, std::size_t /*index*/) const noexcept {
+    U32 codes[4];
     MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) {
-      const U32 magnitude = lane_min(magnitudes(scaled[i]), splat(magnitude_limit<E, O>));
-      if constexpr (E::is_integer) {
-        constexpr float magic = 0x1.8p23F * E::step;
-        codes[i] = as<U32>(add(as<F32>(magnitude | (as<U32>(scaled[i]) & sign_bit)), splat(magic)));
-      } else {
-        codes[i] = round_to_codes<E>(magnitude);
-      }
+    for (std::size_t i = 0; i < 4; ++i) codes[i] = round_lanes(scaled[i]);
+    if constexpr (E::is_integer) {
+      return signed_bytes(codes);
+    } else {
+      return smaller_bytes(unsigned_bytes<shift>(codes), splat(code_limit<E, O> * each_byte));
+    }
+  }
+
+ private:
+  /// A Minifloat's code comes out of round_lanes with this many zeros below it.
+  static constexpr int shift = E::mantissa_bits == 0 ? 0 : 7 - E::mantissa_bits;
+
+  /// A result may exceed the largest code, since narrowing to bytes saturates it at less cost.
+  MXQ_INLINE static U32 round_lanes(F32 scaled) noexcept {
+    if constexpr (E::is_integer) {
+      constexpr float magic = 0x1.8p23F * E::step;
+      const U32 clamped_below = lane_min(as<U32>(scaled), splat(bits_of(E::max) | sign_bit));
+      return as<U32>(add(as<F32>(clamped_below), splat(magic))) - bits_of(magic);
+    } else if constexpr (E::mantissa_bits == 0) {
+      // Which of two neighbours is even depends on the exponent, so the addend must hold the exponent field.
+      return round_to_codes<E>(lane_min(magnitudes(scaled), splat(magnitude_limit<E, O>))) & 0xFFU;
+    } else {
+      // The addend is the value's binade times `magic`, so its ulp is the element's. The sum then has the binade's
+      // exponent in its high half, and the rounded significand in its low half; together they are the code. The low
+      // bits of `magic` are a negative 16-bit number that cancels the exponent of the smallest binade.
+      constexpr std::uint32_t min_normal = bits_of(E::min_normal);
+      constexpr std::uint32_t dropped_bits = 23 - E::mantissa_bits;
+      constexpr std::uint32_t offset = ((min_normal >> 23) + dropped_bits) << E::mantissa_bits;
+      constexpr float magic = float_of(bits_of(power_of_two(dropped_bits)) + 0x10000U - offset);
+      const U32 binade = lane_max(as<U32>(scaled) & infinity_bits, splat(min_normal));
+      return add_halves<shift>(as<U32>(multiply_add(as<F32>(binade), splat(magic), as<F32>(magnitudes(scaled)))));
     }
   }
 };
@@ -66,8 +95,8 @@ struct RoundByMode {
   }
 
   /// Branches on the mode once for all four vectors, which is about a tenth faster than a branch for each.
-  MXQ_INLINE void round(const F32 (&scaled)[4], const float* values, std::size_t index,
-                        U32 (&codes)[4]) const noexcept {
+  MXQ_INLINE U32 round(const F32 (&scaled)[4], const float* values, std::size_t index) const noexcept {
+    U32 codes[4];
     switch (mode) {
       case Rounding::stochastic: round_in<Rounding::stochastic>(scaled, values, index, codes); break;
       case Rounding::nearest_away: round_in<Rounding::nearest_away>(scaled, values, index, codes); break;
@@ -75,9 +104,12 @@ struct RoundByMode {
       case Rounding::nearest_even: round_in<Rounding::nearest_even>(scaled, values, index, codes); break;
       default: round_in<Rounding::upward>(scaled, values, index, codes); break;
     }
-    if (E::is_integer || !flushes) return;
-    MXQ_UNROLL
-    for (U32& code : codes) code = if_above(code, (1U << E::mantissa_bits) - 1, code, U32{});
+    if constexpr (E::is_integer) return signed_bytes(codes);
+    if (flushes) {
+      MXQ_UNROLL
+      for (U32& code : codes) code = if_above(code, (1U << E::mantissa_bits) - 1, code, U32{});
+    }
+    return unsigned_bytes(codes);
   }
 
   /// `Mode` is Rounding::upward for both directed modes.
@@ -124,56 +156,63 @@ struct RoundByMode {
   }
 };
 
-/// Adds the signs and the NaN codes to a rounder's results for 4 * lanes values, and narrows them to one code per byte.
+/// Gives each byte of `codes` the sign that the top bit of the same byte of `signs` holds.
+template <class E>
+MXQ_INLINE U32 with_signs(U32 codes, U32 signs) noexcept {
+  if constexpr (E::specials == Specials::fnuz) signs &= codes + 0x7FU * each_byte;  // Zero has no sign.
+  return codes | (signs >> (8 - E::bits) & E::sign_mask * each_byte);
+}
+
+/// Adds the signs and the NaN codes to a rounder's result.
 template <class E, bool EncodesNan>
-MXQ_INLINE U32 finish_codes(const F32 (&scaled)[4], U32 (&codes)[4]) noexcept {
-  [[maybe_unused]] U32 signs[4];
-  MXQ_UNROLL
-  for (std::size_t i = 0; i < 4; ++i) {
-    signs[i] = as<U32>(scaled[i]);
-    if constexpr (E::specials == Specials::fnuz) signs[i] = if_above(codes[i] & 0xFFU, 0, signs[i], U32{});
-    if constexpr (EncodesNan) {
-      codes[i] = if_above(magnitudes(scaled[i]), infinity_bits, splat(std::uint32_t{E::nan_code}), codes[i]);
-      signs[i] = if_above(magnitudes(scaled[i]), infinity_bits, U32{}, signs[i]);
-    }
+MXQ_INLINE U32 finish_codes(const F32 (&scaled)[4], U32 codes) noexcept {
+  U32 quad[4];
+  if constexpr (!E::is_integer) {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) quad[i] = as<U32>(scaled[i]);
+    codes = with_signs<E>(codes, signed_bytes(quad));
   }
-  if constexpr (E::is_integer) {
-    return low_bytes(codes);
+  if constexpr (EncodesNan) {
+    MXQ_UNROLL
+    for (std::size_t i = 0; i < 4; ++i) quad[i] = if_above(magnitudes(scaled[i]), infinity_bits, splat(~0U), U32{});
+    codes ^= (codes ^ E::nan_code * each_byte) & signed_bytes(quad);
+  }
+  return codes;
+}
+
+/// Stores the codes of step `step` of an encode kernel.
+template <std::size_t Bits>
+MXQ_INLINE void store_step(std::uint8_t* packed, std::size_t step, U32 codes, bool non_temporal) noexcept {
+  std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);
+  if (Bits == 6 || !non_temporal) return store_codes<Bits>(target, codes);
+  if constexpr (Bits == 4) {
+    stream(target, join_nibbles(codes));
   } else {
-    return low_bytes(codes) | (sign_bytes(signs) >> (8 - E::bits) & E::sign_mask * 0x01010101U);
+    stream(target, codes);
   }
 }
 
-/// Scales `count` values by one factor per `Block` values, or all by one factor if `Block` is 0, and packs their codes.
-/// `non_temporal` selects non-temporal stores; it requires 8-bit codes, and `packed` on a cache-line boundary.
-template <class E, std::size_t Bits, std::size_t Block, Scaling S, Inputs I, class Rounder>
-void encode_values(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
-                   bool non_temporal, TilePrefetcher& next, const TileRounding& rounding) noexcept {
+/// An EncodeKernel for values of type T, with one factor per `Block` values, or one for all if `Block` is 0.
+template <class T, class E, std::size_t Bits, std::size_t Block, Scaling S, Inputs I, class Rounder>
+void encode_values(const void* erased, std::size_t count, const float* factors, std::uint8_t* packed, bool non_temporal,
+                   TilePrefetcher& next, const TileRounding& rounding) noexcept {
   MXQ_ASSERT(count % kernel_step == 0);
+  const auto* const values = static_cast<const T*>(erased);
   const Rounder rounder = Rounder::of(rounding);
-  TilePrefetcher prefetcher = next;
-  for (std::size_t step = 0; step < count / byte_lanes; ++step) {
-    if (lanes > 1) prefetcher.fetch(byte_lanes);
-    F32 scaled[4];
-    U32 rounded[4];
-    MXQ_UNROLL
-    for (std::size_t i = 0; i < 4; ++i) {
-      const float* const factor = factors + block_index<Block, byte_lanes>(step, i * lanes);
-      const F32 value = load<F32>(values + step * byte_lanes + i * lanes);
-      if constexpr (S == Scaling::divide) {
-        scaled[i] = divide(value, splat(*factor));
-      } else {
-        scaled[i] = multiply_by(value, factor);
+  for (PrefetchedSteps<T> steps(count, next); steps.next_run();)
+    for (std::size_t step = steps.first; step < steps.last; ++step) {
+      F32 scaled[4];
+      MXQ_UNROLL
+      for (std::size_t i = 0; i < 4; ++i) {
+        const F32 value = load_lanes(values + step * byte_lanes + i * lanes);
+        const float* const factor = factors + block_index<Block, byte_lanes>(step, i * lanes);
+        if constexpr (S == Scaling::divide) {
+          scaled[i] = divide(value, splat(*factor));
+        } else {
+          scaled[i] = multiply_by(value, factor);
+        }
       }
+      const U32 codes = rounder.round(scaled, values + step * byte_lanes, step * byte_lanes);
+      store_step<Bits>(packed, step, in_order<32>(finish_codes<E, I == Inputs::any>(scaled, codes)), non_temporal);
     }
-    rounder.round(scaled, values + step * byte_lanes, step * byte_lanes, rounded);
-    const U32 codes = finish_codes<E, I == Inputs::any>(scaled, rounded);
-    std::uint8_t* const target = packed + step * (byte_lanes * Bits / 8);
-    if (Bits == 8 && non_temporal) {
-      stream(target, codes);
-    } else {
-      store_codes<Bits>(target, codes);
-    }
-  }
-  next = prefetcher;
 }

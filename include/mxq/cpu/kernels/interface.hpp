@@ -51,7 +51,20 @@ inline constexpr bool has_short_blocks = short_block<F> != 0;
 template <class F>
 inline constexpr bool is_tile_local = has_short_blocks<F>&& F::block_rows == 1 && !has_global_scale<F>;
 
+/// Whether a column-major matrix of values is quantized and dequantized without transposing the values. That takes
+/// short blocks whose scales have at most one bit for each value, or whole rows.
+template <class F>
+inline constexpr bool has_column_path = F::block_cols == whole_axis ||
+                                        short_block<F> >= 8 * sizeof(typename PolicyOf<F>::Scale);
+
 inline constexpr std::size_t min_short_block = 16;
+
+/// Finding the maxima of blocks is about this many times as fast as encoding. So that kernel advances a
+/// prefetcher by only that fraction of its values.
+inline constexpr std::size_t maxima_speedup = 4;
+
+/// The most values that one call of an encode kernel takes.
+inline constexpr std::size_t max_tile_values = 8192;
 
 /// kernel_step words of ones, followed by zeros. Loading from word kernel_step - n gives a mask of the first n lanes.
 struct LeadingOnes {
@@ -97,6 +110,27 @@ struct alignas(pair_alignment) DecodeRows {
   float* values;
   std::ptrdiff_t value_stride;
   float element_prescale;  ///< A power of two that the elements are multiplied by first.
+};
+
+/// The shape of a tile of column-major values (quantize/column_tiles.hpp).
+inline constexpr std::size_t column_tile_rows = 512;
+inline constexpr std::size_t column_tile_cols = 128;
+
+/// A tile's codes are held in words of four adjacent codes of a row. The words of four columns are contiguous, and
+/// those of the next four lie this many words further on. With a power of two they would compete for a few cache sets.
+inline constexpr std::size_t column_word_pitch = column_tile_rows + max_lanes;
+
+/// The arguments of a kernel for a part of such a tile. `rows` is a multiple of max_lanes, and `cols` of 4.
+struct ColumnBand {
+  std::uint8_t* values;  ///< Floats, whose columns lie `stride` bytes apart.
+  std::ptrdiff_t stride;
+  std::size_t rows, cols;
+  const float* factors;  ///< One for each row.
+  std::uint32_t* words;
+  /// A part of the same shape to prefetch, whose values take `ahead_size` bytes.
+  std::uintptr_t ahead;
+  std::ptrdiff_t ahead_stride;
+  std::size_t ahead_size;
 };
 
 /// Which input values an encode kernel must handle correctly.
@@ -154,6 +188,15 @@ struct ErrorSums {
 /// Swizzle kernels work on panels of this many rows and at most this many columns.
 inline constexpr std::size_t panel_rows = 128;
 inline constexpr std::size_t panel_cols = 64;
+
+/// A panel of scales, and where its swizzled bytes are.
+struct SwizzlePanel {
+  std::uint8_t* plain;
+  std::ptrdiff_t stride;  ///< Between rows, or between the columns of column-wise scales.
+  std::size_t cols;       ///< A multiple of a tile's columns.
+  std::uint8_t* tiles;
+  std::ptrdiff_t next_tiles;  ///< From `tiles` to those of the panel below.
+};
 
 /// Whether data is copied into a stored layout (store) or out of it (load).
 enum class Direction { store, load };

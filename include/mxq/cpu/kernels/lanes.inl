@@ -14,6 +14,25 @@ MXQ_INLINE void transpose(U32 (&vectors)[Count]) noexcept {
   }
 }
 
+/// Applies zip_bytes to each two vectors that are `Apart`, and then `Later...`, apart. Think of a byte's position as
+/// bits: each stage makes one bit of the vector's index the lowest bit of the position within 16 bytes, and puts the
+/// highest bit of that position in its place.
+template <std::size_t Apart, std::size_t... Later, class V, std::size_t Count>
+MXQ_INLINE void zip_stages(V (&vectors)[Count]) noexcept {
+  MXQ_UNROLL
+  for (std::size_t pair = 0; pair != Count / 2; ++pair) {
+    const std::size_t i = pair / Apart * 2 * Apart + pair % Apart;
+    zip_bytes(vectors[i], vectors[i + Apart]);
+  }
+  if constexpr (sizeof...(Later) != 0) zip_stages<Later...>(vectors);
+}
+
+/// Transposes 16 x 16 bytes in each 128 bits of the vectors.
+template <class V>
+MXQ_INLINE void transpose_16_bytes(V (&vectors)[16]) noexcept {
+  zip_stages<8, 4, 2, 1>(vectors);
+}
+
 /// Transposes `lanes` blocks of `length` values: lane b of columns[i] gets the magnitude of value i of block b. Lanes
 /// from `count` on repeat the last block.
 MXQ_INLINE void load_block_columns(const float* values, std::size_t count, std::size_t length, U32* columns) noexcept {
@@ -38,7 +57,7 @@ MXQ_INLINE void deinterleave(V (&vectors)[Count]) noexcept {
     MXQ_UNROLL
     for (std::size_t pair = 0; pair != Count / 2; ++pair) {
       const std::size_t i = pair / Apart * 2 * Apart + pair % Apart;
-      unzip(vectors[i], vectors[i + Apart]);
+      unzip_all(vectors[i], vectors[i + Apart]);
     }
     deinterleave<2 * Apart>(vectors);
   }
@@ -53,14 +72,27 @@ MXQ_INLINE V add_neighbours(V (&vectors)[Count]) noexcept {
     U32 pairs[Count / 2];
     MXQ_UNROLL
     for (std::size_t i = 0; i < Count; i += 2) {
-      unzip(vectors[i], vectors[i + 1]);
+      unzip_all(vectors[i], vectors[i + 1]);
       pairs[i / 2] = as<U32>(add(as<F32>(vectors[i]), as<F32>(vectors[i + 1])));
     }
     return add_neighbours(pairs);
   }
 }
 
-enum class Fold { largest, float_sum };
+enum class Fold {
+  largest,
+  largest_halves,  ///< As `largest`, for the low and for the high 16 bits of the lanes separately.
+  float_sum,
+};
+
+template <Fold How, class V>
+MXQ_INLINE V fold(V a, V b) noexcept {
+  if constexpr (How == Fold::largest_halves) {
+    return larger_halves(a, b);
+  } else {
+    return How == Fold::largest ? lane_max(a, b) : as<V>(add(as<F32>(a), as<F32>(b)));
+  }
+}
 
 /// Reduces each vector: lane i of the result is the reduction of vector i. All vectors are reduced in the same order.
 template <Fold How, std::size_t Width = 1>
@@ -70,8 +102,12 @@ MXQ_INLINE U32 fold_each(U32 (&vectors)[lanes]) noexcept {
     for (std::size_t i = 0; i < lanes; i += 2 * Width) {
       U32& first = vectors[i];
       U32& second = vectors[i + Width];
-      exchange<Width>(first, second);
-      first = How == Fold::largest ? lane_max(first, second) : as<U32>(add(as<F32>(first), as<F32>(second)));
+      if constexpr (Width < 4) {
+        unzip(first, second);
+      } else {
+        exchange<Width>(first, second);
+      }
+      first = fold<How>(first, second);
     }
     return fold_each<How, 2 * Width>(vectors);
   } else {

@@ -5,6 +5,30 @@ inline constexpr std::size_t byte_lanes = 4 * lanes;
 static_assert(kernel_step % byte_lanes == 0 && min_short_block % lanes == 0,
               "kernels take whole vectors, each within one block");
 
+/// Cuts a kernel's loop over `count` values of type T into runs of steps, where a step is byte_lanes values, and
+/// prefetches before each run. The loop over a run then has the scalar registers to itself.
+template <class T>
+class PrefetchedSteps {
+ public:
+  MXQ_INLINE PrefetchedSteps(std::size_t count, TilePrefetcher& prefetcher) noexcept
+      : steps_(count / byte_lanes), prefetcher_(prefetcher) {}
+
+  /// Moves to the next run, or to the first on the first call. Returns false at the end.
+  MXQ_INLINE bool next_run() noexcept {
+    constexpr std::size_t run_bytes = 16 * cache_line;
+    first = last;
+    last = lanes == 1 ? steps_ : smaller(last + run_bytes / sizeof(T) / byte_lanes, steps_);
+    if (lanes > 1) prefetcher_.fetch((last - first) * byte_lanes);
+    return first != last;
+  }
+
+  std::size_t first = 0, last = 0;
+
+ private:
+  std::size_t steps_;
+  TilePrefetcher& prefetcher_;
+};
+
 template <std::size_t Bits>
 MXQ_INLINE void store_codes(std::uint8_t* packed, U32 codes) noexcept {
   if constexpr (Bits == 8) {
@@ -31,9 +55,8 @@ MXQ_INLINE U32 load_codes(const std::uint8_t* packed) noexcept {
 template <std::size_t FromBits, std::size_t ToBits>
 void repack(const std::uint8_t* from, std::size_t count, std::uint8_t* to, TilePrefetcher& next) noexcept {
   constexpr std::uint32_t kept = ((1U << smaller(FromBits, ToBits)) - 1) * 0x01010101U;
-  TilePrefetcher prefetcher = next;
-  for (std::size_t i = 0; i < count; i += byte_lanes) {
-    if (lanes > 1) prefetcher.fetch(byte_lanes);
-    store_codes<ToBits>(to + i * ToBits / 8, load_codes<FromBits>(from + i * FromBits / 8) & kept);
-  }
+  for (PrefetchedSteps<std::uint8_t> steps(count, next); steps.next_run();)
+    for (std::size_t i = steps.first * byte_lanes; i < steps.last * byte_lanes; i += byte_lanes) {
+      store_codes<ToBits>(to + i * ToBits / 8, load_codes<FromBits>(from + i * FromBits / 8) & kept);
+    }
 }

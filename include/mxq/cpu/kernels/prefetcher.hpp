@@ -11,14 +11,17 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// Prefetches the memory that is needed next, a few cache lines at a time, while a kernel computes. One core reads
-/// several pages at once much faster than a single page. So the memory is treated as rows of bytes, `stride` apart, and
-/// each round prefetches one line from each of `Streams` rows. Dense memory is split into `Streams` equal rows.
+/// Prefetches the memory that is needed next, `Streams` cache lines at a time, while a kernel computes. The memory is
+/// treated as rows of bytes. A core reads several rows at once much faster than one after another, so each round takes
+/// one line from each of `Streams` rows. On Intel, dense memory is split into that many rows too. AMD's cores read it
+/// fastest in address order, so elsewhere a round then takes consecutive lines.
 template <std::size_t Streams>
 struct alignas(pair_alignment) BasicPrefetcher {
-  std::uintptr_t line = 0, row_end = 0;  ///< The next address in the first of the rows, and the end of that row.
+  std::uintptr_t line = 0, row_end = 0;  ///< The first address of the next round, and the end of its row.
   std::size_t row_bytes = 0;
-  std::ptrdiff_t stride = 0;
+  std::ptrdiff_t stride = 0;    ///< Between the lines of one round.
+  std::size_t round_bytes = 0;  ///< From one round to the next.
+  std::ptrdiff_t row_step = 0;  ///< From the row of `line` to the row after the current rounds.
   std::ptrdiff_t values_per_round = 1;
   std::ptrdiff_t credit = ~std::size_t{0} / 2;  ///< The values that the kernel may process before the next round.
   Cache cache = Cache::second;
@@ -28,19 +31,42 @@ struct alignas(pair_alignment) BasicPrefetcher {
     const RawMatrix matrix = part.is_column_major() ? part.transposed() : part;
     if (matrix.empty() || !matrix.is_row_contiguous()) return {};
     const auto first = reinterpret_cast<std::uintptr_t>(matrix.data);
-    std::size_t size = matrix.cols * matrix.element_size;
-    std::size_t groups = 1;
-    std::ptrdiff_t apart = matrix.row_stride;
-    if (matrix.is_dense()) {
-      size = round_up(first % cache_line + matrix.rows * size, Streams * cache_line) / Streams;
-      apart = as_signed(size);
-    } else {
-      // An unaligned row can touch one more line.
-      if ((first | absolute(apart)) % cache_line != 0) size += cache_line - 1;
-      groups = ceil_div(matrix.rows, Streams);
-    }
-    const std::size_t rounds = groups * ceil_div(size, cache_line);
-    return {first, first + size, size, apart, as_signed(larger<std::size_t>(values / rounds, 1)), 0, cache};
+    const bool is_dense = matrix.is_dense();
+    const std::size_t rows = is_dense ? 1 : matrix.rows;
+    // An unaligned row can touch one more line.
+    const std::size_t excess =
+        is_dense || absolute(matrix.row_stride) % cache_line == 0 ? first % cache_line : cache_line - 1;
+    std::size_t size = (is_dense ? matrix.rows : 1) * matrix.cols * matrix.element_size + excess;
+    if (is_dense && !cpu_features().is_intel) return in_order(matrix.data, size, values, cache);
+    if (is_dense) size = round_up(size, Streams * cache_line) / Streams;
+    const std::ptrdiff_t apart = is_dense ? as_signed(size) : matrix.row_stride;
+    const std::size_t rounds = ceil_div(rows, Streams) * ceil_div(size, cache_line);
+    return {first,
+            first + size,
+            size,
+            apart,
+            cache_line,
+            apart * as_signed(Streams),
+            as_signed(larger<std::size_t>(values / rounds, 1)),
+            0,
+            cache};
+  }
+
+  /// Plans to prefetch `size` bytes in the order of their addresses, so that the kernel may follow close behind.
+  static BasicPrefetcher in_order(const void* data, std::size_t size, std::size_t values,
+                                  Cache cache = Cache::first) noexcept {
+    constexpr std::size_t round_size = Streams * cache_line;
+    const auto first = reinterpret_cast<std::uintptr_t>(data);
+    const std::size_t rounds = ceil_div(size, round_size);
+    return {first,
+            first + size,
+            size,
+            cache_line,
+            round_size,
+            as_signed(rounds * round_size),
+            as_signed(larger<std::size_t>((values + rounds / 2) / rounds, 1)),
+            0,
+            cache};
   }
 
   /// The kernel calls this for every `values` values that it processes. It issues the prefetches that are due.
@@ -55,9 +81,9 @@ struct alignas(pair_alignment) BasicPrefetcher {
     for (credit -= as_signed(values); credit < 0; credit += values_per_round) {
       MXQ_UNROLL
       for (std::size_t i = 0; i != Streams; ++i) prefetch(line + i * step, level);
-      line += cache_line;
+      line += round_bytes;
       if (line >= row_end) [[unlikely]] {
-        row_end += Streams * step;
+        row_end += static_cast<std::uintptr_t>(row_step);
         line = row_end - row_bytes;
       }
     }
@@ -69,9 +95,6 @@ using Prefetcher = BasicPrefetcher<4>;
 using WeightPrefetcher = BasicPrefetcher<8>;
 
 inline constexpr Prefetcher no_prefetch{};
-
-/// The best cache level to prefetch the next tile into, as measured on Ice Lake, Sapphire Rapids and Zen 4.
-inline Cache tile_cache() noexcept { return cpu_features().is_intel ? Cache::first : Cache::second; }
 
 /// Prefetches all of `part` immediately. Its rows must be contiguous.
 MXQ_NOINLINE inline void prefetch_now(const RawMatrix& part) noexcept {

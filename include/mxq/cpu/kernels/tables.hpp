@@ -23,7 +23,7 @@ namespace mxq::detail::inline MXQ_ABI {
 using NonTemporalCopyKernel = void (*)(std::uint8_t* to, const std::uint8_t* from, std::size_t size) noexcept;
 
 /// Returns the bits of the largest magnitude among `count` values.
-using AmaxKernel = std::uint32_t (*)(const float* values, std::size_t count, Prefetcher& prefetcher) noexcept;
+using AmaxKernel = std::uint32_t (*)(const void* values, std::size_t count, Prefetcher& prefetcher) noexcept;
 
 /// The steps of the NVFP4 recipes other than the standard one. RecipeScaling defines them.
 struct RecipeKernels {
@@ -42,8 +42,9 @@ struct SearchKernels {
                  Prefetcher& prefetcher) noexcept;
 };
 
-/// Scales `count` values by their blocks' factors, rounds them and packs the codes.
-using EncodeKernel = void (*)(const float* values, std::size_t count, const float* factors, std::uint8_t* packed,
+/// Scales `count` values by their blocks' factors, rounds them and packs the codes. `non_temporal` selects non-temporal
+/// stores for codes of 4 or 8 bits, and requires `packed` on a 32-byte or a 64-byte boundary, respectively.
+using EncodeKernel = void (*)(const void* values, std::size_t count, const float* factors, std::uint8_t* packed,
                               bool non_temporal, TilePrefetcher& next, const TileRounding& rounding) noexcept;
 
 /// The kernels that only a call with options can use. They are a quarter of the code that quantizing compiles.
@@ -56,19 +57,26 @@ struct OptionKernels {
   const SearchKernels* search = nullptr;   ///< Only for formats that take a scale search.
 };
 
+/// The kernels that read the values, for one value type. Those for floats serve any other type after a conversion.
+struct ValueKernels {
+  std::size_t value_size = sizeof(float);
+  AmaxKernel amax = nullptr;
+  /// The amax of each block. Null unless the format has short blocks.
+  void (*block_maxima)(const void* values, std::size_t blocks, std::uint32_t* maxima,
+                       Prefetcher& prefetcher) noexcept = nullptr;
+  /// Updates `largest` with the amax of each column.
+  void (*column_maxima)(const void* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
+                        float* largest) noexcept = nullptr;
+  EncodeKernel encode = nullptr;  ///< Rounds to nearest even, and keeps subnormals.
+};
+
 struct QuantizeKernels {
   /// Turns scales into the factors that `encode` takes. Returns whether a factor is NaN or negative.
   bool (*encode_factors)(const void* scales, std::size_t count, float global_scale, float* factors) noexcept;
-  EncodeKernel encode;    ///< Rounds to nearest even, and keeps subnormals.
+  ValueKernels floats;
   OptionKernels options;  ///< All null under OptionSet::defaults.
 
-  // The remaining members choose scales, and are null in the tables of unscaled casts.
-  AmaxKernel amax = nullptr;
-  /// The amax of each block. Null unless the format has short blocks.
-  void (*block_maxima)(const float* values, std::size_t blocks, std::uint32_t* maxima) noexcept = nullptr;
-  /// Updates `largest` with the amax of each column. Null unless short blocks can span several rows.
-  void (*column_maxima)(const float* values, std::ptrdiff_t stride, std::size_t rows, std::size_t cols,
-                        float* largest) noexcept = nullptr;
+  // The remaining members are null in the tables of unscaled casts.
   void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleSettings settings,
                         void* scales) noexcept = nullptr;
   float (*global_scale)(float amax) noexcept = nullptr;
@@ -115,11 +123,33 @@ struct StatsKernels {
 using RepackKernel = void (*)(const std::uint8_t* from, std::size_t count, std::uint8_t* to,
                               TilePrefetcher& next) noexcept;
 
+/// Moves the codes of max_lanes rows between the words of a ColumnBand and rows of packed codes.
+using TransposeCodesKernel = void (*)(std::uint32_t* words, std::uint8_t* packed, std::ptrdiff_t stride) noexcept;
+
+struct ColumnEncodeKernels {
+  void (*encode)(const ColumnBand& band) noexcept;
+  TransposeCodesKernel pack;
+  ConvertKernel stream_rows;  ///< Copies rows of whole cache lines with non-temporal stores.
+};
+
+struct ColumnDecodeKernels {
+  void (*decode)(const ColumnBand& band, float element_prescale, bool non_temporal) noexcept;
+  TransposeCodesKernel unpack;
+};
+
 struct SwizzleKernels {
   using Kernel = void (*)(std::uint8_t* plain, std::ptrdiff_t row_stride, std::size_t cols,
                           std::uint8_t* tiles) noexcept;
   Kernel tile_128x4, cdna4;
   ConvertKernel copy_bytes;
+};
+
+/// These take only whole panels, in place.
+using SwizzleKernel = void (*)(const SwizzlePanel& panel) noexcept;
+
+struct ByteSwizzleKernels {
+  SwizzleKernel columns_128x4, columns_cdna4;
+  SwizzleKernel rows_cdna4;  ///< Null for Direction::load. It needs panel_cols columns.
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -10,7 +10,8 @@ inline constexpr ConvertKernel convert_kernel = &convert_matrix<From, To>;
 template <class Byte>
 inline constexpr ConvertKernel copy_kernel = &narrow::convert_matrix<Byte, Byte>;
 
-inline constexpr AmaxKernel amax_kernel = &largest_magnitude;
+template <class T>
+inline constexpr auto amax_kernels = ValueKernels{.value_size = sizeof(T), .amax = &largest_magnitude<T>};
 
 template <class E, class Scale = E4M3>
 inline constexpr auto recipe_kernels = RecipeKernels{
@@ -19,23 +20,22 @@ inline constexpr auto recipe_kernels = RecipeKernels{
 template <class F>
 inline constexpr auto search_kernels = SearchKernels{.space = search_space<F>, .search = &search_scales};
 
-template <class F, Inputs I, template <class, Overflow> class Rounder, class E = typename F::element_type>
+template <class F, Inputs I, template <class, Overflow> class Rounder, class T = float,
+          class E = typename F::element_type>
 inline constexpr EncodeKernel encode_kernel =
-    &encode_values<E, storage_bits<E>, short_block<F>, PolicyOf<F>::scaling, I, Rounder<E, Overflow::saturate>>;
+    &encode_values<T, E, storage_bits<E>, short_block<F>, PolicyOf<F>::scaling, I, Rounder<E, Overflow::saturate>>;
 
 template <class F, Inputs I, OptionSet S>
 constexpr QuantizeKernels make_quantize_kernels() noexcept {
   using E = typename F::element_type;
-  QuantizeKernels kernels{.encode_factors = &encode_factors<PolicyOf<F>>,
-                          .encode = encode_kernel<F, I, RoundToEven>,
-                          .options = {},
-                          .amax = S == OptionSet::defaults && is_tile_local<F> ? nullptr : amax_kernel,
-                          .choose_scales = &choose_scales<E, PolicyOf<F>>,
-                          .global_scale = &global_scale_for<F>};
-  if constexpr (has_short_blocks<F>) {
-    kernels.block_maxima = &block_maxima<short_block<F>>;
-    if (F::block_rows != 1 || S == OptionSet::all) kernels.column_maxima = &column_maxima;
-  }
+  QuantizeKernels kernels{
+      .encode_factors = &encode_factors<PolicyOf<F>>,
+      .floats = {.column_maxima = &column_maxima<float>, .encode = encode_kernel<F, I, RoundToEven>},
+      .options = {},
+      .choose_scales = &choose_scales<E, PolicyOf<F>>,
+      .global_scale = &global_scale_for<F>};
+  if constexpr (S == OptionSet::all || !is_tile_local<F>) kernels.floats.amax = &largest_magnitude<float>;
+  if constexpr (has_short_blocks<F>) kernels.floats.block_maxima = &block_maxima<float, short_block<F>>;
   if constexpr (S == OptionSet::all) {
     kernels.options.encode_with_rounding = encode_kernel<F, Inputs::any, RoundByMode>;
     kernels.options.generate_random_bits = &generate_random_bits<>;
@@ -49,13 +49,13 @@ template <class F, Inputs I, OptionSet S>
 inline constexpr QuantizeKernels quantize_kernels = make_quantize_kernels<F, I, S>();
 
 template <class E, class Rounder>
-inline constexpr EncodeKernel cast_kernel = &encode_values<E, 8, 0, Scaling::multiply, Inputs::any, Rounder>;
+inline constexpr EncodeKernel cast_kernel = &encode_values<float, E, 8, 0, Scaling::multiply, Inputs::any, Rounder>;
 
 /// For unscaled casts to one code per byte.
 template <class E, Overflow O>
 inline constexpr auto cast_kernels =
     QuantizeKernels{.encode_factors = &encode_factors<FloatScales>,
-                    .encode = cast_kernel<E, RoundToEven<E, O>>,
+                    .floats = {.encode = cast_kernel<E, RoundToEven<E, O>>},
                     .options = {.encode_with_rounding = cast_kernel<E, RoundByMode<E, O>>,
                                 .generate_random_bits = &generate_random_bits<>}};
 
@@ -91,6 +91,5 @@ template <std::size_t FromBits, std::size_t ToBits>
 inline constexpr RepackKernel repack_kernel = &repack<FromBits, ToBits>;
 
 template <Direction D>
-inline constexpr auto swizzle_kernels = SwizzleKernels{.tile_128x4 = &swizzle_128x4<D>,
-                                                       .cdna4 = &swizzle_cdna4<D>,
-                                                       .copy_bytes = &convert_matrix<std::uint8_t, std::uint8_t>};
+inline constexpr auto swizzle_kernels = SwizzleKernels{
+    .tile_128x4 = &swizzle_128x4<D>, .cdna4 = &swizzle_cdna4<D>, .copy_bytes = copy_kernel<std::uint8_t>};

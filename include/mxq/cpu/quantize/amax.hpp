@@ -16,8 +16,11 @@ namespace mxq::detail::inline MXQ_ABI {
 MXQ_NOINLINE inline float run_amax(Values source, const Context& context) {
   if (source.raw.empty()) return 0;
   if (source.raw.is_column_major()) source.raw = source.raw.transposed();
-  const AmaxKernel largest_magnitude = MXQ_DISPATCH(context.isa, amax_kernel);
-  const Tiling tiling(source.raw, unscaled_geometry, WorkItem::tile);
+  const ValueKernels& kernels = source.halves != nullptr && source.raw.is_row_contiguous()
+                                    ? *source.halves
+                                    : MXQ_DISPATCH(context.isa, amax_kernels<float>);
+  const Tiling tiling(source.raw, unscaled_geometry, WorkItem::tile,
+                      tile_capacity * sizeof(float) / kernels.value_size);
   const std::size_t tasks = tiling.tasks(context);
   std::uint32_t maxima[max_tasks];
   parallel_ranges(context, tasks, tiling.work_items(), [&](ThreadRange range) {
@@ -26,7 +29,8 @@ MXQ_NOINLINE inline float run_amax(Values source, const Context& context) {
     for (TileIterator tiles(tiling, range); tiles.advance();) {
       const Tile tile(tiles.tile(), unscaled_geometry);
       Prefetcher prefetcher = values_prefetcher(source, tiles.prefetch_region());
-      largest = larger(largest, largest_magnitude(read_values(source, tile, buffer), tile.count(), prefetcher));
+      largest = larger(largest,
+                       kernels.amax(read_values(source, tile, buffer, kernels.value_size), tile.count(), prefetcher));
     }
     maxima[range.task] = largest;
   });

@@ -31,7 +31,7 @@ inline void run_encode_cast(const Values& values, const RawMatrix& codes, const 
   const PackedMemory stored = unscaled_codes(codes, context.isa);
   Encoder encoder{unscaled_geometry, {ScaleRule::floor, no_scale}, kernels, rounding};
   if (rounding.mode == Rounding::stochastic) encoder.read_random_bits = &read_random_bits;
-  run_encode(values, encoder, GivenScales(stored.scales), ElementWriter(stored, codes.cols), context);
+  EncodeJob{values, encoder, GivenScales(stored.scales), ElementWriter(stored, codes.cols)}.run(context);
 }
 
 inline void run_decode_cast(const RawMatrix& codes, const Values& values, const DecodeKernels& kernels,

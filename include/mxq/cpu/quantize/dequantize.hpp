@@ -12,6 +12,7 @@
 #include "../tiles/scale_io.hpp"
 #include "../tiles/tile_io.hpp"
 #include "../tiles/tiling.hpp"
+#include "column_dequantize.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
@@ -69,11 +70,9 @@ class ValueSink {
                           TilePrefetcher prefetcher) const noexcept {
     const RawMatrix part = values_.raw.part(tile);
     float* const in_place = non_temporal_ ? nullptr : flat_floats(part, tile);
-    // An all-zero MX block has the subnormal factor 2^-127, which Intel's CPUs multiply slowly. So the factors are
-    // doubled and the elements halved, unless a doubled factor is not finite.
-    const bool doubles = decoder_.kernels->is_power_of_two && make_factors(decoder_, tile, 2.0F, buffers);
-    if (!doubles) make_factors(decoder_, tile, 1.0F, buffers);
-    decode_tile(decoder_, tile, codes, doubles ? 0.5F : 1.0F, buffers, in_place != nullptr ? in_place : buffers.values,
+    const float element_prescale =
+        decoder_.make_output_factors(buffers.scales, factor_count(tile, decoder_.geometry), buffers.decode_factors);
+    decode_tile(decoder_, tile, codes, element_prescale, buffers, in_place != nullptr ? in_place : buffers.values,
                 prefetcher);
     if (in_place != nullptr) return;
     const RawMatrix decoded = detail::raw_matrix_of(buffers.values, tile.rows, tile.cols, tile.pitch);
@@ -86,16 +85,13 @@ class ValueSink {
   }
 
  private:
-  /// Non-temporal stores pay off only for a large output that tiles fill in long contiguous pieces. On Intel they are
-  /// no faster than ordinary stores to prefetched lines, which also overlap with the decoding.
+  /// Non-temporal stores pay off only for a large output that tiles fill in long contiguous pieces.
   [[nodiscard]] MXQ_NOINLINE bool suits_non_temporal_stores() const noexcept {
     const RawMatrix& raw = values_.raw;
-    const bool is_large = raw.rows * raw.cols * raw.element_size >= non_temporal_threshold;
     const bool has_long_rows =
         raw.is_row_contiguous() && (raw.is_dense() || raw.cols * raw.element_size >= 16 * cache_line);
     const bool has_wide_tiles = decoder_.geometry.has_short_blocks() || decoder_.geometry.block_cols >= 256;
-    return is_large && has_long_rows && has_wide_tiles && raw.element_size != sizeof(double) &&
-           !cpu_features().is_intel;
+    return prefers_non_temporal_values(raw) && has_long_rows && has_wide_tiles && raw.element_size != sizeof(double);
   }
 
   void stream(RawMatrix decoded, const RawMatrix& part) const noexcept {
@@ -136,11 +132,13 @@ MXQ_NOINLINE inline void run_decode(const PackedMemory& source, const Decoder& d
 }
 
 /// The op dequantize, with its types erased.
-inline void run_dequantize(const RawQuantized& source, const DecodeKernels& kernels, const Values& destination,
-                           const Context& context) {
+inline void run_dequantize(const RawQuantized& source, const DecodeKernels& kernels, const ColumnDecodeKernels* columns,
+                           const Values& destination, const Context& context) {
   check_dequantize("dequantize", source, destination.raw);
   check_context("dequantize", context);
-  run_decode(packed_memory_of(source, context.isa), decoder_of(source, kernels), destination, context);
+  const ColumnDecodeJob job{packed_memory_of(source, context.isa), decoder_of(source, kernels), columns, destination};
+  if (job.is_supported()) return job.run(context);
+  run_decode(job.stored, job.decoder, destination, context);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

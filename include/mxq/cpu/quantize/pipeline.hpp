@@ -22,27 +22,35 @@ namespace mxq::detail::inline MXQ_ABI {
 template <class T>
 struct TileRows {
   T* data;
-  std::ptrdiff_t stride;
+  std::ptrdiff_t stride;  ///< In bytes.
   bool is_flat;
 
   [[nodiscard]] T* row(std::size_t index) const noexcept { return data + as_signed(index) * stride; }
 };
 
-using TileValues = TileRows<const float>;
+struct TileValues : TileRows<const std::uint8_t> {
+  /// Only for the stages that make Encoder::needs_floats() true.
+  [[nodiscard]] const float* floats(std::size_t index) const noexcept {
+    return reinterpret_cast<const float*>(row(index));
+  }
+};
 
-/// Reads tiles, and converts them to the floats that the later stages see. It caches the last tile, since more than one
-/// stage may ask for it.
+/// Reads tiles, as the type of values that `kernels` take. It caches the last tile, since more than one stage may ask
+/// for it.
 class TileReader {
  public:
-  TileReader(const Values& source, TileBuffers& buffers) noexcept : source_(source), buffer_(buffers.values) {}
+  TileReader(const Values& source, const ValueKernels& value_kernels, TileBuffers& buffers) noexcept
+      : kernels(value_kernels), source_(source), buffer_(buffers.values) {}
 
   const TileValues& read(const Tile& tile) noexcept {
     if (values_.data == nullptr || tile.row != row_ || tile.col != col_) {
+      const std::size_t size = kernels.value_size;
       const RawMatrix part = source_.raw.part(tile);
-      if (tile.has_long_rows() && has_contiguous_float_rows(part) && !part.is_dense()) {
-        values_ = {reinterpret_cast<const float*>(part.data), part.row_stride / as_signed(sizeof(float)), false};
+      if (tile.has_long_rows() && has_contiguous_rows(part, size) && !part.is_dense()) {
+        values_ = {{part.data, part.row_stride, false}};
       } else {
-        values_ = {read_values(source_, tile, buffer_), as_signed(tile.pitch), true};
+        const auto* const flat = static_cast<const std::uint8_t*>(read_values(source_, tile, buffer_, size));
+        values_ = {{flat, as_signed(tile.pitch * size), true}};
       }
       row_ = tile.row;
       col_ = tile.col;
@@ -51,6 +59,8 @@ class TileReader {
   }
 
   [[nodiscard]] Prefetcher prefetcher(const Region& next) const noexcept { return values_prefetcher(source_, next); }
+
+  const ValueKernels& kernels;
 
  private:
   const Values& source_;
@@ -66,6 +76,8 @@ struct TileStep {
   Tile tile;
   TileReader& reader;
   TileBuffers& buffers;
+  /// For the values of the next tile. Every stage that reads the tile advances it, so that memory is never idle.
+  Prefetcher& ahead;
 
   [[nodiscard]] const TileValues& values() const noexcept { return reader.read(tile); }
 };
@@ -74,6 +86,8 @@ struct TileStep {
 class ScaleSource {
  public:
   [[nodiscard]] virtual WorkItem work_item() const noexcept { return WorkItem::tile; }
+  /// Whether choose() reads each tile once, and advances TileStep::ahead meanwhile.
+  [[nodiscard]] virtual bool reads_tile() const noexcept { return false; }
   /// Writes the scales of every row of the tile to step.buffers.scales.
   virtual void choose(const TileStep& step) const noexcept = 0;
 
@@ -85,24 +99,60 @@ class ScaleSource {
 class TileSink {
  public:
   virtual void take(const TileStep& step) const noexcept = 0;
+  /// The most values that a tile may have.
+  [[nodiscard]] virtual std::size_t capacity() const noexcept { return max_tile_values; }
 
  protected:
   ~TileSink() = default;
 };
 
-MXQ_NOINLINE inline void run_encode(const Values& source, const Encoder& encoder, const ScaleSource& scales,
-                                    const TileSink& sink, const Context& context) {
-  if (source.raw.empty()) return;
-  const Tiling tiling(source.raw, encoder.geometry, scales.work_item());
-  parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
-    TileBuffers buffers;
-    TileReader reader(source, buffers);
+/// A matrix and the stages that it goes through.
+struct EncodeJob {
+  const Values& source;
+  const Encoder& encoder;
+  const ScaleSource& scales;
+  const TileSink& sink;
+
+  MXQ_NOINLINE void run(const Context& context) const {
+    if (source.raw.empty()) return;
+    const Tiling tiling = tiling_of(source.raw);
+    parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+      TileBuffers buffers;
+      run_tiles(tiling, range, buffers);
+    });
+  }
+
+  /// Does one region of whole blocks on the calling thread, which must be in an ExactEnvironment.
+  void run_region(const Region& region, TileBuffers& buffers) const noexcept {
+    Tiling tiling = tiling_of(source.raw.part(region));
+    tiling.move_to(region.row, region.col);
+    run_tiles(tiling, {0, 0, tiling.work_items()}, buffers);
+  }
+
+ private:
+  [[nodiscard]] const ValueKernels& value_kernels() const noexcept {
+    const bool keeps_type = source.halves != nullptr && source.raw.is_row_contiguous() && !encoder.needs_floats();
+    return keeps_type ? *source.halves : encoder.kernels.floats;
+  }
+
+  [[nodiscard]] Tiling tiling_of(const RawMatrix& values) const noexcept {
+    return {values, encoder.geometry, scales.work_item(),
+            smaller(sink.capacity(), tile_capacity * sizeof(float) / value_kernels().value_size)};
+  }
+
+  MXQ_NOINLINE void run_tiles(const Tiling& tiling, const ThreadRange& range, TileBuffers& buffers) const noexcept {
+    TileReader reader(source, value_kernels(), buffers);
+    const bool reads_twice = scales.reads_tile();
     for (TileIterator tiles(tiling, range); tiles.advance();) {
-      const TileStep step{encoder, tiles, Tile(tiles.tile(), encoder.geometry), reader, buffers};
+      const Region& next = tiles.prefetch_region();
+      const std::size_t count = next.rows * next.cols;
+      Prefetcher ahead =
+          Prefetcher::of(source.raw.part(next), count + (reads_twice ? count / maxima_speedup : 0), Cache::first);
+      const TileStep step{encoder, tiles, Tile(tiles.tile(), encoder.geometry), reader, buffers, ahead};
       scales.choose(step);
       sink.take(step);
     }
-  });
-}
+  }
+};
 
 }  // namespace mxq::detail::inline MXQ_ABI

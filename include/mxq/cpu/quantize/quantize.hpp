@@ -5,31 +5,60 @@
 #include <cstdint>
 
 #include "../../core/validate.hpp"
+#include "column_quantize.hpp"
 #include "scale_plan.hpp"
 #include "short_row.hpp"
 #include "tile_sinks.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
-/// Writes the scales of `plan`, and unless `writes` is Writes::scales the elements too.
+/// The kernels of one quantizing call.
+struct QuantizeTables {
+  const QuantizeKernels& kernels;
+  const ColumnEncodeKernels* columns;
+};
+
+/// Writes the elements of one matrix, and its block scales unless `has_scales`, in the tiles that suit its source.
+class MatrixEncoder {
+ public:
+  MXQ_NOINLINE MatrixEncoder(const Values& source, const Encoder& encoder, const ScaleSource& scales, bool has_scales,
+                             const RawQuantized& destination, const ColumnEncodeKernels* columns, Isa isa) noexcept
+      : columns_{source, encoder, columns, packed_memory_of(destination, isa), has_scales},
+        writer_(columns_.stored, destination.cols, !has_scales),
+        rows_{source, encoder, scales, writer_} {}
+  MatrixEncoder(const MatrixEncoder&) = delete;
+  MatrixEncoder& operator=(const MatrixEncoder&) = delete;
+
+  void run(const Context& context) const {
+    if (columns_.is_supported()) return columns_.run(context);
+    rows_.run(context);
+  }
+
+  /// Runs this and `other`, whose source is the transpose, in one pass over the values. Returns false if it cannot.
+  bool run_with(const MatrixEncoder& other, const Context& context) const {
+    if (!columns_.is_supported() || !columns_.can_serve_transpose()) return false;
+    ColumnEncodeJob both = columns_;
+    both.transposed = &other.rows_;
+    both.run(context);
+    return true;
+  }
+
+ private:
+  ColumnEncodeJob columns_;
+  MatrixWriter writer_;
+  EncodeJob rows_;
+};
+
+/// Stores the scales that `plan` knows before any tile is read, and returns whether that includes the block scales.
 template <OptionSet S>
-MXQ_NOINLINE void run_plan(const Values& source, const RawQuantized& destination, const ScalePlan<S>& plan,
-                           Writes writes, const Context& context) {
-  const PackedMemory stored = packed_memory_of(destination, context.isa);
-  const auto run = [&](const TileSink& sink) { run_encode(source, plan.encoder(), plan.source(), sink, context); };
-  if (stored.scales.is_swizzled) clear_edge_tiles(stored.scales.raw);
+MXQ_NOINLINE bool store_known_scales(const ScalePlan<S>& plan, const RawQuantized& destination) noexcept {
+  if (destination.scales.is_swizzled) clear_edge_tiles(destination.scales.raw);
   if (destination.global_scale_at != nullptr) {
     keep_scales(uniform_scales(&plan.encoder().settings.global_scale, sizeof(float)),
                 {detail::raw_matrix_of(destination.global_scale_at, 1, 1, 1), false});
   }
-  if (plan.known_scales() != nullptr) {
-    keep_scales(*plan.known_scales(), stored.scales);
-    if (writes == Writes::both) run(ElementWriter(stored, destination.cols));
-  } else if (writes == Writes::both) {
-    run(MatrixWriter(stored, destination.cols));
-  } else {
-    run(ScaleWriter(stored.scales));
-  }
+  if (plan.known_scales() != nullptr) keep_scales(*plan.known_scales(), destination.scales);
+  return plan.known_scales() != nullptr;
 }
 
 /// Reconstructs the RecipeScaling under which the stored `global_scale` and its block scales were chosen.
@@ -50,7 +79,8 @@ constexpr const char* quantize_call(Writes writes) noexcept {
 /// none of ScalePlan has to be compiled.
 template <OptionSet S, bool IsTileLocal>
 MXQ_NOINLINE void run_quantize(Writes writes, const Values& source, const RawQuantized& destination,
-                               const QuantizeKernels& kernels, const QuantizeOptions& options, const Context& context) {
+                               const QuantizeTables& tables, const QuantizeOptions& options, const Context& context) {
+  const QuantizeKernels& kernels = tables.kernels;
   const char* const call = quantize_call(writes);
   const bool is_short = writes == Writes::both && suits_short_row(options) && is_short_row(source.raw, destination);
   // For a short row, check_quantize would take as long as the quantizing. It is skipped if is_short_row has checked the
@@ -62,12 +92,19 @@ MXQ_NOINLINE void run_quantize(Writes writes, const Values& source, const RawQua
   if (is_short && quantize_short_row(source.raw, destination, kernels, options.scale_rule, options.global_scale))
     return;
   if constexpr (IsTileLocal) {
-    const PackedMemory stored = packed_memory_of(destination, context.isa);
-    if (stored.scales.is_swizzled) clear_edge_tiles(stored.scales.raw);
-    run_encode(source, encoder_of<S>(destination.format, kernels, options), ScalesFromTile<S>(),
-               MatrixWriter(stored, destination.cols), context);
+    if (destination.scales.is_swizzled) clear_edge_tiles(destination.scales.raw);
+    MatrixEncoder(source, encoder_of<S>(destination.format, kernels, options), ScalesFromTile<S>(), false, destination,
+                  tables.columns, context.isa)
+        .run(context);
   } else {
-    run_plan(source, destination, ScalePlan<S>(source, destination.format, kernels, options, context), writes, context);
+    const ScalePlan<S> plan(source, destination.format, kernels, options, context);
+    const bool has_scales = store_known_scales(plan, destination);
+    if (writes == Writes::both) {
+      MatrixEncoder(source, plan.encoder(), plan.source(), has_scales, destination, tables.columns, context.isa)
+          .run(context);
+    } else if (!has_scales) {
+      EncodeJob{source, plan.encoder(), plan.source(), ScaleWriter(destination.scales)}.run(context);
+    }
   }
 }
 
@@ -81,15 +118,14 @@ inline void run_quantize_with_scales(const Values& source, const RawQuantized& d
   Encoder encoder = encoder_of<OptionSet::all>(destination.format, kernels, options);
   encoder.settings.global_scale = destination.global_scale();
   if (has_recipe(options)) encoder.recipe = recover_recipe(source, destination.global_scale(), options, context);
-  run_encode(source, encoder, GivenScales(destination.scales),
-             ElementWriter(packed_memory_of(destination, context.isa), destination.cols), context);
+  MatrixEncoder(source, encoder, GivenScales(destination.scales), true, destination, nullptr, context.isa).run(context);
 }
 
 template <OptionSet S>
 void run_quantize_both(const Values& source, const RawQuantized& rowwise, const RawQuantized& columnwise,
-                       const QuantizeKernels& kernels, const QuantizeOptions& options, const Context& context) {
+                       const QuantizeTables& tables, const QuantizeOptions& options, const Context& context) {
   const char* const call = "quantize_both_into";
-  const Values transposed{source.raw.transposed(), source.convert};
+  const Values transposed{source.raw.transposed(), source.convert, source.halves};
   require(!has_scales(options), call, ": scales is set, but the two directions have different blocks; ",
           "expected scale or none");
   require(options.importance.empty(), call, ": importance is set, but the two directions have different columns");
@@ -102,10 +138,17 @@ void run_quantize_both(const Values& source, const RawQuantized& rowwise, const 
   check_input(call, "rowwise", footprint_of(rowwise), {"columnwise", columnwise.scales.memory()});
   check_context(call, context);
 
-  ScalePlan<S> plan(source, rowwise.format, kernels, options, context);
-  run_plan(source, rowwise, plan, Writes::both, context);
-  plan.transpose(transposed_options);
-  run_plan(transposed, columnwise, plan, Writes::both, context);
+  const ScalePlan<S> plan(source, rowwise.format, tables.kernels, options, context);
+  const bool has_scales = store_known_scales(plan, rowwise);
+  store_known_scales(plan, columnwise);
+  Encoder transposed_encoder = plan.encoder();
+  transposed_encoder.rounding = rounding_of(transposed_options);
+  const MatrixEncoder first(source, plan.encoder(), plan.source(), has_scales, rowwise, tables.columns, context.isa);
+  const MatrixEncoder second(transposed, transposed_encoder, plan.source(), has_scales, columnwise, tables.columns,
+                             context.isa);
+  if (second.run_with(first, context) || first.run_with(second, context)) return;
+  first.run(context);
+  second.run(context);
 }
 
 template <OptionSet S>
@@ -120,7 +163,7 @@ void run_fake_quantize(const Values& source, const Values& destination, const Fo
   const ValueSink values(destination, {encoder.geometry, encoder.settings.global_scale, &decode},
                          is_cached_already || source.raw.is_column_major() ? ValueSink::Caching::keep
                                                                            : ValueSink::Caching::bypass_if_large);
-  run_encode(source, encoder, plan.source(), ValueWriter(values), context);
+  EncodeJob{source, encoder, plan.source(), ValueWriter(values)}.run(context);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

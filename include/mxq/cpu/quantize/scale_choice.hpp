@@ -9,6 +9,9 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// The most blocks in a tile of floats.
+inline constexpr std::size_t most_float_blocks = tile_capacity / min_short_block;
+
 /// The four-over-six recipes. This reads the whole work item, which with shared rows has several tiles.
 MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32_t* maxima,
                                          std::size_t count) noexcept {
@@ -17,9 +20,9 @@ MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32
   const bool shares_rows = encoder.geometry.shared_rows != 1;
   const std::size_t across = step.tile.blocks_per_row;
 
-  constexpr std::size_t most_blocks = larger(Tiling::tall_item_cols, tile_block_capacity) + max_lanes;
+  constexpr std::size_t most_blocks = larger(Tiling::tall_item_cols, most_float_blocks) + max_lanes;
   MXQ_ASSERT((shares_rows ? recipe_block : step.tile.rows) * across + max_lanes <= most_blocks);
-  std::uint8_t scales[2][tile_block_capacity + max_lanes] = {};
+  std::uint8_t scales[2][most_float_blocks + max_lanes] = {};
   float errors[2][most_blocks];
   std::size_t measured = 0;  // The blocks of the work item whose errors are known.
   kernels.candidates(maxima, count, encoder.recipe, 1.0F, scales[0]);
@@ -33,7 +36,7 @@ MXQ_NOINLINE inline void choose_by_error(const TileStep& step, const std::uint32
     for (std::size_t segment = 0; segment < segments; ++segment) {
       const std::size_t in_tile = segment * across;
       const std::size_t in_work_item = (tile.row - step.tile.row) * across + in_tile;
-      kernels.errors(values.row(segment), tile.blocks() / segments, encoder.recipe,
+      kernels.errors(values.floats(segment), tile.blocks() / segments, encoder.recipe,
                      {{scales[0] + in_tile, errors[0] + in_work_item}, {scales[1] + in_tile, errors[1] + in_work_item}},
                      prefetcher);
       measured = in_work_item + tile.blocks() / segments;
@@ -74,7 +77,7 @@ MXQ_NOINLINE inline void search_tile(const TileStep& step) noexcept {
   const Tile& tile = step.tile;
   auto* const default_scales = reinterpret_cast<std::uint8_t*>(step.buffers.scales);
 
-  constexpr std::size_t pitch = tile_block_capacity + max_lanes;
+  constexpr std::size_t pitch = most_float_blocks + max_lanes;
   const std::size_t padded = round_up(tile.blocks(), kernel_step);
   alignas(cache_line) std::uint8_t scales[most_candidates * pitch];
   alignas(cache_line) float factors[most_candidates * pitch];
@@ -99,7 +102,7 @@ MXQ_NOINLINE inline void search_tile(const TileStep& step) noexcept {
   Prefetcher prefetcher = step.reader.prefetcher(step.tiles.prefetch_region());
   for (std::size_t segment = 0; segment < segments; ++segment) {
     const std::size_t first = segment * tile.blocks_per_row;
-    encoder.kernels.options.search->search({values.row(segment), importance, tile.blocks() / segments,
+    encoder.kernels.options.search->search({values.floats(segment), importance, tile.blocks() / segments,
                                             encoder.geometry.short_block, scales + first, factors + first, pitch},
                                            space, default_scales + first, prefetcher);
   }

@@ -66,11 +66,6 @@ class ScalePlan {
 
   [[nodiscard]] const Encoder& encoder() const noexcept { return encoder_; }
 
-  /// Makes this the plan for the transpose of its source, which has the same amax.
-  void transpose(const QuantizeOptions& transposed_options) noexcept {
-    encoder_.rounding = rounding_of(transposed_options);
-  }
-
   /// Null unless every scale is known already.
   [[nodiscard]] const RawScales* known_scales() const noexcept { return is_given_ ? &given_.scales() : nullptr; }
 

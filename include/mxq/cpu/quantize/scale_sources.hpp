@@ -15,6 +15,8 @@ namespace mxq::detail::inline MXQ_ABI {
 template <OptionSet S>
 class ScalesFromTile final : public ScaleSource {
  public:
+  [[nodiscard]] bool reads_tile() const noexcept override { return true; }
+
   void choose(const TileStep& step) const noexcept override {
     const Encoder& encoder = step.encoder;
     const TileValues& values = step.values();
@@ -22,11 +24,11 @@ class ScalesFromTile final : public ScaleSource {
     const std::size_t blocks = step.tile.count() / encoder.geometry.short_block;
     MXQ_ASSERT(blocks <= tile_block_capacity);
     if (values.is_flat) {
-      encoder.kernels.block_maxima(values.data, blocks, maxima);
+      step.reader.kernels.block_maxima(values.data, blocks, maxima, step.ahead);
     } else {
       const std::size_t across = step.tile.blocks_per_row;
       for (std::size_t row = 0; row < step.tile.rows; ++row) {
-        encoder.kernels.block_maxima(values.row(row), across, maxima + row * across);
+        step.reader.kernels.block_maxima(values.row(row), across, maxima + row * across, step.ahead);
       }
       std::memset(maxima + blocks, 0, max_lanes * sizeof(maxima[0]));
     }
@@ -65,13 +67,14 @@ class ScalesFromFirstPass final : public ScaleSource {
     const Encoder& encoder = step.encoder;
     alignas(cache_line) float largest[Tiling::tall_item_cols];
     MXQ_ASSERT(step.tile.pitch <= Tiling::tall_item_cols);
+    Prefetcher none = no_prefetch;
     std::memset(largest, 0, step.tile.pitch * sizeof(float));
     for (TileIterator tiles = TileIterator::within_work_item(step.tiles); tiles.advance();) {
       const Tile tile(tiles.tile(), encoder.geometry);
       const TileValues& values = step.reader.read(tile);
-      encoder.kernels.column_maxima(values.data, values.stride, tile.rows, tile.pitch, largest);
+      step.reader.kernels.column_maxima(values.data, values.stride, tile.rows, tile.pitch, largest);
     }
-    encoder.kernels.block_maxima(largest, step.tile.blocks_per_row, maxima);
+    encoder.kernels.floats.block_maxima(largest, step.tile.blocks_per_row, maxima, none);
   }
 
   /// For a work item that is one block wide.
@@ -84,7 +87,7 @@ class ScalesFromFirstPass final : public ScaleSource {
           tiles.prefetch_region().col != tile.col ? step.reader.prefetcher(tiles.prefetch_region()) : no_prefetch;
       for (std::size_t row = 0; row < tile.rows; ++row) {
         std::uint32_t& largest = maxima[encoder.geometry.shared_rows == 1 ? row : 0];
-        largest = larger(largest, encoder.kernels.amax(values.row(row), tile.pitch, prefetcher));
+        largest = larger(largest, step.reader.kernels.amax(values.row(row), tile.pitch, prefetcher));
       }
     }
   }

@@ -57,25 +57,25 @@ MXQ_NOINLINE inline bool quantize_short_row(const RawMatrix& source, const RawQu
   TilePrefetcher prefetcher{no_prefetch, no_prefetch};
   ScaleSettings settings{rule, value_or(global_scale, 1.0F)};
   if (destination.format.has_global_scale && !global_scale.has_value()) {
-    settings.global_scale = kernels.global_scale(float_of(kernels.amax(values, source.cols, prefetcher.values)));
+    settings.global_scale = kernels.global_scale(float_of(kernels.floats.amax(values, source.cols, prefetcher.values)));
   }
 
   constexpr std::size_t most_blocks = max_short_row / min_short_block;
   alignas(cache_line) std::uint32_t maxima[most_blocks];
   alignas(cache_line) std::uint8_t scales[most_blocks * sizeof(float)];
   alignas(cache_line) float factors[most_blocks];
-  if (kernels.block_maxima != nullptr) {
-    kernels.block_maxima(values, stored.cols, maxima);
+  if (kernels.floats.block_maxima != nullptr) {
+    kernels.floats.block_maxima(values, stored.cols, maxima, prefetcher.values);
   } else {
     std::memset(maxima, 0, max_lanes * sizeof(maxima[0]));
-    maxima[0] = kernels.amax(values, source.cols, prefetcher.values);
+    maxima[0] = kernels.floats.amax(values, source.cols, prefetcher.values);
   }
   for (std::size_t at = 0; at < round_up(stored.cols, kernel_step) * stored.element_size; at += cache_line) {
     std::memset(scales + at, 0, cache_line);
   }
   kernels.choose_scales(maxima, stored.cols, settings, scales);
   if (kernels.encode_factors(scales, stored.cols, settings.global_scale, factors)) return false;
-  kernels.encode(values, source.cols, factors, destination.elements.data, false, prefetcher, {});
+  kernels.floats.encode(values, source.cols, factors, destination.elements.data, false, prefetcher, {});
 
   std::memcpy(stored.data, scales, stored.cols * stored.element_size);
   // Slices that share the global scale may be written concurrently, so an unchanged value is not stored again.

@@ -54,9 +54,9 @@ MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& tar
   alignas(cache_line) std::uint16_t random_bits[random_bits_capacity];
   if (step.encoder.read_random_bits != nullptr) step.encoder.read_random_bits(rounding, kernels, tile, random_bits);
 
-  const EncodeKernel encode = rounding.is_default() ? kernels.encode : kernels.options.encode_with_rounding;
+  const EncodeKernel encode = rounding.is_default() ? step.reader.kernels.encode : kernels.options.encode_with_rounding;
   const TileValues& values = step.values();
-  TilePrefetcher prefetcher{step.reader.prefetcher(step.tiles.prefetch_region()), target.prefetcher};
+  TilePrefetcher prefetcher{step.ahead, target.prefetcher};
   const bool is_contiguous = values.is_flat && target.codes.is_flat && step.encoder.geometry.has_short_blocks();
   for (std::size_t row = 0; row < (is_contiguous ? 1 : tile.rows); ++row) {
     encode(values.row(row), is_contiguous ? tile.count() : tile.pitch,
@@ -104,8 +104,8 @@ class ElementWriter final : public TileSink {
                                                bool is_flat) const noexcept {
     const std::uintptr_t starts =
         reinterpret_cast<std::uintptr_t>(part.data) | (is_flat ? 0 : absolute(part.row_stride));
-    return geometry.bits == 8 && matrix_.elements.rows * matrix_.elements.cols >= non_temporal_threshold &&
-           starts % cache_line == 0;
+    return geometry.bits != 6 && matrix_.elements.rows * cols_ >= non_temporal_threshold &&
+           starts % geometry.bytes(kernel_step) == 0;
   }
 
   /// Zeroes each row from byte `first` on. A last block that is longer than a tile may have padding that no tile
@@ -122,23 +122,26 @@ class ElementWriter final : public TileSink {
 
 class MatrixWriter final : public TileSink {
  public:
-  MatrixWriter(const PackedMemory& matrix, std::size_t cols) noexcept
-      : elements_(matrix, cols), scales_(matrix.scales) {}
+  MatrixWriter(const PackedMemory& matrix, std::size_t cols, bool writes_scales) noexcept
+      : elements_(matrix, cols), scales_(matrix.scales), writes_scales_(writes_scales) {}
 
   void take(const TileStep& step) const noexcept override {
     elements_.take(step);
-    scales_.take(step);
+    if (writes_scales_) scales_.take(step);
   }
 
  private:
   ElementWriter elements_;
   ScaleWriter scales_;
+  bool writes_scales_;
 };
 
 /// The sink of fake_quantize. It decodes the codes immediately, reusing the buffer that the values were read into.
 class ValueWriter final : public TileSink {
  public:
   explicit ValueWriter(const ValueSink& values) noexcept : values_(values) {}
+
+  [[nodiscard]] std::size_t capacity() const noexcept override { return tile_capacity; }
 
   void take(const TileStep& step) const noexcept override {
     std::uint8_t* const codes = step.buffers.codes;

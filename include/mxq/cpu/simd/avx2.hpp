@@ -66,12 +66,23 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
   }
 }
 
+/// Testing for a NaN takes a third of the instructions of replacing it.
+MXQ_INLINE void make_canonical(F32 (&quad)[4]) noexcept {
+  if (vmovmskps(as<F32>(as<U32>(vcmpunordps(quad[0], quad[1])) | as<U32>(vcmpunordps(quad[2], quad[3])))) != 0)
+      [[unlikely]] {
+    make_canonical<F32>(quad);
+  }
+}
+
 MXQ_INLINE Half narrow_to_halves(U32 values) noexcept {
   return vpackusdw(part_of<Half>(values), part_of<Half, 1>(values));
 }
 
 /// Stores the low bits of each lane: the inverse of load_widened.
-MXQ_INLINE void store_narrowed(BFloat16* address, U32 values) noexcept { store(address, narrow_to_halves(values)); }
+template <int M>
+MXQ_INLINE void store_narrowed(BasicHalf<M>* address, U32 values) noexcept {
+  store(address, narrow_to_halves(values));
+}
 
 MXQ_INLINE void store_narrowed(std::uint8_t* address, U32 values) noexcept {
   const Half halves = narrow_to_halves(values);
@@ -104,22 +115,37 @@ MXQ_INLINE U16 load_fields(const std::uint8_t* packed) noexcept {
   }
 }
 
-/// The pack instructions work within 128-bit halves. This undoes the interleaving that two rounds of them leave.
-MXQ_INLINE U32 in_order(U32 bytes) noexcept { return vpermd(U32{0, 4, 1, 5, 2, 6, 3, 7}, bytes); }
-
-MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept {
-  return in_order(vpackuswb(vpackssdw(quad[0] & 0xFFU, quad[1] & 0xFFU), vpackssdw(quad[2] & 0xFFU, quad[3] & 0xFFU)));
+template <std::size_t FromBits>
+MXQ_INLINE U32 in_order(U32 bytes) noexcept {
+  return vpermd(FromBits == 32 ? U32{0, 4, 1, 5, 2, 6, 3, 7} : U32{0, 1, 4, 5, 2, 3, 6, 7}, bytes);
 }
 
-MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept {
-  return in_order(vpacksswb(vpackssdw(quad[0], quad[1]), vpackssdw(quad[2], quad[3])));
+MXQ_INLINE U32 load_pieces(const std::uint8_t* first, std::ptrdiff_t stride) noexcept {
+  return vpblendd<0xF0>(vbroadcasti128(first), vbroadcasti128(first + stride));
+}
+
+MXQ_INLINE void store_pieces(std::uint8_t* first, std::ptrdiff_t stride, U32 bytes) noexcept {
+  store(first, part_of<Half>(bytes));
+  store(first + stride, part_of<Half, 1>(bytes));
+}
+
+MXQ_INLINE U32 repeat_16_bytes(const void* bytes) noexcept { return vbroadcasti128(bytes); }
+
+MXQ_INLINE Half join_nibbles(U32 codes) noexcept {
+  const U32 pairs = join_code_pairs<4>(codes);
+  return vpackuswb(part_of<Half>(pairs), part_of<Half, 1>(pairs));
+}
+
+MXQ_INLINE F32 load_lanes(const BFloat16* address) noexcept {
+  const U32 to_high_halves = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                              0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+  return as<F32>(vpshufb(vbroadcasti128(address), to_high_halves));
 }
 
 template <std::size_t Bits>
 MXQ_INLINE void store_narrow_codes(std::uint8_t* packed, U32 codes) noexcept {
   if constexpr (Bits == 4) {
-    const U32 pairs = join_code_pairs<Bits>(codes);
-    store(packed, vpackuswb(part_of<Half>(pairs), part_of<Half, 1>(pairs)));
+    store(packed, join_nibbles(codes));
   } else {
     const U32 compact = {0x04020100, 0x09080605, 0x0E0D0C0A, 0, 0x04020100, 0x09080605, 0x0E0D0C0A, 0};
     const U32 bytes = vpermd(U32{0, 1, 2, 4, 5, 6, 0, 0}, vpshufb(join_code_groups<Bits>(codes), compact));
@@ -142,6 +168,8 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 #include "vector_conversions.inl"
 
 #include "../kernels/all.inl"
+#include "../kernels/swizzle_bytes.inl"
+#include "../kernels/vector_only.inl"
 
 }  // namespace mxq::detail::inline MXQ_ABI::avx2
 MXQ_END_TARGET

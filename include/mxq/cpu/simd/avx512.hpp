@@ -21,9 +21,6 @@ struct ByteIndices {
   }
 };
 
-template <std::size_t Byte>
-inline constexpr ByteIndices byte_of_each_lane([](std::size_t i) { return i % 32 * 4 + Byte; });
-
 /// The unpack instructions work within 128-bit quarters. Returns which of 64 codes must sit in byte `i`, so that two
 /// rounds of unpacking leave the codes in order.
 constexpr std::size_t code_to_unpack(std::size_t i) noexcept { return i % 16 / 4 * 16 + i / 16 * 4 + i % 4; }
@@ -102,7 +99,7 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
 }
 
 /// Deinterleaves two vectors: `a` gets the even lanes of both, in order, and `b` gets the odd lanes.
-MXQ_INLINE void unzip(U32& a, U32& b) noexcept {
+MXQ_INLINE void unzip_all(U32& a, U32& b) noexcept {
   const U32 evens = vpermt2d(a, U32{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30}, b);
   b = vpermt2d(b, U32{17, 19, 21, 23, 25, 27, 29, 31, 1, 3, 5, 7, 9, 11, 13, 15}, a);
   a = evens;
@@ -116,7 +113,10 @@ MXQ_INLINE U32 repeat_words(const void* words) noexcept {
 }
 
 /// Stores the low bits of each lane: the inverse of load_widened.
-MXQ_INLINE void store_narrowed(BFloat16* address, U32 values) noexcept { store(address, vpmovdw(values)); }
+template <int M>
+MXQ_INLINE void store_narrowed(BasicHalf<M>* address, U32 values) noexcept {
+  store(address, vpmovdw(values));
+}
 MXQ_INLINE void store_narrowed(std::uint8_t* address, U32 values) noexcept { store(address, vpmovdb(values)); }
 
 /// Reads exactly the bytes of 64 packed codes of 6 or 8 bits, into the low end of a vector.
@@ -176,19 +176,21 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
   values[3] = as<F32>(vpunpckhwd(U32{}, second));
 }
 
-template <std::size_t Byte>
-MXQ_INLINE U32 pick_bytes(const U32 (&quad)[4]) noexcept {
-  const U32 order = load<U32>(byte_of_each_lane<Byte>.indices);
-  return vshufi32x4<0x44>(vpermi2b(order, quad[0], quad[1]), vpermi2b(order, quad[2], quad[3]));
+template <std::size_t FromBits>
+MXQ_INLINE U32 in_order(U32 bytes) noexcept {
+  return vpermd(FromBits == 32 ? U32{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}
+                               : U32{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15},
+                bytes);
 }
 
-MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<0>(quad); }
-MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept { return pick_bytes<3>(quad); }
+MXQ_INLINE U32 repeat_16_bytes(const void* bytes) noexcept { return vbroadcasti32x4(bytes); }
+MXQ_INLINE Half join_nibbles(U32 codes) noexcept { return vpmovwb(join_code_pairs<4>(codes)); }
+MXQ_INLINE F32 load_lanes(const BFloat16* address) noexcept { return as<F32>(load_widened(address) << 16); }
 
 template <std::size_t Bits>
 MXQ_INLINE void store_narrow_codes(std::uint8_t* packed, U32 codes) noexcept {
   if constexpr (Bits == 4) {
-    store(packed, vpmovwb(join_code_pairs<Bits>(codes)));
+    store(packed, join_nibbles(codes));
   } else {
     const U32 bytes = permute_bytes(drop_fourth_bytes, join_code_groups<Bits>(codes));
     store(packed, part_of<Half>(bytes));
@@ -208,6 +210,7 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 #include "vector_conversions.inl"
 
 #include "../kernels/all.inl"
+#include "../kernels/vector_only.inl"
 
 }  // namespace mxq::detail::inline MXQ_ABI::avx512
 MXQ_END_TARGET

@@ -8,12 +8,19 @@ using Quarter = std::uint64_t __attribute__((vector_size(16)));
 MXQ_INLINE __m512i raw(U32 value) noexcept { return as<__m512i>(value); }
 #endif
 
+MXQ_BINARY(U32, vpackssdw, _mm512_packs_epi32(raw(a), raw(b)))
+MXQ_BINARY(U32, vpacksswb, _mm512_packs_epi16(raw(a), raw(b)))
+MXQ_BINARY(U32, vpackuswb, _mm512_packus_epi16(raw(a), raw(b)))
+MXQ_BINARY(U32, vpavgb, _mm512_avg_epu8(raw(a), raw(b)))
 MXQ_BINARY(U32, vpermb, _mm512_permutexvar_epi8(raw(a), raw(b)))
 MXQ_BINARY(U32, vpermd, _mm512_permutexvar_epi32(raw(a), raw(b)))
 MXQ_BINARY(U32, vpmaddubsw, _mm512_maddubs_epi16(raw(a), raw(b)))
 MXQ_BINARY(U32, vpmaddwd, _mm512_madd_epi16(raw(a), raw(b)))
+MXQ_BINARY(U32, vpmulhuw, _mm512_mulhi_epu16(raw(a), raw(b)))
 MXQ_BINARY(U32, vpmuludq, _mm512_mul_epu32(raw(a), raw(b)))
 MXQ_BINARY(U32, vpmultishiftqb, _mm512_multishift_epi64_epi8(raw(a), raw(b)))
+MXQ_BINARY(U32, vpshufb, _mm512_shuffle_epi8(raw(a), raw(b)))
+MXQ_BINARY(U32, vpsubusw, _mm512_subs_epu16(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpckhbw, _mm512_unpackhi_epi8(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpckhqdq, _mm512_unpackhi_epi64(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpckhwd, _mm512_unpackhi_epi16(raw(a), raw(b)))
@@ -34,6 +41,7 @@ MXQ_LOAD(vpbroadcastq, 8, "v", _mm512_set1_epi64(load<std::int64_t>(a)))
 MXQ_LOAD(vpmovsxbd, 16, "v", _mm512_cvtepi8_epi32(load<__m128i>(a)))
 MXQ_LOAD(vpmovzxbd, 16, "v", _mm512_cvtepu8_epi32(load<__m128i>(a)))
 MXQ_LOAD(vpmovzxwd, 32, "v", _mm512_cvtepu16_epi32(load<__m256i>(a)))
+MXQ_CONTROLLED(vshufps, "v", _mm512_shuffle_ps(as<F32>(a), as<F32>(b), Control))
 MXQ_CONTROLLED(vshufi32x4, "v", _mm512_shuffle_i32x4(raw(a), raw(b), Control))
 
 /// Converts to Float16, rounding to nearest even.

@@ -56,3 +56,10 @@ template <class V>
 MXQ_INLINE V canonical(V values) noexcept {
   return as<V>(if_above(magnitudes(values), infinity_bits, splat(quiet_nan_bits), as<U32>(values)));
 }
+
+/// The same for four vectors.
+template <class V>
+MXQ_INLINE void make_canonical(V (&quad)[4]) noexcept {
+  MXQ_UNROLL
+  for (V& values : quad) values = canonical(values);
+}

@@ -3,8 +3,6 @@
 template <class E>
 inline constexpr float minifloat_correction = power_of_two(Float16::bias - E::bias);
 
-MXQ_INLINE U16 splat_half(unsigned bits) noexcept { return U16{} + static_cast<std::uint16_t>(bits); }
-
 /// Decodes 2 * lanes codes. Moving a minifloat's sign, exponent and mantissa into the fields of a Float16 gives its
 /// value divided by minifloat_correction, even for subnormals. Only infinities and NaNs need more work.
 template <class E, std::size_t Bits>

@@ -88,12 +88,18 @@ MXQ_INLINE U32 load_widened(const BFloat16* address) noexcept { return as<U32>(v
 MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* address) noexcept {
   return as<I32>(load_widened(address) << 24) >> 24;
 }
-MXQ_INLINE void store_narrowed(BFloat16* address, U32 values) noexcept { store(address, vmovn_u32(raw(values))); }
+template <int M>
+MXQ_INLINE void store_narrowed(BasicHalf<M>* address, U32 values) noexcept {
+  store(address, vmovn_u32(raw(values)));
+}
 
 MXQ_INLINE void store_narrowed(std::uint8_t* address, U32 values) noexcept {
   store_bytes<4>(address, vqtbl1q_u8(raw_bytes(values), raw_bytes(splat(0x0C080400U))));
 }
 
+MXQ_INLINE F32 load_lanes(const BFloat16* address) noexcept {
+  return as<F32>(vshll_n_u16(load<uint16x4_t>(address), 16));
+}
 MXQ_INLINE F32 load_lanes(const Float16* address) noexcept { return as<F32>(vcvt_f32_f16(load<float16x4_t>(address))); }
 
 MXQ_INLINE void store_lanes(Float16* address, F32 values) noexcept {
@@ -118,14 +124,64 @@ MXQ_INLINE U16 load_fields(const std::uint8_t* packed) noexcept {
   }
 }
 
-MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept {
-  return as<U32>(
-      vuzp1q_u8(vuzp1q_u8(raw_bytes(quad[0]), raw_bytes(quad[1])), vuzp1q_u8(raw_bytes(quad[2]), raw_bytes(quad[3]))));
+MXQ_INLINE void unzip(U32& a, U32& b) noexcept {
+  const U32 evens = as<U32>(vuzp1q_u32(raw(a), raw(b)));
+  b = as<U32>(vuzp2q_u32(raw(a), raw(b)));
+  a = evens;
 }
 
-MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept {
-  return as<U32>(
-      vuzp2q_u8(vuzp2q_u8(raw_bytes(quad[0]), raw_bytes(quad[1])), vuzp2q_u8(raw_bytes(quad[2]), raw_bytes(quad[3]))));
+MXQ_INLINE void zip_bytes(U32& a, U32& b) noexcept {
+  const U32 first = as<U32>(vzip1q_u8(raw_bytes(a), raw_bytes(b)));
+  b = as<U32>(vzip2q_u8(raw_bytes(a), raw_bytes(b)));
+  a = first;
+}
+
+template <int Shift>
+MXQ_INLINE U32 add_halves(U32 words) noexcept {
+  return as<U32>((as<I32>(words) >> 16) + (as<I32>(words << 16) >> (16 - Shift)));
+}
+
+MXQ_INLINE I16 saturate_to_int16(U32 a, U32 b) noexcept {
+  return as<I16>(vqmovn_high_s32(vqmovn_s32(as<int32x4_t>(a)), as<int32x4_t>(b)));
+}
+
+MXQ_INLINE U32 saturate_to_int8(I16 a, I16 b) noexcept {
+  return as<U32>(vqmovn_high_s16(vqmovn_s16(as<int16x8_t>(a)), as<int16x8_t>(b)));
+}
+
+MXQ_INLINE U32 saturate_to_uint8(I16 a, I16 b) noexcept {
+  return as<U32>(vqmovun_high_s16(vqmovun_s16(as<int16x8_t>(a)), as<int16x8_t>(b)));
+}
+
+template <std::size_t FromBits>
+MXQ_INLINE U32 in_order(U32 bytes) noexcept {
+  return bytes;
+}
+
+MXQ_INLINE U16 subtract_saturating(U16 a, U16 b) noexcept {
+  return as<U16>(vqsubq_u16(as<uint16x8_t>(a), as<uint16x8_t>(b)));
+}
+
+MXQ_INLINE U16 multiply_high(U16 a, U16 b) noexcept {
+  const auto x = as<uint16x8_t>(a);
+  const auto y = as<uint16x8_t>(b);
+  return as<U16>(
+      vuzp2q_u16(as<uint16x8_t>(vmull_u16(vget_low_u16(x), vget_low_u16(y))), as<uint16x8_t>(vmull_high_u16(x, y))));
+}
+
+MXQ_INLINE U32 halve_bytes_up(U32 bytes) noexcept { return as<U32>(vrshrq_n_u8(raw_bytes(bytes), 1)); }
+MXQ_INLINE U32 load_pieces(const std::uint8_t* first, std::ptrdiff_t /*stride*/) noexcept { return load<U32>(first); }
+MXQ_INLINE void store_pieces(std::uint8_t* first, std::ptrdiff_t /*stride*/, U32 bytes) noexcept {
+  store(first, bytes);
+}
+MXQ_INLINE U32 repeat_16_bytes(const void* bytes) noexcept { return load<U32>(bytes); }
+
+MXQ_INLINE U32 shuffle_bytes(U32 table, U32 indices) noexcept {
+  return as<U32>(vqtbl1q_u8(raw_bytes(table), raw_bytes(indices)));
+}
+
+MXQ_INLINE uint8x8_t join_nibbles(U32 codes) noexcept {
+  return vmovn_u16(as<uint16x8_t>(as<U16>(codes) | as<U16>(codes) >> 4));
 }
 
 template <std::size_t Bits>
@@ -143,12 +199,18 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 }
 
 // Arm cores detect streaming stores by themselves, so these are ordinary stores.
-MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes); }
+template <class V>
+MXQ_INLINE void stream(void* address, V bytes) noexcept {
+  store(address, bytes);
+}
+
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
 
 #include "decode_by_halves.inl"
 #include "vector_conversions.inl"
 
 #include "../kernels/all.inl"
+#include "../kernels/swizzle_bytes.inl"
+#include "../kernels/vector_only.inl"
 
 }  // namespace mxq::detail::inline MXQ_ABI::neon

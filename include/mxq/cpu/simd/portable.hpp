@@ -86,6 +86,17 @@ MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
 template <std::size_t Width>
 void exchange(U32& a, U32& b) noexcept;
 
+/// Within each 128 bits, `a` gets the even lanes of `a` and then those of `b`, and `b` gets the odd lanes.
+void unzip(U32& a, U32& b) noexcept;
+
+/// Within each 128 bits, interleaves the bytes of both vectors: `a` gets the first half of the result, and `b` the
+/// rest.
+void zip_bytes(U32& a, U32& b) noexcept;
+
+/// Load and store a vector as pieces of 16 bytes that lie `stride` apart. Only a `narrow` instruction set needs these.
+U32 load_pieces(const std::uint8_t* first, std::ptrdiff_t stride) noexcept;
+void store_pieces(std::uint8_t* first, std::ptrdiff_t stride, U32 bytes) noexcept;
+
 /// Loads `lanes` values as floats. Bytes are not converted: each becomes the low bits of its lane.
 template <class T>
 MXQ_INLINE F32 load_lanes(const T* address) noexcept {
@@ -109,14 +120,46 @@ MXQ_INLINE void store_lanes(T* address, F32 values) noexcept {
   }
 }
 
-/// The lowest byte of every lane of four vectors, in order.
-MXQ_INLINE U32 low_bytes(const U32 (&quad)[4]) noexcept {
-  return (quad[0] & 0xFFU) | (quad[1] & 0xFFU) << 8 | (quad[2] & 0xFFU) << 16 | quad[3] << 24;
+/// Reads the halves of each lane as signed 16-bit integers, and returns high + low * 2^Shift.
+template <int Shift>
+MXQ_INLINE U32 add_halves(U32 words) noexcept {
+  return as<U32>((as<I32>(words) >> 16) + (as<I32>(words << 16) >> (16 - Shift)));
 }
 
-/// Like low_bytes, but the top bit of each byte is the lane's sign. The other bits are unspecified.
-MXQ_INLINE U32 sign_bytes(const U32 (&quad)[4]) noexcept {
-  return quad[0] >> 31 << 7 | quad[1] >> 31 << 15 | quad[2] >> 31 << 23 | quad[3] >> 31 << 31;
+// The next two functions narrow the signed lanes of four vectors to the bytes of one. An instruction set may shuffle
+// the bytes, in the same way for both, and in_order<32> puts them in the order of the lanes.
+
+/// Shifts each lane right, and saturates it to 255. No lane may be negative.
+template <int Shift = 0>
+MXQ_INLINE U32 unsigned_bytes(const U32 (&quad)[4]) noexcept {
+  const auto byte = [&](std::size_t i) { return lane_min(quad[i] >> Shift, U32{255}) << 8 * i; };
+  return byte(0) | byte(1) | byte(2) | byte(3);
+}
+
+/// Saturates each lane to the range of int8.
+MXQ_INLINE U32 signed_bytes(const U32 (&quad)[4]) noexcept {
+  const auto byte = [&](std::size_t i) {
+    return (as<U32>(lane_min(lane_max(as<I32>(quad[i]), I32{-128}), I32{127})) & 0xFFU) << 8 * i;
+  };
+  return byte(0) | byte(1) | byte(2) | byte(3);
+}
+
+/// Restores the order of bytes that were narrowed from lanes of `FromBits` bits.
+template <std::size_t FromBits>
+MXQ_INLINE U32 in_order(U32 bytes) noexcept {
+  return bytes;
+}
+
+/// The smaller of each two unsigned bytes.
+MXQ_INLINE U32 smaller_bytes(U32 a, U32 b) noexcept {
+  const auto byte = [&](U32 mask) { return lane_min(a & mask, b & mask); };
+  return byte(0xFFU) | byte(0xFF00U) | byte(0xFF0000U) | byte(0xFF000000U);
+}
+
+/// Joins 4 * lanes codes of 4 bits, one in each byte, into half a vector.
+MXQ_INLINE std::uint16_t join_nibbles(U32 codes) noexcept {
+  const U32 pairs = codes | codes >> 4;
+  return static_cast<std::uint16_t>((pairs & 0xFFU) | (pairs >> 8 & 0xFF00U));
 }
 
 /// Packs 4 * lanes codes of `Bits` (4 or 6), one per byte of `codes`, into exactly the bytes that they fill.
@@ -134,7 +177,11 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 }
 
 /// Non-temporal stores to an aligned address, where the CPU has them. parallel_ranges ends each task with a fence.
-MXQ_INLINE void stream(void* address, U32 bytes) noexcept { store(address, bytes); }
+template <class V>
+MXQ_INLINE void stream(void* address, V bytes) noexcept {
+  store(address, bytes);
+}
+
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
 
 /// The power of two that the results of decode_minifloats must still be multiplied by.

@@ -1,8 +1,7 @@
-// The loads and stores that AVX2, AVX-512 and NEON all build from their own primitives. portable.hpp documents them.
+// The conversions that AVX2, AVX-512 and NEON all build from their own primitives. portable.hpp documents them.
 
 MXQ_INLINE F32 load_lanes(const float* address) noexcept { return load<F32>(address); }
 MXQ_INLINE F32 load_lanes(const std::uint8_t* address) noexcept { return as<F32>(load_widened(address)); }
-MXQ_INLINE F32 load_lanes(const BFloat16* address) noexcept { return as<F32>(load_widened(address) << 16); }
 
 MXQ_INLINE U32 load_halves(const std::uint16_t* address) noexcept {
   return load_widened(reinterpret_cast<const BFloat16*>(address));
@@ -14,6 +13,18 @@ MXQ_INLINE void store_pairs(std::uint16_t* address, U64 first, U64 second) noexc
   store(address, pairs[0]);
   store(address + 2 * lanes, pairs[1]);
 }
+
+template <int Shift = 0>
+MXQ_INLINE U32 unsigned_bytes(const U32 (&quad)[4]) noexcept {
+  return saturate_to_uint8(saturate_to_int16(quad[0], quad[1]) >> Shift, saturate_to_int16(quad[2], quad[3]) >> Shift);
+}
+
+MXQ_INLINE U32 signed_bytes(const U32 (&quad)[4]) noexcept {
+  return saturate_to_int8(saturate_to_int16(quad[0], quad[1]), saturate_to_int16(quad[2], quad[3]));
+}
+
+MXQ_INLINE U32 smaller_bytes(U32 a, U32 b) noexcept { return as<U32>(lane_min(as<U8>(a), as<U8>(b))); }
+MXQ_INLINE U32 larger_halves(U32 a, U32 b) noexcept { return as<U32>(lane_max(as<U16>(a), as<U16>(b))); }
 
 using WideF64 = double __attribute__((vector_size(8 * lanes)));
 using WideU64 = std::uint64_t __attribute__((vector_size(8 * lanes)));

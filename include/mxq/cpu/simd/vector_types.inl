@@ -6,6 +6,7 @@ using U32 = unsigned __attribute__((vector_size(4 * lanes)));
 using I32 = int __attribute__((vector_size(4 * lanes)));
 using U16 = unsigned short __attribute__((vector_size(4 * lanes)));
 using I16 = short __attribute__((vector_size(4 * lanes)));
+using U8 = unsigned char __attribute__((vector_size(4 * lanes)));
 using I8 = signed char __attribute__((vector_size(4 * lanes)));
 using F64 = double __attribute__((vector_size(4 * lanes)));
 using U64 = unsigned long long __attribute__((vector_size(4 * lanes)));
@@ -32,3 +33,11 @@ MXQ_INLINE V select(Mask mask, V yes, V no) noexcept {
 }
 
 #include "common.inl"
+
+MXQ_INLINE U16 splat_half(unsigned bits) noexcept { return U16{} + static_cast<std::uint16_t>(bits); }
+
+/// Piece `Index` of a vector that is cut into pieces of type `Part`.
+template <class Part, std::size_t Index = 0, class V>
+MXQ_INLINE Part part_of(V vector) noexcept {
+  return load<Part>(reinterpret_cast<const std::uint8_t*>(&vector) + Index * sizeof(Part));
+}

@@ -1,11 +1,5 @@
 // The operations whose source is the same for AVX2 and AVX-512. They use the instructions that each set declares.
 
-/// Piece `Index` of a vector that is cut into pieces of type `Part`.
-template <class Part, std::size_t Index = 0, class V>
-MXQ_INLINE Part part_of(V vector) noexcept {
-  return load<Part>(reinterpret_cast<const std::uint8_t*>(&vector) + Index * sizeof(Part));
-}
-
 /// This is assembly in every build, because -ffast-math turns even the intrinsic into an approximation.
 MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
   F32 quotient;
@@ -31,6 +25,31 @@ MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* address) noexcept { return 
 MXQ_INLINE F32 load_lanes(const Float16* address) noexcept { return vcvtph2ps(load<Half>(address)); }
 MXQ_INLINE void store_lanes(Float16* address, F32 values) noexcept { store(address, vcvtps2ph(values)); }
 
+MXQ_INLINE void unzip(U32& a, U32& b) noexcept {
+  const U32 evens = vshufps<0x88>(a, b);
+  b = vshufps<0xDD>(a, b);
+  a = evens;
+}
+
+MXQ_INLINE void zip_bytes(U32& a, U32& b) noexcept {
+  const U32 first = vpunpcklbw(a, b);
+  b = vpunpckhbw(a, b);
+  a = first;
+}
+
+template <int Shift>
+MXQ_INLINE U32 add_halves(U32 words) noexcept {
+  return vpmaddwd(words, splat(1U << 16 | 1U << Shift));
+}
+
+MXQ_INLINE I16 saturate_to_int16(U32 a, U32 b) noexcept { return as<I16>(vpackssdw(a, b)); }
+MXQ_INLINE U32 saturate_to_int8(I16 a, I16 b) noexcept { return vpacksswb(as<U32>(a), as<U32>(b)); }
+MXQ_INLINE U32 saturate_to_uint8(I16 a, I16 b) noexcept { return vpackuswb(as<U32>(a), as<U32>(b)); }
+MXQ_INLINE U16 subtract_saturating(U16 a, U16 b) noexcept { return as<U16>(vpsubusw(as<U32>(a), as<U32>(b))); }
+MXQ_INLINE U16 multiply_high(U16 a, U16 b) noexcept { return as<U16>(vpmulhuw(as<U32>(a), as<U32>(b))); }
+MXQ_INLINE U32 halve_bytes_up(U32 bytes) noexcept { return vpavgb(bytes, U32{}); }
+MXQ_INLINE U32 shuffle_bytes(U32 table, U32 indices) noexcept { return vpshufb(table, indices); }
+
 /// Packs the codes of each two bytes into 2 * Bits bits, with a multiply-add. join_code_groups then joins two such
 /// pairs.
 template <std::size_t Bits>
@@ -45,10 +64,11 @@ MXQ_INLINE U32 join_code_groups(U32 codes) noexcept {
 
 // Sanitizers do not see non-temporal stores, so sanitizer builds use ordinary stores.
 
-MXQ_INLINE void stream(void* address, U32 bytes) noexcept {
-  MXQ_ASSERT(reinterpret_cast<std::uintptr_t>(address) % sizeof(U32) == 0);
+template <class V>
+MXQ_INLINE void stream(void* address, V bytes) noexcept {
+  MXQ_ASSERT(reinterpret_cast<std::uintptr_t>(address) % sizeof(V) == 0);
   if constexpr (MXQ_SANITIZED) return store(address, bytes);
-  __asm__("vmovntdq {%1, %0|%0, %1}" : "=m"(*static_cast<std::uint8_t(*)[sizeof(U32)]>(address)) : "v"(bytes));
+  __asm__("vmovntdq {%1, %0|%0, %1}" : "=m"(*static_cast<std::uint8_t(*)[sizeof(V)]>(address)) : "v"(bytes));
 }
 
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept {

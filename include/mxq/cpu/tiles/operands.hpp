@@ -19,6 +19,8 @@ inline ConvertKernel byte_copier(Isa isa) noexcept { return MXQ_DISPATCH(isa, co
 struct Values {
   RawMatrix raw;
   ConvertKernel convert;
+  /// For an input of a 16-bit type, the op's kernels that read that type without a conversion. May be null.
+  const ValueKernels* halves = nullptr;
 
   [[nodiscard]] bool is_float() const noexcept { return raw.element_size == sizeof(float); }
 };
@@ -95,12 +97,26 @@ struct Encoder {
                            std::uint16_t* bits) noexcept = nullptr;
   bool searches = false;
   const float* importance = nullptr;  ///< For the scale search; null if all columns count alike.
+
+  /// Whether an option is set that only the kernels for rows of floats honour.
+  [[nodiscard]] bool needs_floats() const noexcept {
+    return !rounding.is_default() || searches || recipe.recipe != Nvfp4Recipe::standard;
+  }
 };
 
 struct Decoder {
   Geometry geometry;
   float global_scale;
   const DecodeKernels* kernels;
+
+  /// Turns `count` scales into the factors for dequantizing, and returns the element_prescale that goes with them. An
+  /// all-zero MX block has the subnormal factor 2^-127, which Intel's CPUs multiply slowly. So the factors are doubled
+  /// and the elements halved, unless a doubled factor is not finite.
+  float make_output_factors(const void* scales, std::size_t count, float* factors) const noexcept {
+    if (kernels->is_power_of_two && kernels->decode_factors(scales, count, global_scale, 2.0F, factors)) return 0.5F;
+    kernels->decode_factors(scales, count, global_scale, 1.0F, factors);
+    return 1.0F;
+  }
 
   /// The value of one code, as the reference defines it.
   [[nodiscard]] double exact_value(std::uint8_t code, float factor) const noexcept {

@@ -13,13 +13,13 @@
 namespace mxq::detail::inline MXQ_ABI {
 
 /// The most blocks in a tile. It is a multiple of kernel_step, because kernels round their counts up to that.
-inline constexpr std::size_t tile_block_capacity = tile_capacity / min_short_block;
+inline constexpr std::size_t tile_block_capacity = max_tile_values / min_short_block;
 static_assert(tile_block_capacity % kernel_step == 0);
 
 /// Buffers for one tile at each stage. Scales and factors have one entry per block in every row.
 struct alignas(cache_line) TileBuffers {
   float values[tile_capacity];
-  std::uint8_t codes[tile_capacity];
+  std::uint8_t codes[max_tile_values];
   float scales[tile_block_capacity] = {};  ///< Holds scales of any type.
   float encode_factors[tile_block_capacity];
   float decode_factors[tile_block_capacity];
@@ -27,16 +27,19 @@ struct alignas(cache_line) TileBuffers {
 
 /// How many factors the kernels read for a tile. Tile::count() may reach a few blocks past the tile's last row.
 inline std::size_t factor_count(const Tile& tile, const Geometry& geometry) noexcept {
-  MXQ_ASSERT(tile.count() <= tile_capacity && tile.blocks() <= tile_block_capacity);
+  MXQ_ASSERT(tile.count() <= max_tile_values && tile.blocks() <= tile_block_capacity);
   const std::size_t most_spare =
       geometry.has_short_blocks() && tile.rows * tile.pitch % kernel_step != 0 ? kernel_step / min_short_block - 1 : 0;
   return smaller(tile.blocks() + most_spare, tile_block_capacity);
 }
 
-inline bool has_contiguous_float_rows(const RawMatrix& raw) noexcept {
-  return raw.element_size == sizeof(float) && raw.is_row_contiguous() &&
-         reinterpret_cast<std::uintptr_t>(raw.data) % alignof(float) == 0;
+/// Whether a kernel for values of `size` bytes can read the rows in place.
+inline bool has_contiguous_rows(const RawMatrix& raw, std::size_t size) noexcept {
+  return raw.element_size == size && raw.is_row_contiguous() &&
+         (reinterpret_cast<std::uintptr_t>(raw.data) & (size - 1)) == 0;
 }
+
+inline bool has_contiguous_float_rows(const RawMatrix& raw) noexcept { return has_contiguous_rows(raw, sizeof(float)); }
 
 /// `part` itself if it can serve as the tile's flat array of floats, else null.
 MXQ_NOINLINE inline float* flat_floats(const RawMatrix& part, const Tile& tile) noexcept {
@@ -44,13 +47,23 @@ MXQ_NOINLINE inline float* flat_floats(const RawMatrix& part, const Tile& tile) 
                                                                                   : nullptr;
 }
 
-/// The tile's values as floats, with zeros for padding. `buffer` holds tile_capacity floats.
-MXQ_NOINLINE inline const float* read_values(const Values& source, const Tile& tile, float* buffer) noexcept {
-  MXQ_ASSERT(tile.count() <= tile_capacity);
+/// The tile's values as a flat array, with zeros for padding. They are floats, or keep their 16-bit type if
+/// `value_size` is 2, which needs contiguous rows. `buffer` holds tile_capacity floats.
+MXQ_NOINLINE inline const void* read_values(const Values& source, const Tile& tile, float* buffer,
+                                            std::size_t value_size = sizeof(float)) noexcept {
+  MXQ_ASSERT(tile.count() * value_size <= tile_capacity * sizeof(float));
   const RawMatrix part = source.raw.part(tile);
-  if (const float* in_place = flat_floats(part, tile)) return in_place;
-  if (!tile.is_unpadded()) std::memset(buffer, 0, tile.count() * sizeof(float));
-  source.convert(part, detail::raw_matrix_of(buffer, tile.rows, tile.cols, tile.pitch));
+  if (has_contiguous_rows(part, value_size) && part.is_dense() && tile.is_unpadded()) return part.data;
+  if (!tile.is_unpadded()) std::memset(buffer, 0, tile.count() * value_size);
+  if (value_size == sizeof(float)) {
+    source.convert(part, detail::raw_matrix_of(buffer, tile.rows, tile.cols, tile.pitch));
+  } else {
+    const std::size_t row_bytes = tile.cols * value_size;
+    portable::copy_rows(
+        part,
+        detail::raw_matrix_of(reinterpret_cast<std::uint8_t*>(buffer), tile.rows, row_bytes, tile.pitch * value_size),
+        row_bytes);
+  }
   return buffer;
 }
 
@@ -77,12 +90,12 @@ MXQ_NOINLINE inline const std::uint8_t* read_codes(const PackedMemory& source, c
 }
 
 MXQ_NOINLINE inline Prefetcher values_prefetcher(const Values& values, const Region& next) noexcept {
-  return Prefetcher::of(values.raw.part(next), next.rows * next.cols, tile_cache());
+  return Prefetcher::of(values.raw.part(next), next.rows * next.cols, Cache::first);
 }
 
 MXQ_NOINLINE inline Prefetcher codes_prefetcher(const PackedMemory& stored, const Geometry& geometry,
                                                 const Region& next) noexcept {
-  return Prefetcher::of(codes_part(stored.elements, geometry, next), next.rows * next.cols, tile_cache());
+  return Prefetcher::of(codes_part(stored.elements, geometry, next), next.rows * next.cols, Cache::first);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

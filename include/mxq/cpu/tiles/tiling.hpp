@@ -42,6 +42,12 @@ inline constexpr std::size_t tile_capacity = 4096;
 /// is wasted on an output that would not stay in the cache anyway.
 inline constexpr std::size_t non_temporal_threshold = std::size_t{16} << 20;
 
+/// Whether values are written faster with non-temporal stores, given long contiguous pieces. On Intel those are no
+/// faster than ordinary stores to prefetched lines.
+inline bool prefers_non_temporal_values(const RawMatrix& values) noexcept {
+  return values.rows * values.cols * values.element_size >= non_temporal_threshold && !cpu_features().is_intel;
+}
+
 /// A region whose values lie row after row in a flat array, each row padded to `pitch` values.
 struct Tile : Region {
   std::size_t pitch;
@@ -82,6 +88,27 @@ class Tiling {
     if (by_column) order_by_column(values, !spans_rows(geometry, item));
     items_across_ = ceil_div(cols_, item_cols_);
     items_down_ = ceil_div(skew_ + rows_, item_rows_);
+  }
+
+  /// Tiles of one given shape, each a work item, for a column-major matrix. With `aligns`, the top tiles are shortened
+  /// so that the others start on a cache line.
+  MXQ_NOINLINE Tiling(const RawMatrix& values, Shape2D tile, bool aligns) noexcept
+      : rows_(values.rows),
+        cols_(values.cols),
+        tile_rows_(tile.rows),
+        tile_cols_(tile.cols),
+        item_rows_(tile.rows),
+        item_cols_(tile.cols),
+        group_height_(ceil_div(4 * group_rows, tile.rows)),
+        skew_(aligns ? rows_into_line(values) : 0) {
+    items_across_ = ceil_div(cols_, item_cols_);
+    items_down_ = ceil_div(skew_ + rows_, item_rows_);
+  }
+
+  /// Makes this the tiling of the part of a larger matrix that starts at (row, col), which must start a work item.
+  void move_to(std::size_t row, std::size_t col) noexcept {
+    first_row_ = row;
+    first_col_ = col;
   }
 
   [[nodiscard]] std::size_t work_items() const noexcept { return items_down_ * items_across_; }
@@ -130,8 +157,11 @@ class Tiling {
     constexpr std::size_t least_items_down = 8;  // With fewer, one more row of items costs more than alignment gains.
     group_height_ = ceil_div(group_rows, item_rows_);
     if (!may_start_anywhere || rows_ < least_items_down * item_rows_) return;
-    const std::size_t rows_into_line = reinterpret_cast<std::uintptr_t>(values.data) % cache_line / values.element_size;
-    skew_ = rows_into_line % item_rows_;
+    skew_ = rows_into_line(values) % item_rows_;
+  }
+
+  static std::size_t rows_into_line(const RawMatrix& values) noexcept {
+    return reinterpret_cast<std::uintptr_t>(values.data) % cache_line / values.element_size;
   }
 
   /// Items are numbered group by group, and within a group column by column.
@@ -145,13 +175,14 @@ class Tiling {
     const std::size_t row = item_row == 0 ? 0 : item_row * item_rows_ - skew_;
     const std::size_t row_end = smaller((item_row + 1) * item_rows_ - skew_, rows_);
     const std::size_t col = item_col * item_cols_;
-    return {row, col, row_end - row, smaller(item_cols_, cols_ - col)};
+    return {first_row_ + row, first_col_ + col, row_end - row, smaller(item_cols_, cols_ - col)};
   }
 
   [[nodiscard]] Region tile_at(const Region& item, std::size_t row, std::size_t col) const noexcept {
     return {item.row + row, item.col + col, smaller(tile_rows_, item.rows - row), smaller(tile_cols_, item.cols - col)};
   }
 
+  std::size_t first_row_ = 0, first_col_ = 0;
   std::size_t rows_, cols_;
   std::size_t tile_rows_, tile_cols_;
   std::size_t item_rows_, item_cols_;
