@@ -4,6 +4,7 @@
 #include "core/accumulator.hpp"
 #include "core/context.hpp"
 #include "core/options.hpp"
+#include "core/prepared_matrix.hpp"
 #include "core/quantized_matrix.hpp"
 #include "core/quantized_view.hpp"
 #include "core/view.hpp"

@@ -180,6 +180,15 @@ MXQ_INLINE void prefetch([[maybe_unused]] std::uintptr_t address,
 #endif
 }
 
+/// Tells the CPU that this thread is in a spin loop.
+MXQ_INLINE void pause_spinning() noexcept {
+#if MXQ_X86
+  __asm__ volatile("pause");
+#elif MXQ_ARM
+  __asm__ volatile("yield");
+#endif
+}
+
 /// Orders this thread's non-temporal stores before its later stores. mxq uses non-temporal stores only on x86.
 MXQ_INLINE void fence_non_temporal_stores() noexcept {
 #if MXQ_X86

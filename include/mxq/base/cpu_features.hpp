@@ -5,12 +5,17 @@
 
 #include "config.hpp"
 
+#if MXQ_ARM && defined(__linux__)
+#include <sys/auxv.h>
+#elif MXQ_ARM && defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
 namespace mxq::detail::inline MXQ_ABI {
 
 struct CpuFeatures {
-  bool avx2;
-  bool avx512;
-  bool is_intel;
+  bool avx2, avx_vnni, avx512, is_intel;
+  bool dotprod, i8mm;
 };
 
 #if MXQ_X86
@@ -18,9 +23,9 @@ struct CpuidLeaf {
   std::uint32_t eax, ebx, ecx, edx;
 };
 
-MXQ_ANY_CPU inline CpuidLeaf cpuid(std::uint32_t leaf) noexcept {
+MXQ_ANY_CPU inline CpuidLeaf cpuid(std::uint32_t leaf, std::uint32_t subleaf = 0) noexcept {
   CpuidLeaf out{};
-  __asm__ volatile("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(0));
+  __asm__ volatile("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(subleaf));
   return out;
 }
 
@@ -42,9 +47,29 @@ MXQ_ANY_CPU MXQ_COLD inline CpuFeatures detect_cpu_features() noexcept {
   const bool avx512 = avx2 && has_bits(saved_state, zmm_state) && has_bits(extended.ebx, f_dq_bw_vl) &&
                       has_bits(extended.ecx, vbmi_vnni);
   constexpr std::uint32_t genu = 0x756E6547;  // The start of "GenuineIntel".
-  return {avx2, avx512, cpuid(0).ebx == genu};
+  const bool avx_vnni = avx2 && extended.eax >= 1 && has_bits(cpuid(7, 1).eax, 1U << 4);
+  return {avx2, avx_vnni, avx512, cpuid(0).ebx == genu, false, false};
 }
+#elif MXQ_ARM
+MXQ_COLD inline CpuFeatures detect_cpu_features() noexcept {
+  CpuFeatures features{};
+#if defined(__linux__)
+  features.dotprod = (getauxval(AT_HWCAP) >> 20 & 1) != 0;                    // HWCAP_ASIMDDP
+  features.i8mm = features.dotprod && (getauxval(AT_HWCAP2) >> 13 & 1) != 0;  // HWCAP2_I8MM
+#elif defined(__APPLE__)
+  const auto has = [](const char* name) {
+    int value = 0;
+    std::size_t size = sizeof(value);
+    return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+  };
+  features.dotprod = has("hw.optional.arm.FEAT_DotProd");
+  features.i8mm = features.dotprod && has("hw.optional.arm.FEAT_I8MM");
+#endif
+  return features;
+}
+#endif
 
+#if MXQ_X86 || MXQ_ARM
 MXQ_ANY_CPU MXQ_NOINLINE inline CpuFeatures cpu_features() noexcept {
   static const CpuFeatures features = detect_cpu_features();  // cpuid takes microseconds in a virtual machine.
   return features;

@@ -116,14 +116,28 @@ auto input_view(const M& matrix) {
   }
 }
 
+template <class M>
+concept Prepared = requires(const M& matrix) {
+  matrix.operand().raw.scales.is_interleaved;
+};
+
 /// The view of a GEMM operand, quantized or not. `operand` must come from evaluated().
 template <class M>
 auto operand_view(const M& operand) {
   if constexpr (AnyQuantized<M>) {
     return detail::host_view(operand);
+  } else if constexpr (Prepared<M>) {
+    return operand.operand();
   } else {
     return detail::input_view(operand);
   }
+}
+
+/// The same for the left operand of a CPU GEMM.
+template <class M>
+auto left_operand_view(const M& operand) {
+  static_assert(detail::holds<!Prepared<M>>, "mxq: a PreparedMatrix can only be the right operand");
+  return detail::operand_view(operand);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

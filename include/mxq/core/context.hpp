@@ -15,9 +15,15 @@ enum class Isa {
   avx2,      ///< x86-64 with AVX2, FMA and F16C.
   avx512,    ///< The same with AVX-512 F, BW, DQ, VL, VBMI and VNNI: Ice Lake, Zen 4 and later.
   neon,      ///< 64-bit Arm.
+  // These have a faster int8 GEMM, and otherwise the kernels of avx2 or neon.
+  avx_vnni,      ///< avx2 with AVX-VNNI: Alder Lake and later.
+  neon_dotprod,  ///< neon with sdot: Cortex-A55, Neoverse N1, Apple M1 and later.
+  neon_i8mm,     ///< The same with smmla: Neoverse V1, Apple M2 and later.
 };
 
-inline constexpr Isa all_isas[] = {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon};
+/// Among those that one CPU supports, the slowest comes first.
+inline constexpr Isa all_isas[] = {Isa::portable, Isa::avx2,         Isa::avx_vnni, Isa::avx512,
+                                   Isa::neon,     Isa::neon_dotprod, Isa::neon_i8mm};
 
 inline namespace MXQ_ABI {
 
@@ -27,6 +33,9 @@ inline namespace MXQ_ABI {
     case Isa::avx2: return "avx2";
     case Isa::avx512: return "avx512";
     case Isa::neon: return "neon";
+    case Isa::avx_vnni: return "avx_vnni";
+    case Isa::neon_dotprod: return "neon_dotprod";
+    case Isa::neon_i8mm: return "neon_i8mm";
   }
   return "unknown";
 }
@@ -38,6 +47,9 @@ inline namespace MXQ_ABI {
     case Isa::avx2: return detail::cpu_features().avx2;
     case Isa::avx512: return detail::cpu_features().avx512;
     case Isa::neon: return MXQ_ARM == 1;
+    case Isa::avx_vnni: return detail::cpu_features().avx_vnni;
+    case Isa::neon_dotprod: return detail::cpu_features().dotprod;
+    case Isa::neon_i8mm: return detail::cpu_features().i8mm;
   }
   return false;
 }

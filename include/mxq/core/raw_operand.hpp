@@ -48,6 +48,11 @@ struct PossibleOf<View> {
   using type = PossibleFormat<format_of<View>>;
 };
 
+template <class F>
+struct PossibleOf<PreparedView<F>> {
+  using type = PossibleFormat<F>;
+};
+
 /// The Possible of an argument that was erased from a MatrixView or a quantized view of type `View`.
 template <class View>
 using PossibleIn = typename PossibleOf<std::remove_cvref_t<View>>::type;
@@ -87,6 +92,11 @@ MXQ_NOINLINE RawOperand raw_operand_of([[maybe_unused]] const char* call, const 
   } else {
     return {.is_quantized = false, .values = detail::raw_values_of(view)};
   }
+}
+
+template <class F>
+RawOperand raw_operand_of(const char* /*call*/, const PreparedView<F>& view) {
+  return {.is_quantized = true, .quantized = view.raw};
 }
 
 MXQ_NOINLINE inline Footprint footprint_of(const RawOperand& operand) noexcept {

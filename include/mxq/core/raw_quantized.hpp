@@ -11,12 +11,27 @@
 
 namespace mxq::detail {
 
+/// The rows of an interleaved matrix (prepared_matrix.hpp) lie in panels of this many.
+inline constexpr std::size_t interleaved_rows = 16;
+
+/// The address of byte `col` of row `row` in a dense matrix whose panels are interleaved in pieces of `piece` bytes.
+MXQ_HOST_MEMBER inline std::uint8_t* interleaved_at(const RawMatrix& bytes, std::size_t piece, std::size_t row,
+                                                    std::size_t col) noexcept {
+  const std::size_t in_panel = row % interleaved_rows;
+  return bytes.at(row - in_panel, 0) + (col / piece * interleaved_rows + in_panel) * piece + col % piece;
+}
+
 /// A matrix of scales. If they are swizzled, the strides of `raw` have no meaning.
 struct RawScales {
   RawMatrix raw;
   bool is_swizzled;
+  /// Set for a PreparedMatrix whose scales are interleaved by bytes, and whose codes by words of four bytes.
+  bool is_interleaved = false;
+
+  [[nodiscard]] MXQ_HOST_MEMBER bool is_plain() const noexcept { return !is_swizzled && !is_interleaved; }
 
   [[nodiscard]] MXQ_HOST_MEMBER std::uint8_t* at(std::size_t row, std::size_t col) const noexcept {
+    if (is_interleaved) return interleaved_at(raw, 1, row, col);
     return is_swizzled ? raw.data + mxq::swizzled_offset(row, col, raw.cols) : raw.at(row, col);
   }
 
@@ -51,7 +66,23 @@ struct RawQuantized {
   }
 };
 
+/// A PreparedMatrix in format F, as the operand of a GEMM.
+template <class F>
+struct PreparedView {
+  RawQuantized raw;
+
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t rows() const noexcept { return raw.elements.rows; }
+  [[nodiscard]] MXQ_HOST_MEMBER std::size_t cols() const noexcept { return raw.cols; }
+};
+
 inline namespace MXQ_ABI {
+
+/// The code at (row, col) of `elements`, which go with `scales`.
+inline std::uint8_t code_at(const RawMatrix& elements, const RawScales& scales, std::size_t bits, std::size_t row,
+                            std::size_t col) noexcept {
+  if (scales.is_interleaved) return read_code(interleaved_at(elements, 4, row, col / 2), 1, col % 2, 4);
+  return read_code(elements.at(row, 0), elements.col_stride, col, bits);
+}
 
 template <class Matrix>
 constexpr Shape2D shape_of(const Matrix& matrix) noexcept {

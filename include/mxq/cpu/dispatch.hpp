@@ -10,34 +10,43 @@
 #include "simd/avx2.hpp"
 #include "simd/avx512.hpp"
 #elif MXQ_ARM
-#include "simd/neon.hpp"
+#include "simd/neon_dot.hpp"
 #endif
 
-/// The table of that name in kernels/tables.inl or kernels/gemm_tables.inl, as compiled for `isa`. For example,
-/// MXQ_DISPATCH(isa, decode_kernels<MXFP4>). It is a macro because a namespace cannot be a template argument.
+// These select the table of a given name, as compiled for `isa`. They are macros because a namespace cannot be a
+// template argument.
+//
+//   MXQ_DISPATCH(isa, decode_kernels<MXFP4>)     a table of kernels/tables.inl or kernels/gemm_tables.inl
+//   MXQ_DISPATCH_VECTOR(isa, ...)                the address of one of kernels/vector_only.inl, or null for portable
+//   MXQ_DISPATCH_INT8(isa, ...)                  one of kernels/int8_gemm.inl, which depends on the dot product too
 #if MXQ_X86
-#define MXQ_DISPATCH(isa, ...)                \
-  ((isa) == Isa::avx512 ? avx512::__VA_ARGS__ \
-                        : ((isa) == Isa::avx2 ? avx2::__VA_ARGS__ : MXQ_PORTABLE(isa, __VA_ARGS__)))
+#define MXQ_SELECT(isa, prefix, otherwise, ...)      \
+  ((isa) == Isa::avx512 ? prefix avx512::__VA_ARGS__ \
+                        : (detail::base_of(isa) == Isa::avx2 ? prefix avx2::__VA_ARGS__ : (otherwise)))
+#define MXQ_DISPATCH_INT8(isa, ...) \
+  ((isa) == Isa::avx_vnni ? avx2::int8_vnni::__VA_ARGS__ : MXQ_DISPATCH(isa, int8::__VA_ARGS__))
 #elif MXQ_ARM
-#define MXQ_DISPATCH(isa, ...) ((isa) == Isa::neon ? neon::__VA_ARGS__ : MXQ_PORTABLE(isa, __VA_ARGS__))
+#define MXQ_SELECT(isa, prefix, otherwise, ...) \
+  (detail::base_of(isa) == Isa::neon ? prefix neon::__VA_ARGS__ : (otherwise))
+#define MXQ_DISPATCH_INT8(isa, ...)   \
+  ((isa) == Isa::neon_i8mm            \
+       ? neon::int8_i8mm::__VA_ARGS__ \
+       : ((isa) == Isa::neon_dotprod ? neon::int8_dotprod::__VA_ARGS__ : MXQ_DISPATCH(isa, int8::__VA_ARGS__)))
 #else
-#define MXQ_DISPATCH(isa, ...) MXQ_PORTABLE(isa, __VA_ARGS__)
+#define MXQ_SELECT(isa, prefix, otherwise, ...) (static_cast<void>(isa), (otherwise))
+#define MXQ_DISPATCH_INT8(isa, ...) MXQ_DISPATCH(isa, int8::__VA_ARGS__)
 #endif
-
-/// The address of a table of kernels/vector_only.inl, or null for the portable instruction set.
-#if MXQ_X86
-#define MXQ_DISPATCH_VECTOR(isa, ...) \
-  ((isa) == Isa::avx512 ? &avx512::__VA_ARGS__ : ((isa) == Isa::avx2 ? &avx2::__VA_ARGS__ : nullptr))
-#elif MXQ_ARM
-#define MXQ_DISPATCH_VECTOR(isa, ...) ((isa) == Isa::neon ? &neon::__VA_ARGS__ : nullptr)
-#else
-#define MXQ_DISPATCH_VECTOR(isa, ...) (static_cast<void>(isa), nullptr)
-#endif
-
+#define MXQ_DISPATCH(isa, ...) MXQ_SELECT(isa, , MXQ_PORTABLE(isa, __VA_ARGS__), __VA_ARGS__)
+#define MXQ_DISPATCH_VECTOR(isa, ...) MXQ_SELECT(isa, &, nullptr, __VA_ARGS__)
 #define MXQ_PORTABLE(isa, ...) (static_cast<void>(isa), portable::__VA_ARGS__)
 
 namespace mxq::detail::inline MXQ_ABI {
+
+/// The instruction set whose kernels `isa` uses for everything but the int8 GEMM.
+constexpr Isa base_of(Isa isa) noexcept {
+  if (isa == Isa::avx_vnni) return Isa::avx2;
+  return isa == Isa::neon_dotprod || isa == Isa::neon_i8mm ? Isa::neon : isa;
+}
 
 MXQ_NOINLINE inline void check_context(const char* call, const Context& context) {
   require(mxq::is_supported(context.isa), call, ": context.isa is ", mxq::isa_name(context.isa),
@@ -45,7 +54,8 @@ MXQ_NOINLINE inline void check_context(const char* call, const Context& context)
           mxq::isa_name(mxq::best_isa()));
   require(context.threads > 0, call, ": context.threads is ", context.threads, ", expected at least 1");
   require(context.threads == 1 || !context.parallel_for.empty(), call, ": context.threads is ", context.threads,
-          ", but the context has no parallel_for to run them on; expected mxq::openmp(threads) or a pool of your own");
+          ", but the context has no parallel_for to run them on; expected the context() of a ThreadPool, or a "
+          "parallel_for of your own");
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -59,7 +59,7 @@ inline void transform_non_temporal(const HadamardOp& op, const float* values, st
 MXQ_NOINLINE inline void transform_tiles(const HadamardOp& op, const Context& context) {
   const Geometry geometry{8, 1, op.size, 1, op.size};
   const Tiling tiling(op.source.raw.is_column_major() ? op.source.raw : op.destination.raw, geometry, WorkItem::tile);
-  parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+  tiling.share(context, [&](ThreadRange range) {
     alignas(cache_line) float buffer[tile_capacity];
     for (TileIterator tiles(tiling, range); tiles.advance();) {
       const Tile tile(tiles.tile(), geometry);

@@ -21,7 +21,7 @@ void grouped_gemm_nt(const A& a, const Experts& experts, const Indices& indices,
                      const GroupedOptions& options = {}, const Context& context = {}) {
   using namespace detail;
   const auto& activations = detail::evaluated(a);
-  const auto left = detail::operand_view(activations);
+  const auto left = detail::left_operand_view(activations);
   const auto out = detail::output_view(y);
   Backend<PossibleIn<decltype(left)>, PossibleInExperts<Experts>, PossibleIn<decltype(out)>>::grouped_gemm_nt(
       detail::raw_operand_of("grouped_gemm_nt", left), detail::raw_experts_of(experts),

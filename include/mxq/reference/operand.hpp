@@ -12,7 +12,7 @@ namespace mxq::detail::inline MXQ_ABI::ref {
 template <Format F>
 float element_at(const RawQuantized& matrix, std::size_t row, std::size_t col) noexcept {
   using E = typename F::element_type;
-  return mxq::decode<E>(read_code(matrix.elements.at(row, 0), matrix.elements.col_stride, col, storage_bits<E>));
+  return mxq::decode<E>(code_at(matrix.elements, matrix.scales, storage_bits<E>, row, col));
 }
 
 /// The stored scale of the block that holds (row, col).

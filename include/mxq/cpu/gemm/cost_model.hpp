@@ -104,16 +104,23 @@ class CostModel {
   std::size_t half_panel_;  ///< The number of floats in one vector.
 };
 
-/// Chooses the lane layout of the int8 GEMM (kernels/int8_gemm.inl). The layout for few rows saves a fixed time for
-/// each weight, but every activation row pays for padding K and for adding lanes at the end. The unit of time here is
-/// one column of one activation row, and the comparison is for one row of weights.
-inline const Int8Kernels& cheaper_int8_kernels(const Int8KernelChoice& choice, std::size_t m, std::size_t k) noexcept {
-  constexpr std::size_t adding_lanes = 40;
-  constexpr std::size_t per_weight_row = 200;
-  const Int8Kernels& few = choice.for_few_rows;
-  const std::size_t padding = round_up(k, few.group_cols) - k;
-  const std::size_t saving = k + k / 2;
-  return m <= few.max_rows && m * (padding + adding_lanes) + per_weight_row <= saving ? few : choice.for_many_rows;
+/// Chooses the kernel of the int8 GEMM (kernels/int8_gemm.inl).
+inline const Int8Kernels& cheaper_int8_kernels(const Int8KernelChoice& choice, const GemmOperands& operands) noexcept {
+  const std::size_t m = operands.a.rows;
+  const std::size_t k = operands.k();
+  if (operands.b.stored.scales.is_interleaved) {
+    // The kernel for few rows expands the weights again in every pass, on units that the dot products leave idle. AMD's
+    // AVX-512 cores have the most such units. Both kernels give the same bits.
+    const std::size_t most_rows = operands.isa == Isa::avx512 && !cpu_features().is_intel ? 64 : 16;
+    const Int8Kernels& few = choice.for_few_rows_interleaved;
+    return few.multiply != nullptr && m <= most_rows ? few : choice.for_many_rows;
+  }
+  // The unit of time is one column of one activation row. Preparing a weight costs as much as one such row in the
+  // kernels for few rows, and as three otherwise. But those kernels pad K, and add the lanes of each output.
+  constexpr std::size_t adding_lanes = 200;
+  const Int8Kernels& few = m == 1 ? choice.for_one_row : choice.for_few_rows;
+  if (few.multiply == nullptr || m > max_rows_per_pass) return choice.for_many_rows;
+  return (round_up(k, few.group_cols) + adding_lanes) * (m + 1) <= k * (m + 3) ? few : choice.for_many_rows;
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -35,8 +35,9 @@ struct OutputBlock : Region {
   RawMatrix accumulators;  ///< Floats, padded after the last row and column up to the method's granules.
   void* work;              ///< Method::work_bytes of scratch, aligned to a cache line.
   TileBuffers& buffers;
-  RawMatrix destination;  ///< Where the accumulators will be written. Methods only prefetch it.
-  bool is_leftmost;       ///< If false, `work` still holds what the block to the left put there.
+  RawMatrix destination;        ///< Where the accumulators will be written. Methods only prefetch it.
+  bool is_leftmost;             ///< If false, `work` still holds what the block to the left put there.
+  std::size_t first_k, last_k;  ///< The range of K to accumulate over.
 
   [[nodiscard]] float* accumulator_at(std::size_t m, std::size_t n) const noexcept {
     return reinterpret_cast<float*>(accumulators.at(m, n));
@@ -96,7 +97,7 @@ inline std::size_t even_split(std::size_t count, BlockExtent extent) noexcept {
 /// A GEMM method, set up for one pair of operands. The order in which a method adds the terms of an output must follow
 /// from the shapes alone, and not from the output blocks. That keeps results independent of the number of threads.
 struct Method {
-  /// Adds the block's part of the GEMM, times `prescale`, to the block's accumulators.
+  /// Adds the block's part of the GEMM over its range of K, times `prescale`, to the block's accumulators.
   void (*accumulate)(const Method& method, const GemmOperands& operands, const OutputBlock& block) noexcept;
   /// The member that is set is the one that `accumulate` reads.
   union {
@@ -105,6 +106,7 @@ struct Method {
     const Int8Kernels* int8;
   } kernels;
   BlockLimits limits;
+  std::size_t k_granule;     ///< A block's range of K may start at any multiple of this.
   std::size_t k_block;       ///< How much of K the work area holds at a time.
   std::size_t packed_bytes;  ///< The work area starts with a packed operand of this size. Copied row tiles follow.
   std::size_t work_bytes;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "../quantize/dequantize.hpp"
 #include "../tiles/operands.hpp"
@@ -45,7 +46,7 @@ struct GemmOperand {
   /// Prefetches the first `lines` cache lines of scales of each row of `region`.
   MXQ_NOINLINE void prefetch_scales(const Region& region, std::size_t lines = 1) const noexcept {
     const RawMatrix& scales = stored.scales.raw;
-    if (geometry().block_rows != 1 || stored.scales.is_swizzled) return;
+    if (geometry().block_rows != 1 || !stored.scales.is_plain()) return;
     auto address = reinterpret_cast<std::uintptr_t>(scales.at(0, region.col / geometry().block_cols));
     address += region.row * static_cast<std::uintptr_t>(scales.row_stride);
     for (std::size_t row = 0; row < region.rows; ++row, address += static_cast<std::uintptr_t>(scales.row_stride)) {
@@ -59,21 +60,40 @@ struct GemmOperand {
     decoder.kernels->decode_factors(scales, tile.blocks(), decoder.global_scale, multiplier, factors);
   }
 
+  /// Copies the bytes of a region's codes to `to`, whose rows are contiguous. The region starts at a multiple of 64
+  /// columns.
+  MXQ_NOINLINE void copy_codes(const Region& region, const RawMatrix& to) const noexcept {
+    if (!stored.scales.is_interleaved) return stored.copy_bytes(codes_part(stored.elements, geometry(), region), to);
+    for (std::size_t row = 0, rows = 0; row < region.rows; row += rows) {
+      rows = smaller(region.rows - row, interleaved_rows - (region.row + row) % interleaved_rows);
+      std::uint8_t* const first = interleaved_at(stored.elements, 4, region.row + row, region.col / 2);
+      values.convert({first, rows, to.cols / 4, 4, 4 * interleaved_rows, 4},
+                     {to.at(row, 0), rows, to.cols / 4, to.row_stride, 4, 4});
+    }
+  }
+
  private:
   /// Decodes in place if the kernel can read and write whole contiguous rows, and through `buffers` otherwise.
   void read_tile(const Tile& tile, const RawMatrix& out, TilePrefetcher& ahead, TileBuffers& buffers) const noexcept {
     MXQ_ASSERT(tile.blocks() <= tile_block_capacity);
+    RawMatrix codes = codes_part(stored.elements, geometry(), tile);
+    if (stored.scales.is_interleaved) {
+      std::memset(buffers.codes, 0, geometry().bytes(tile.count()));
+      codes = detail::raw_matrix_of(buffers.codes, codes.rows, codes.cols, geometry().bytes(tile.pitch));
+      copy_codes(tile, codes);
+    }
     if (tile.cols % kernel_step == 0 && out.is_row_contiguous() && stored.elements.is_row_contiguous()) {
       read_factors(tile, prescale(), buffers.scales, buffers.decode_factors);
-      decoder.kernels->decode({stored.elements.at(tile.row, geometry().bytes(tile.col)), stored.elements.row_stride,
-                               tile.rows, tile.cols, buffers.decode_factors, tile.blocks_per_row,
-                               reinterpret_cast<float*>(out.data), out.row_stride / as_signed(sizeof(float)), 1.0F},
-                              ahead);
+      decoder.kernels->decode(
+          {codes.data, codes.row_stride, tile.rows, tile.cols, buffers.decode_factors, tile.blocks_per_row,
+           reinterpret_cast<float*>(out.data), out.row_stride / as_signed(sizeof(float)), 1.0F},
+          ahead);
     } else {
       move_scales(Direction::load, stored.scales, geometry(), tile, buffers.scales);
       make_factors(decoder, tile, prescale(), buffers);
-      decode_tile(decoder, tile, read_codes(stored, geometry(), tile, buffers.codes), 1.0F, buffers, buffers.values,
-                  ahead);
+      decode_tile(decoder, tile,
+                  stored.scales.is_interleaved ? codes.data : read_codes(stored, geometry(), tile, buffers.codes), 1.0F,
+                  buffers, buffers.values, ahead);
       values.convert(detail::raw_matrix_of(buffers.values, tile.rows, tile.cols, tile.pitch), out);
     }
   }
@@ -97,7 +117,8 @@ MXQ_NOINLINE inline GemmOperand operand_of(const RawQuantized& matrix, const Dec
 /// The value of the code 1 if the int8 GEMM accepts activations in format F, and 0 otherwise.
 template <class F>
 constexpr float int8_step_of() noexcept {
-  if constexpr (requires { requires F::element_type::is_integer && F::block_rows == 1 && F::block_cols == 32; }) {
+  if constexpr (F::element_type::is_integer && !has_global_scale<F> &&
+                (has_short_blocks<F> || F::block_cols == whole_axis)) {
     return F::element_type::step;
   } else {
     return 0;

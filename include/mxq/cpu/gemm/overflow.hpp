@@ -54,8 +54,8 @@ struct OperandLine {
       operand.values.convert(operand.values.raw.part({row, col, 1, 1}), detail::raw_matrix_of(&value, 1, 1, 1));
       return value;
     }
-    const RawMatrix& elements = operand.stored.elements;
-    const std::uint8_t code = read_code(elements.at(row, 0), elements.col_stride, col, operand.geometry().bits);
+    const std::uint8_t code =
+        code_at(operand.stored.elements, operand.stored.scales, operand.geometry().bits, row, col);
     float factors[kernel_step];
     read_factors({row, col, 1, 1}, factors);
     return operand.decoder.exact_value(code, factors[0]);

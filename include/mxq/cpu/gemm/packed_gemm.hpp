@@ -40,6 +40,7 @@ class PackedGemm {
     return {.accumulate = &accumulate,
             .kernels = {.packed = &MXQ_DISPATCH(operands.isa, packed_gemm_kernels<thin_rows, thin_vectors>)},
             .limits = block_limits,
+            .k_granule = micro_panel_k,
             .k_block = k_block,
             .packed_bytes = bytes,
             .work_bytes = bytes,
@@ -55,8 +56,8 @@ class PackedGemm {
     const std::size_t width = kernels.panel_width;
     alignas(cache_line) float micro_panel[micro_panel_rows * micro_panel_k];
 
-    for (std::size_t first = 0; first < operands.k(); first += method.k_block) {
-      const std::size_t k_count = smaller(method.k_block, operands.k() - first);
+    for (std::size_t first = block.first_k; first < block.last_k; first += method.k_block) {
+      const std::size_t k_count = smaller(method.k_block, block.last_k - first);
       const Panels panels = pack(method, operands, block, first, k_count);
       const auto region_at = [&](std::size_t row, std::size_t k) {
         return Region{top + row, first + k, smaller(micro_panel_rows, accumulators.rows - row),

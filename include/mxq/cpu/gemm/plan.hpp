@@ -51,15 +51,15 @@ const SmallMKernels& small_m_kernels(Isa isa) noexcept {
 }
 
 /// The Planner for weights of type `B`, which is a format or a value type. The template arguments keep a program from
-/// compiling the methods that it cannot reach.
-template <GemmLayout P, bool MayHaveInt8Activations, class B>
+/// compiling the methods that it cannot reach. `Int8Block` is the result of int8_block_of.
+template <GemmLayout P, std::size_t Int8Block, class B>
 GemmPlan plan_gemm(const GemmOperands& operands) noexcept {
   const std::size_t m = operands.a.rows;
   GemmPlan plan;
-  if constexpr (P == GemmLayout::nt && MayHaveInt8Activations && Int8Gemm::takes_weights<B>) {
+  if constexpr (P == GemmLayout::nt && Int8Block != 0 && Int8Gemm::takes_weights<B>()) {
     if (Int8Gemm::supports(operands)) {
-      const Int8KernelChoice& choice = MXQ_DISPATCH(operands.isa, int8_kernel_choice<B>);
-      plan.add(Int8Gemm::method(cheaper_int8_kernels(choice, m, operands.k()), operands), 0, m);
+      const Int8KernelChoice& choice = MXQ_DISPATCH_INT8(operands.isa, int8_kernel_choice<B, Int8Block>);
+      plan.add(Int8Gemm::method(cheaper_int8_kernels(choice, operands), operands), 0, m);
       return plan;
     }
   }
@@ -74,9 +74,11 @@ GemmPlan plan_gemm(const GemmOperands& operands) noexcept {
   return plan;
 }
 
+/// 0 if the int8 GEMM takes activations in none of the formats. Otherwise 32, or 16 if one has blocks that short.
 template <class... Formats>
-constexpr bool has_int8_format(TypeList<Formats...> /*list*/) noexcept {
-  return (false || ... || (int8_step_of<Formats>() != 0));
+constexpr std::size_t int8_block_of(TypeList<Formats...> /*list*/) noexcept {
+  if ((false || ... || (int8_step_of<Formats>() != 0 && Formats::block_cols == 16))) return 16;
+  return (false || ... || (int8_step_of<Formats>() != 0)) ? 32 : 0;
 }
 
 /// `A` and `B` list the types that the two operands may have (see Possible). Returns null for weights in double, which
@@ -87,7 +89,7 @@ Planner planner_for(const RawOperand& weights) noexcept {
     if constexpr (std::is_same_v<W, double>) {
       return nullptr;
     } else {
-      return &plan_gemm<P, has_int8_format(typename A::formats{}), W>;
+      return &plan_gemm<P, int8_block_of(typename A::formats{}), W>;
     }
   });
 }

@@ -16,8 +16,11 @@ namespace mxq::detail::inline MXQ_ABI {
 /// matrix a read past the end of a row lands in the next row, so only the last rows are copied.
 class RowTileIterator {
  public:
-  /// Regions start at multiples of this many columns. Every short block and every kernel's granularity divides it.
+  /// Regions start at multiples of this many columns. Every short block divides it.
   static constexpr std::size_t col_granule = 128;
+
+  /// Eight pages: one for each stream of a WeightPrefetcher.
+  static constexpr std::size_t min_tile_bytes = 32768;
 
   /// Limits the width of a region, so that the current tile and the next fit the L2 cache together.
   static constexpr std::size_t max_row_bytes = 8192;
@@ -35,15 +38,16 @@ class RowTileIterator {
     return code_scratch_bytes(row_bytes) * 3 / 2 + cache_line;
   }
 
-  /// The kernel will read each tile `passes` times. `scratch` must hold scratch_bytes() for the region's columns,
-  /// rounded up to col_granule.
+  /// The kernel will read each tile `passes` times. Without `prefetches`, it prefetches for itself. `scratch` must hold
+  /// scratch_bytes() for the region's columns, rounded up to col_granule and to the kernel's granularity.
   MXQ_NOINLINE RowTileIterator(const GemmOperand& weights, Region region, KernelGranularity granularity,
-                               std::size_t passes, void* scratch) noexcept
+                               std::size_t passes, void* scratch, bool prefetches = true) noexcept
       : weights_(weights),
         region_(region),
         passes_(passes),
+        prefetches_(prefetches),
         scratch_(static_cast<std::uint8_t*>(scratch)),
-        pitch_(weights.geometry().bytes(round_up(region.cols, col_granule))),
+        pitch_(weights.geometry().bytes(round_up(region.cols, larger(col_granule, granularity.cols)))),
         height_(round_up(ceil_div(min_tile_bytes, pitch_), granularity.rows)) {
     const Geometry& geometry = weights.geometry();
     MXQ_ASSERT(region.col % col_granule == 0 && pitch_ <= max_row_bytes);
@@ -54,16 +58,20 @@ class RowTileIterator {
     };
     codes_in_place_ = in_whole_steps(
         readable_rows(weights.stored.elements, geometry.bytes(region.col + round_up(region.cols, granularity.cols))));
+    if (weights.stored.scales.is_interleaved) codes_in_place_ = 0;
     scales_in_place_ = region.rows;
     if (weights.is_quantized()) {
       const RawScales& scales = weights.stored.scales;
       first_scale_ = region.col / geometry.block_cols;
       scale_count_ = ceil_div(region.cols, geometry.block_cols);
-      scale_rows_ =
-          scales.is_swizzled ? 0 : readable_rows(scales.raw, first_scale_ + round_up(scale_count_, granularity.scales));
+      scale_rows_ = !scales.is_plain()
+                        ? 0
+                        : readable_rows(scales.raw, first_scale_ + round_up(scale_count_, granularity.scales) +
+                                                        granularity.extra_scales);
       if (geometry.block_rows == 1) scales_in_place_ = in_whole_steps(scale_rows_);
     }
     next_ = rows_from(0);
+    if (!prefetches) return;
     const std::size_t first_values = next_.rows * next_.cols;
     WeightPrefetcher::of(codes_of(next_), first_values, Cache::second).fetch_far(first_values);
     fetch_scales(next_);
@@ -79,7 +87,7 @@ class RowTileIterator {
     place_codes(rows);
     if (weights_.is_quantized()) place_scales(rows);
     ahead = {};
-    if (next_.rows != 0) {
+    if (next_.rows != 0 && prefetches_) {
       ahead = WeightPrefetcher::of(codes_of(next_), passes_ * larger(rows.rows, next_.rows) * rows.cols, Cache::second);
       fetch_scales(next_);
     }
@@ -91,9 +99,6 @@ class RowTileIterator {
   WeightPrefetcher ahead;  ///< For the next tile. The kernel advances it.
 
  private:
-  /// Eight pages: one for each stream of a WeightPrefetcher.
-  static constexpr std::size_t min_tile_bytes = 32768;
-
   /// The number of leading rows from which `cols` contiguous elements can be read without leaving the matrix.
   static std::size_t readable_rows(const RawMatrix& raw, std::size_t cols) noexcept {
     if (!raw.is_row_contiguous()) return 0;
@@ -118,7 +123,7 @@ class RowTileIterator {
     if (row >= codes_in_place_) {
       const RawMatrix copy = detail::raw_matrix_of(scratch_, codes.rows, codes.cols, pitch_);
       if (codes.cols != pitch_) std::memset(scratch_, 0, codes.rows * pitch_);
-      weights_.stored.copy_bytes(codes, copy);
+      weights_.copy_codes(rows, copy);
       codes = copy;
     }
     tile.codes = codes.data;
@@ -151,6 +156,7 @@ class RowTileIterator {
   const GemmOperand& weights_;
   Region region_, next_;
   std::size_t passes_;
+  bool prefetches_;
   std::uint8_t* scratch_;
   std::size_t pitch_, height_;
   std::size_t codes_in_place_, scales_in_place_;  ///< How many leading rows of the region need no copy.

@@ -49,6 +49,7 @@ class SmallMGemm {
     return {.accumulate = &accumulate,
             .kernels = {.small_m = &kernels},
             .limits = limits,
+            .k_granule = tile_cols.granule,
             .k_block = k_block,
             .packed_bytes = packed_bytes,
             .work_bytes = packed_bytes + RowTileIterator::scratch_bytes(geometry.bytes(width)),
@@ -82,8 +83,8 @@ class SmallMGemm {
     const std::size_t fewest_rows = block.rows / passes;
     const std::size_t longer_passes = block.rows % passes;
 
-    for (std::size_t first = 0; first < operands.k(); first += method.k_block) {
-      const std::size_t k_count = smaller(method.k_block, operands.k() - first);
+    for (std::size_t first = block.first_k; first < block.last_k; first += method.k_block) {
+      const std::size_t k_count = smaller(method.k_block, block.last_k - first);
       RowTileIterator tiles(
           weights, nt ? Region{block.col, first, block.cols, k_count} : Region{first, block.col, k_count, block.cols},
           kernels.granularity, passes, static_cast<std::uint8_t*>(block.work) + method.packed_bytes);

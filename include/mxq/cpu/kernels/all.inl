@@ -19,7 +19,7 @@
 #include "stats.inl"
 #include "swizzle.inl"
 
-#include "int8_gemm.inl"
+#include "int8_pack.inl"
 #include "packed_gemm.inl"
 #include "small_m_gemm.inl"
 

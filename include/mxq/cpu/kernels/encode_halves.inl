@@ -7,8 +7,6 @@
 //   saturate_to_int8(a, b), saturate_to_uint8(a, b)    narrow two vectors of signed 16-bit lanes to bytes
 //   subtract_saturating(a, b), multiply_high(a, b)     on unsigned 16-bit lanes
 //   halve_bytes_up(bytes)                              (byte + 1) / 2
-//   shuffle_bytes(table, indices)                      an index is 0 to 15, or has its top bit set and gives 0
-//   repeat_16_bytes(address)                           fills a vector with copies of a table
 
 // A rounder takes two vectors of values, and for each a `base`: the bits, in type T, of half the smallest non-zero
 // value under the block's scale. Everything up to the base rounds to zero. The rounder returns codes without signs.

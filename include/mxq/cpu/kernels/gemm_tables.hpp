@@ -17,10 +17,11 @@ struct PackedGemmKernels {
   std::size_t panel_width;
 };
 
-/// These multiply flat arrays of floats in place, and round `count` up to a whole vector.
+/// These update flat arrays of floats in place, and round `count` up to a whole vector.
 struct ScalingKernels {
   void (*prescale)(float* values, std::size_t count) noexcept;
   bool (*scale)(float* values, std::size_t count, float factor) noexcept;  ///< Returns whether all results are finite.
+  void (*add)(const float* addends, std::size_t count, float* values) noexcept;
 };
 
 using AddWeightedKernel = bool (*)(const float* values, std::size_t count, float weight, float* accumulators) noexcept;
@@ -44,18 +45,18 @@ struct GptqKernels {
 
 /// The int8 GEMM in one lane layout (int8_gemm.inl).
 struct Int8Kernels {
-  void (*pack)(const std::uint8_t* codes, const float* factors, std::size_t blocks, void* first_group,
-               std::size_t stride) noexcept;
-  void (*multiply)(const RowTile& weights, const void* activations, std::size_t rows, FloatRows accumulators,
-                   WeightPrefetcher& ahead, WeightPrefetcher& output) noexcept;
+  void (*pack)(const ActivationRow& row) noexcept;
+  void (*multiply)(const Int8Tile& tile) noexcept;
   KernelGranularity granularity;
-  std::size_t max_rows;                 ///< The most activation rows that `multiply` takes.
+  bool prefetches = false;              ///< Whether `multiply` can prefetch the weights without Int8Tile::ahead.
   std::size_t group_cols, group_bytes;  ///< The columns in an ActivationGroup, and its size.
   float prescale;                       ///< The factor that the weights contribute to Method::prescale.
 };
 
 struct Int8KernelChoice {
-  Int8Kernels for_many_rows, for_few_rows;
+  Int8Kernels for_many_rows;
+  /// Where one of these does not exist, its `multiply` is null.
+  Int8Kernels for_few_rows, for_one_row, for_few_rows_interleaved;
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

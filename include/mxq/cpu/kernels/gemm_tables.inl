@@ -5,7 +5,8 @@ inline constexpr auto packed_gemm_kernels = PackedGemmKernels{.full = &packed_mi
                                                               .thin = &packed_micro_kernel<ThinRows, ThinVectors>,
                                                               .panel_width = panel_width};
 
-inline constexpr auto scaling_kernels = ScalingKernels{.prescale = &prescale_values, .scale = &scale_values};
+inline constexpr auto scaling_kernels =
+    ScalingKernels{.prescale = &prescale_values, .scale = &scale_values, .add = &add_values};
 
 inline constexpr AddWeightedKernel add_weighted_kernel = &add_weighted;
 
@@ -58,20 +59,3 @@ inline constexpr auto small_m_nn_kernels =
                   .granularity = small_m_granularity<W>(small_m_nn_rows),
                   .factor_prescale = factor_prescale<W>(),
                   .decode_cost = decode_cost<W>()};
-
-template <class F, std::size_t Across, class S = SegmentsOf<F>>
-inline constexpr auto int8_kernels =
-    Int8Kernels{.pack = &narrow::pack_activations<S, Across>,
-                .multiply = &int8_gemm<F, Across>,
-                .granularity = {.rows = larger(weight_vectors, Across) * lanes / Across,
-                                .cols = WeightLanes<F, Across>::span_cols,
-                                .scales = lanes},
-                .max_rows = max_activation_rows<Across>,
-                .group_cols = Across* S::cols,
-                .group_bytes = sizeof(ActivationGroup<S, Across>),
-                .prescale = lane_factor_prescale<PolicyOf<F>> / unit_of<typename F::element_type>()};
-
-template <class F>
-inline constexpr auto int8_kernel_choice =
-    Int8KernelChoice{.for_many_rows = int8_kernels<F, 1>,
-                     .for_few_rows = int8_kernels<F, has_unzip ? lanes / SegmentsOf<F>::loaded_words : 1>};

@@ -48,34 +48,16 @@ MXQ_INLINE void load_block_columns(const float* values, std::size_t count, std::
   }
 }
 
-// The next two functions need an instruction set with has_unzip, unless Count is 1.
-
-/// Treats the vectors as one array, and moves its element i to vector i % Count.
+/// Treats each 128 bits of the vectors as one array, and moves its element i to vector i % Count.
 template <std::size_t Apart = 1, class V, std::size_t Count>
 MXQ_INLINE void deinterleave(V (&vectors)[Count]) noexcept {
   if constexpr (Apart < Count) {
     MXQ_UNROLL
     for (std::size_t pair = 0; pair != Count / 2; ++pair) {
       const std::size_t i = pair / Apart * 2 * Apart + pair % Apart;
-      unzip_all(vectors[i], vectors[i + Apart]);
+      unzip(vectors[i], vectors[i + Apart]);
     }
     deinterleave<2 * Apart>(vectors);
-  }
-}
-
-/// Treats the vectors as one array of floats, and returns the sum of each group of `Count` adjacent floats.
-template <class V, std::size_t Count>
-MXQ_INLINE V add_neighbours(V (&vectors)[Count]) noexcept {
-  if constexpr (Count == 1) {
-    return vectors[0];
-  } else {
-    U32 pairs[Count / 2];
-    MXQ_UNROLL
-    for (std::size_t i = 0; i < Count; i += 2) {
-      unzip_all(vectors[i], vectors[i + 1]);
-      pairs[i / 2] = as<U32>(add(as<F32>(vectors[i]), as<F32>(vectors[i + 1])));
-    }
-    return add_neighbours(pairs);
   }
 }
 

@@ -56,6 +56,10 @@ inline bool scale_values(float* values, std::size_t count, float factor) noexcep
   return reduce_max(largest) < infinity_bits;
 }
 
+inline void add_values(const float* addends, std::size_t count, float* values) noexcept {
+  for (std::size_t i = 0; i < count; i += lanes) store(values + i, add(load<F32>(values + i), load<F32>(addends + i)));
+}
+
 /// accumulators += values * weight, for `count` values. Skips the values that are not finite, and returns whether all
 /// were finite.
 inline bool add_weighted(const float* values, std::size_t count, float weight, float* accumulators) noexcept {

@@ -37,7 +37,8 @@ struct alignas(pair_alignment) BasicPrefetcher {
     const std::size_t excess =
         is_dense || absolute(matrix.row_stride) % cache_line == 0 ? first % cache_line : cache_line - 1;
     std::size_t size = (is_dense ? matrix.rows : 1) * matrix.cols * matrix.element_size + excess;
-    if (is_dense && !cpu_features().is_intel) return in_order(matrix.data, size, values, cache);
+    if (is_dense && cache == Cache::first && !cpu_features().is_intel)
+      return in_order(matrix.data, size, values, cache);
     if (is_dense) size = round_up(size, Streams * cache_line) / Streams;
     const std::ptrdiff_t apart = is_dense ? as_signed(size) : matrix.row_stride;
     const std::size_t rounds = ceil_div(rows, Streams) * ceil_div(size, cache_line);
@@ -95,6 +96,11 @@ using Prefetcher = BasicPrefetcher<4>;
 using WeightPrefetcher = BasicPrefetcher<8>;
 
 inline constexpr Prefetcher no_prefetch{};
+
+/// Prefetches the line `offset` bytes from `base` into the L1 cache. The address need not be valid.
+MXQ_INLINE void prefetch_at(const std::uint8_t* base, std::ptrdiff_t offset) noexcept {
+  prefetch(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset), Cache::first);
+}
 
 /// Prefetches all of `part` immediately. Its rows must be contiguous.
 MXQ_NOINLINE inline void prefetch_now(const RawMatrix& part) noexcept {

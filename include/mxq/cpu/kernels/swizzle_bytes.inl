@@ -3,10 +3,6 @@
 // The comments list the bits of a position within 16 bytes, lowest first. Only `narrow` instruction sets include this
 // file.
 
-MXQ_INLINE void prefetch_at(const std::uint8_t* base, std::ptrdiff_t offset) noexcept {
-  prefetch(reinterpret_cast<std::uintptr_t>(base) + static_cast<std::uintptr_t>(offset), Cache::first);
-}
-
 /// A SwizzleKernel for 128x4 tiles of column-wise scales: (r0 r1 r2 r3) becomes (c0 c1 r5 r6).
 template <Direction D>
 void swizzle_128x4_columns(const SwizzlePanel& arguments) noexcept {

@@ -23,7 +23,7 @@ struct ColumnDecodeJob {
     const RawMatrix& raw = destination.raw;
     const bool non_temporal = prefers_non_temporal_values(raw) && raw.rows >= tile_rows;
     const Tiling tiling(raw, {tile_rows, column_tile.cols}, non_temporal);
-    parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+    tiling.share(context, [&](ThreadRange range) {
       Buffers buffers(*this);
       for (TileIterator tiles(tiling, range); tiles.advance();) {
         decode_tile(Tile(tiles.tile(), decoder.geometry), tiles.prefetch_region(), non_temporal, buffers);

@@ -42,7 +42,7 @@ struct ColumnEncodeJob {
         choose_row_scales(range.first * column_tile.rows, smaller(range.last * column_tile.rows, source.raw.rows));
       });
     }
-    parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+    tiling.share(context, [&](ThreadRange range) {
       Buffers buffers(*this);
       for (TileIterator tiles(tiling, range); tiles.advance();) {
         encode_tile(Tile(tiles.tile(), encoder.geometry), tiles.prefetch_region(), chooses_in_bands, buffers);

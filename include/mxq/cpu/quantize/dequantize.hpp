@@ -119,7 +119,7 @@ MXQ_NOINLINE inline void run_decode(const PackedMemory& source, const Decoder& d
   const Geometry& geometry = decoder.geometry;
   const ValueSink sink(destination, decoder, ValueSink::Caching::bypass_if_large);
   const Tiling tiling(destination.raw, geometry, WorkItem::tile);
-  parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+  tiling.share(context, [&](ThreadRange range) {
     TileBuffers buffers;
     for (TileIterator tiles(tiling, range); tiles.advance();) {
       const Tile tile(tiles.tile(), geometry);

@@ -116,7 +116,7 @@ struct EncodeJob {
   MXQ_NOINLINE void run(const Context& context) const {
     if (source.raw.empty()) return;
     const Tiling tiling = tiling_of(source.raw);
-    parallel_ranges(context, tiling.tasks(context), tiling.work_items(), [&](ThreadRange range) {
+    tiling.share(context, [&](ThreadRange range) {
       TileBuffers buffers;
       run_tiles(tiling, range, buffers);
     });

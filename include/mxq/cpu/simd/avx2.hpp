@@ -13,31 +13,12 @@ namespace mxq::detail::inline MXQ_ABI::avx2 {
 
 inline constexpr std::size_t lanes = 8;
 inline constexpr std::size_t vector_registers = 16;
-inline constexpr bool has_unzip = false;
 namespace narrow = avx2;
 
 #include "vector_types.inl"
 
 #include "avx2_instructions.inl"
 #include "x86.inl"
-
-/// AVX2 has no VNNI, so products of bytes are summed in the 16-bit halves of a lane, sixteen products in each. With
-/// unsigned bytes up to this limit the compensated sum fits 16 bits, and wrapping on the way does no harm.
-inline constexpr unsigned max_dot_byte = 31;
-
-template <DotWidth Width>
-MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
-  if constexpr (Width == DotWidth::int8) {
-    return keep_in_order(as<I32>(as<U16>(partial) + as<U16>(vpmaddubsw(unsigned_values, signed_values))));
-  } else {
-    return keep_in_order(partial + as<I32>(vpmaddwd(unsigned_values, signed_values)));
-  }
-}
-
-template <DotWidth Width>
-MXQ_INLINE I32 dot_finish(I32 partial) noexcept {
-  return Width == DotWidth::int8 ? as<I32>(vpmaddwd(as<U32>(partial), splat(0x00010001U))) : partial;
-}
 
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
@@ -171,5 +152,49 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 #include "../kernels/swizzle_bytes.inl"
 #include "../kernels/vector_only.inl"
 
+namespace int8 {
+
+inline constexpr DotKind dot_kind = DotKind::unsigned_to_int16;
+
+template <DotWidth Width>
+MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
+  if constexpr (Width == DotWidth::int8) {
+    return keep_in_order(as<I32>(as<U16>(partial) + as<U16>(vpmaddubsw(unsigned_values, signed_values))));
+  } else {
+    return keep_in_order(partial + as<I32>(vpmaddwd(unsigned_values, signed_values)));
+  }
+}
+
+#include "broadcast_dots.inl"
+
+#include "../kernels/int8_gemm.inl"
+
+}  // namespace int8
+
+}  // namespace mxq::detail::inline MXQ_ABI::avx2
+MXQ_END_TARGET
+
+// AVX-VNNI adds one instruction, so only the int8 GEMM is compiled again.
+MXQ_BEGIN_TARGET("avx2,fma,f16c,avxvnni")
+namespace mxq::detail::inline MXQ_ABI::avx2 {
+namespace int8_vnni {
+
+inline constexpr DotKind dot_kind = DotKind::unsigned_to_int32;
+
+template <DotWidth Width>
+MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
+  // Without {vex}, the assembler would choose the encoding of AVX-512.
+  MXQ_INSTRUCTION(partial, _mm256_dpbusd_avx_epi32(raw(as<U32>(partial)), raw(unsigned_values), raw(signed_values)),
+                  "%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}"
+                  : "+x"(partial)
+                  : "x"(unsigned_values), MXQ_VEX_OR_MEMORY(signed_values));
+  return keep_in_order(partial);
+}
+
+#include "broadcast_dots.inl"
+
+#include "../kernels/int8_gemm.inl"
+
+}  // namespace int8_vnni
 }  // namespace mxq::detail::inline MXQ_ABI::avx2
 MXQ_END_TARGET

@@ -46,7 +46,6 @@ namespace mxq::detail::inline MXQ_ABI::avx512 {
 
 inline constexpr std::size_t lanes = 16;
 inline constexpr std::size_t vector_registers = 32;
-inline constexpr bool has_unzip = true;
 namespace narrow = avx2;
 
 #include "vector_types.inl"
@@ -65,13 +64,6 @@ MXQ_INLINE F32 canonical(F32 values) noexcept {
   // input.
   constexpr std::uint32_t unless_nan = 0x11111100U;
   return vfixupimmps(as<F32>(splat(quiet_nan_bits)), values, splat(unless_nan));
-}
-
-#include "int32_dot.inl"
-
-template <DotWidth Width>
-MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
-  return keep_in_order(as<I32>(vpdpbusd(as<U32>(partial), unsigned_values, signed_values)));
 }
 
 template <std::size_t Bits>
@@ -96,20 +88,6 @@ MXQ_INLINE void exchange(U32& a, U32& b) noexcept {
     a = vshufi32x4<0x44>(x, y);
     b = vshufi32x4<0xEE>(x, y);
   }
-}
-
-/// Deinterleaves two vectors: `a` gets the even lanes of both, in order, and `b` gets the odd lanes.
-MXQ_INLINE void unzip_all(U32& a, U32& b) noexcept {
-  const U32 evens = vpermt2d(a, U32{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30}, b);
-  b = vpermt2d(b, U32{17, 19, 21, 23, 25, 27, 29, 31, 1, 3, 5, 7, 9, 11, 13, 15}, a);
-  a = evens;
-}
-
-/// Fills a vector with copies of 2, 4 or 8 words.
-template <std::size_t Count>
-MXQ_INLINE U32 repeat_words(const void* words) noexcept {
-  if constexpr (Count == 2) return vpbroadcastq(words);
-  return Count == 4 ? vbroadcasti32x4(words) : vbroadcasti32x8(words);
 }
 
 /// Stores the low bits of each lane: the inverse of load_widened.
@@ -211,6 +189,21 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
 
 #include "../kernels/all.inl"
 #include "../kernels/vector_only.inl"
+
+namespace int8 {
+
+inline constexpr DotKind dot_kind = DotKind::unsigned_to_int32;
+
+template <DotWidth Width>
+MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
+  return keep_in_order(as<I32>(vpdpbusd(as<U32>(partial), unsigned_values, signed_values)));
+}
+
+#include "broadcast_dots.inl"
+
+#include "../kernels/int8_gemm.inl"
+
+}  // namespace int8
 
 }  // namespace mxq::detail::inline MXQ_ABI::avx512
 MXQ_END_TARGET

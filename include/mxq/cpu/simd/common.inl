@@ -63,3 +63,19 @@ MXQ_INLINE void make_canonical(V (&quad)[4]) noexcept {
   MXQ_UNROLL
   for (V& values : quad) values = canonical(values);
 }
+
+/// Keeps a loaded vector that has several uses from being loaded again for each.
+template <class V>
+MXQ_INLINE V in_register(V values) noexcept {
+  return as<V>(hidden(as<F32>(values)));
+}
+
+/// Keeps interleaved dependency chains in the order in which they are written. The compiler would otherwise finish one
+/// chain before it starts the next, and run out of x86's registers for the operands that they share.
+template <class V>
+MXQ_INLINE V keep_in_order(V value) noexcept {
+#if MXQ_X86
+  if constexpr (lanes > 1) __asm__ volatile("" : "+v"(value));
+#endif
+  return value;
+}

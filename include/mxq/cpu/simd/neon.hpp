@@ -13,7 +13,6 @@ namespace mxq::detail::inline MXQ_ABI::neon {
 
 inline constexpr std::size_t lanes = 4;
 inline constexpr std::size_t vector_registers = 32;
-inline constexpr bool has_unzip = false;
 namespace narrow = neon;
 
 #include "vector_types.inl"
@@ -46,16 +45,6 @@ MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept {
 
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept {
   return as<F32>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
-}
-
-#include "int32_dot.inl"
-
-template <DotWidth Width>
-MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
-  const U16 unsigned_pairs = as<U16>(unsigned_values);
-  const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_values) << 8) >> 8);
-  const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_values) >> 8);
-  return as<I32>(vpadalq_s16(vpadalq_s16(as<int32x4_t>(partial), as<int16x8_t>(even)), as<int16x8_t>(odd)));
 }
 
 template <std::size_t Bits>
@@ -212,5 +201,23 @@ MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store
 #include "../kernels/all.inl"
 #include "../kernels/swizzle_bytes.inl"
 #include "../kernels/vector_only.inl"
+
+namespace int8 {
+
+inline constexpr DotKind dot_kind = DotKind::unsigned_to_int32;
+
+template <DotWidth Width>
+MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
+  const U16 unsigned_pairs = as<U16>(unsigned_values);
+  const I16 even = as<I16>(unsigned_pairs & 0xFF) * (as<I16>(as<U16>(signed_values) << 8) >> 8);
+  const I16 odd = as<I16>(unsigned_pairs >> 8) * (as<I16>(signed_values) >> 8);
+  return as<I32>(vpadalq_s16(vpadalq_s16(as<int32x4_t>(partial), as<int16x8_t>(even)), as<int16x8_t>(odd)));
+}
+
+#include "broadcast_dots.inl"
+
+#include "../kernels/int8_gemm.inl"
+
+}  // namespace int8
 
 }  // namespace mxq::detail::inline MXQ_ABI::neon

@@ -11,8 +11,6 @@ namespace mxq::detail::inline MXQ_ABI::portable {
 
 inline constexpr std::size_t lanes = 1;
 inline constexpr std::size_t vector_registers = 16;
-/// Whether the instruction set has unzip and repeat_words (see avx512.hpp), as one instruction for each result.
-inline constexpr bool has_unzip = false;
 /// The instruction set whose kernels are used where wider vectors would not be faster.
 namespace narrow = portable;
 
@@ -58,22 +56,6 @@ MXQ_INLINE void store_pairs(std::uint16_t* address, U64 first, U64 second) noexc
 /// Returns a * b + c. Whether the operation is fused depends on the instruction set.
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
 
-// The integer dot product, modelled on VNNI. An accumulator starts as the zero-point compensation, goes through up to
-// eight calls of dot_accumulate, and is turned into an int32 by dot_finish. The unsigned bytes may go up to
-// max_dot_byte. If that is below 256, the instruction set accumulates in the two 16-bit halves of each lane, and larger
-// weights must come as DotWidth::int16.
-#include "int32_dot.inl"
-
-/// Multiplies each lane's unsigned integers by its signed integers, and adds the products to the lane.
-template <DotWidth Width>
-MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
-  MXQ_UNROLL
-  for (std::size_t shift = 0; shift < 32; shift += 8) {
-    partial += static_cast<std::uint8_t>(unsigned_values >> shift) * static_cast<std::int8_t>(signed_values >> shift);
-  }
-  return partial;
-}
-
 /// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
 template <std::size_t Bits>
 MXQ_INLINE U32 lookup_bytes(const std::uint8_t* table, U32 bytes) noexcept {
@@ -96,6 +78,12 @@ void zip_bytes(U32& a, U32& b) noexcept;
 /// Load and store a vector as pieces of 16 bytes that lie `stride` apart. Only a `narrow` instruction set needs these.
 U32 load_pieces(const std::uint8_t* first, std::ptrdiff_t stride) noexcept;
 void store_pieces(std::uint8_t* first, std::ptrdiff_t stride, U32 bytes) noexcept;
+
+/// Within each 128 bits, picks bytes of `table`. An index is 0 to 15, or has its top bit set and gives 0.
+U32 shuffle_bytes(U32 table, U32 indices) noexcept;
+
+/// Fills a vector with copies of 16 bytes.
+U32 repeat_16_bytes(const void* bytes) noexcept;
 
 /// Loads `lanes` values as floats. Bytes are not converted: each becomes the low bits of its lane.
 template <class T>
@@ -202,5 +190,30 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
 MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* address) noexcept { return I32{*address ^ 0x80} - 0x80; }
 
 #include "../kernels/all.inl"
+
+// The integer dot product, and the int8 GEMM on top of it. A CPU's optional dot product instructions get a namespace
+// like this one, and nothing else.
+namespace int8 {
+
+inline constexpr DotKind dot_kind = DotKind::unsigned_to_int32;
+
+/// Multiplies each lane's weights by its activations, and adds the products to the lane. An accumulator starts as the
+/// zero-point compensation, and takes the words of one segment.
+template <DotWidth Width>
+MXQ_INLINE I32 dot_accumulate(I32 partial, U32 unsigned_values, U32 signed_values) noexcept {
+  MXQ_UNROLL
+  for (std::size_t shift = 0; shift < 32; shift += 8) {
+    partial += static_cast<std::uint8_t>(unsigned_values >> shift) * static_cast<std::int8_t>(signed_values >> shift);
+  }
+  return partial;
+}
+
+// segment_dots(words, activations, dots) multiplies the words of one segment, in each of several vectors of weights, by
+// several rows of activations, which are the same in all lanes. It sets dots[row][vector].
+#include "broadcast_dots.inl"
+
+#include "../kernels/int8_gemm.inl"
+
+}  // namespace int8
 
 }  // namespace mxq::detail::inline MXQ_ABI::portable

@@ -24,6 +24,7 @@ MXQ_INLINE U32 signed_bytes(const U32 (&quad)[4]) noexcept {
 }
 
 MXQ_INLINE U32 smaller_bytes(U32 a, U32 b) noexcept { return as<U32>(lane_min(as<U8>(a), as<U8>(b))); }
+MXQ_INLINE U32 add_16_bit_lanes(U32 a, U32 b) noexcept { return as<U32>(as<U16>(a) + as<U16>(b)); }
 MXQ_INLINE U32 larger_halves(U32 a, U32 b) noexcept { return as<U32>(lane_max(as<U16>(a), as<U16>(b))); }
 
 using WideF64 = double __attribute__((vector_size(8 * lanes)));

@@ -10,13 +10,6 @@ MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
 MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept { return as<U64>(vpmuludq(as<U32>(a), as<U32>(b))); }
 MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return vfmadd231ps(c, a, b); }
 
-/// Keeps interleaved dependency chains in the order in which they are written. The compiler would otherwise finish one
-/// chain before it starts the next, and run out of registers for the operands that they share.
-MXQ_INLINE I32 keep_in_order(I32 value) noexcept {
-  __asm__ volatile("" : "+v"(value));
-  return value;
-}
-
 /// Loads `lanes` narrow integers, and extends each to a lane.
 MXQ_INLINE U32 load_widened(const std::uint8_t* address) noexcept { return vpmovzxbd(address); }
 MXQ_INLINE U32 load_widened(const BFloat16* address) noexcept { return vpmovzxwd(address); }

@@ -45,11 +45,14 @@ MXQ_INLINE auto bytes_at(const void* address) noexcept -> const std::uint8_t (&)
 #define MXQ_INSTRUCTION(result, intrinsic, ...) __asm__(__VA_ARGS__)
 #endif
 
-/// An operand in a vector register or in memory. Given that choice, clang always takes memory.
+/// An operand in a vector register or in memory. Given that choice, clang always takes memory. The second form is for
+/// an instruction that cannot encode the 16 registers that AVX-512 adds.
 #ifdef __clang__
 #define MXQ_VECTOR_OR_MEMORY(value) "v"(value)
+#define MXQ_VEX_OR_MEMORY(value) "x"(value)
 #else
 #define MXQ_VECTOR_OR_MEMORY(value) "vm"(value)
+#define MXQ_VEX_OR_MEMORY(value) "xm"(value)
 #endif
 
 /// Result name(Operand a), between registers of different widths.

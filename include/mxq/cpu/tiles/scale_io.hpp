@@ -28,6 +28,7 @@ void move_pieces(Direction direction, std::uint8_t* stored, std::ptrdiff_t strid
 inline void move_scale_row(Direction direction, const RawScales& scales, std::size_t row, std::size_t col,
                            std::size_t count, std::uint8_t* flat) noexcept {
   const RawMatrix& raw = scales.raw;
+  if (scales.is_interleaved) return move_pieces<1>(direction, scales.at(row, col), interleaved_rows, flat, count);
   if (!scales.is_swizzled) {
     if (direction == Direction::load && count >= 16 && raw.is_row_contiguous()) {
       std::memcpy(flat, raw.at(row, col), count * raw.element_size);
@@ -55,7 +56,7 @@ MXQ_NOINLINE inline void move_scales(Direction direction, const RawScales& scale
   if (stores && col * geometry.block_cols != tile.col) return;
 
   const std::size_t row_size = tile.blocks_per_row * raw.element_size;
-  if (geometry.block_rows == 1 && !scales.is_swizzled && raw.is_row_contiguous()) {
+  if (geometry.block_rows == 1 && scales.is_plain() && raw.is_row_contiguous()) {
     const RawMatrix stored{raw.at(tile.row, col), tile.rows, row_size, raw.row_stride, 1, 1};
     const RawMatrix local = detail::raw_matrix_of(flat, tile.rows, row_size, row_size);
     return portable::copy_rows(stores ? local : stored, stores ? stored : local, row_size);

@@ -116,6 +116,13 @@ class Tiling {
     return task_count(context, work_items(), rows_ * cols_);
   }
 
+  /// Calls work(range) for ranges of the work items, which are shared out as threads become free.
+  template <class Work>
+  void share(const Context& context, const Work& work) const {
+    constexpr std::size_t min_values_per_range = std::size_t{1} << 19;  // The first tile of a range is not prefetched.
+    parallel_ranges(context, tasks(context), work_items(), work, rows_ * cols_ / min_values_per_range);
+  }
+
  private:
   friend class TileIterator;
 
