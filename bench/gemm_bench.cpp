@@ -89,14 +89,19 @@ void compare_plain(benchmark::State& state, Sizes sizes) {
 /// does.
 struct Int8Gemm {
   Sizes sizes;
+  bool is_prepared;
   QuantizedMatrix<MXFP4> weights = quantize<MXFP4>(float_weights(sizes));
+  PreparedMatrix<MXFP4> prepared{weights.slice_rows(0, is_prepared ? sizes.n : 0)};
   QuantizedMatrix<PerTile<Int8, 1, 32>> x{sizes.m, sizes.k};
   std::vector<float> y = std::vector<float>(sizes.m * sizes.n);
   GemmScratch scratch{1};
 
   void run(std::size_t m, const Context& with) {
     quantize_into(activations(sizes).slice_rows(0, m), x.slice_rows(0, m), {}, with);
-    gemm_nt(x.slice_rows(0, m), weights, view(y.data(), m, sizes.n), {.scratch = &scratch}, with);
+    const auto multiply = [&](const auto& w) {
+      gemm_nt(x.slice_rows(0, m), w, view(y.data(), m, sizes.n), {.scratch = &scratch}, with);
+    };
+    is_prepared ? multiply(prepared) : multiply(weights);
   }
 };
 
@@ -107,9 +112,9 @@ std::vector<Baseline> int8_baselines(Sizes sizes, std::vector<float>& y) {
   return baselines;
 }
 
-void compare_int8(benchmark::State& state, Sizes sizes, bool threaded) {
-  Int8Gemm ours{sizes};
-  Int8Gemm twin{sizes};
+void compare_int8(benchmark::State& state, Sizes sizes, bool is_prepared, bool threaded) {
+  Int8Gemm ours{sizes, is_prepared};
+  Int8Gemm twin{sizes, is_prepared};
   const std::vector<Baseline> baselines =
       threaded ? std::vector<Baseline>{{one_thread, [&] { twin.run(sizes.m, context()); }}}
                : int8_baselines(sizes, twin.y);
@@ -120,8 +125,8 @@ void compare_int8(benchmark::State& state, Sizes sizes, bool threaded) {
 }
 
 /// Compares with the baselines at every M from `first` to `sizes.m`.
-void sweep_int8(WorstCase& worst, std::size_t first, Sizes sizes) {
-  Int8Gemm ours{sizes};
+void sweep_int8(WorstCase& worst, std::size_t first, Sizes sizes, bool is_prepared) {
+  Int8Gemm ours{sizes, is_prepared};
   std::vector<float> baseline_y(ours.y.size());
   for (std::size_t m = first; m <= sizes.m; ++m) {
     for (const Baseline& baseline : int8_baselines({m, sizes.n, sizes.k}, baseline_y)) {
@@ -129,6 +134,27 @@ void sweep_int8(WorstCase& worst, std::size_t first, Sizes sizes) {
           "M = " + std::to_string(m) + " against " + baseline.name, [&] { ours.run(m, context()); }, baseline.run);
     }
   }
+}
+
+/// Compares int8 activations, including the time to quantize them, with float activations on the same weights.
+template <class X, class W>
+void add_int8_against_floats(const std::string& name) {
+  add("int8_against_floats/" + name, 9, [](benchmark::State& state) {
+    constexpr Sizes sizes{32, 4096, 4096};
+    const auto weights = quantize<W>(float_weights(sizes));
+    const auto twin = quantize<W>(float_weights(sizes));
+    QuantizedMatrix<X> x(sizes.m, sizes.k);
+    std::vector<float> y(sizes.m * sizes.n);
+    GemmScratch scratch;
+    const GemmOptions options{.scratch = &scratch};
+    const auto ours = [&] {
+      quantize_into(activations(sizes), x, {}, context());
+      gemm_nt(x, weights, view(y, sizes.m, sizes.n), options, context());
+    };
+    const auto floats = [&] { gemm_nt(activations(sizes), twin, view(y, sizes.m, sizes.n), options, context()); };
+    compare_speed(state, {sizes.flops(), "GFLOP/s", ours, {{"floats", floats}}});
+    report_error(state, error_of(y, weights), 2e-2);
+  });
 }
 
 void add_float_benchmarks(Sizes sizes) {
@@ -150,19 +176,26 @@ void add_float_benchmarks(Sizes sizes) {
   });
 }
 
-void add_int8_benchmarks(std::size_t n, std::size_t k) {
-  const std::string shape = std::to_string(n) + "x" + std::to_string(k) + "/m";
-  for (const std::size_t m : {1U, 2U, 4U, 8U, 16U, 32U, 128U, 512U}) {
+void add_int8_benchmarks(std::size_t n, std::size_t k, bool is_prepared) {
+  const std::string shape = (is_prepared ? "prepared/" : "") + std::to_string(n) + "x" + std::to_string(k) + "/m";
+  for (const std::size_t m : {1U, 2U, 3U, 4U, 6U, 8U, 16U, 32U, 128U, 512U}) {
     const int rounds = m >= 128 ? 5 : 41;
     const std::string name = shape + std::to_string(m);
-    add("gemm_int8/" + name, rounds, [=](benchmark::State& state) { compare_int8(state, {m, n, k}, false); });
-    if (n != largest.n) continue;
+    add("gemm_int8/" + name, rounds, [=](benchmark::State& state) {
+      compare_int8(state, {m, n, k}, is_prepared, false);
+    });
+    if (n != largest.n || is_prepared) continue;
     add("gemm_int8_two_threads/" + name, rounds, [=](benchmark::State& state) {
-      compare_int8(state, {m, n, k}, true);
+      compare_int8(state, {m, n, k}, false, true);
     });
   }
-  add_worst_case("every_m/" + shape + "1_to_31", [=](WorstCase& worst) { sweep_int8(worst, 1, {31, n, k}); });
-  add_worst_case("every_m/" + shape + "32_to_512", [=](WorstCase& worst) { sweep_int8(worst, 32, {512, n, k}); });
+  add_worst_case("every_m/" + shape + "1_to_31", [=](WorstCase& worst) {
+    sweep_int8(worst, 1, {31, n, k}, is_prepared);
+  });
+  if (is_prepared) return;
+  add_worst_case("every_m/" + shape + "32_to_512", [=](WorstCase& worst) {
+    sweep_int8(worst, 32, {512, n, k}, false);
+  });
 }
 
 }  // namespace
@@ -170,8 +203,14 @@ void add_int8_benchmarks(std::size_t n, std::size_t k) {
 void add_gemm_benchmarks() {
   benchmark::AddCustomContext("openblas", openblas_version());
   for (const std::size_t m : {1U, 32U, 512U}) add_float_benchmarks({m, largest.n, largest.k});
-  add_int8_benchmarks(largest.n, largest.k);
-  add_int8_benchmarks(2880, 2880);
+  for (const bool is_prepared : {false, true}) {
+    add_int8_benchmarks(largest.n, largest.k, is_prepared);
+    add_int8_benchmarks(2880, 2880, is_prepared);
+  }
+  add_int8_against_floats<MXINT8, MXINT8>("mxint8_x_mxint8");
+  add_int8_against_floats<PerRow<Int8>, PerRow<Int8>>("int8_row_x_int8_row");
+  add_int8_against_floats<PerRow<Int8>, MXFP4>("int8_row_x_mxfp4");
+  add_int8_against_floats<PerTile<Int8, 1, 16>, NVFP4>("int8_tile_1x16_x_nvfp4");
 }
 
 }  // namespace mxq::bench

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include <mxq/openmp.hpp>
+#include <mxq/threads.hpp>
 
 namespace mxq::bench {
 namespace {
@@ -117,7 +117,8 @@ Context& context() {
 }
 
 Context two_threads() {
-  Context both = openmp(2);
+  static ThreadPool pool(2);
+  Context both = pool.context();
   both.isa = context().isa;
   return both;
 }
@@ -136,6 +137,7 @@ int main(int argc, char** argv) {
   mxq::bench::add_grouped_benchmarks();
   mxq::bench::add_slowdown_benchmarks();
   mxq::bench::add_small_call_benchmarks();
+  mxq::bench::add_small_gemm_benchmarks();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
   return mxq::bench::has_failed ? 1 : 0;

@@ -71,5 +71,6 @@ void add_gemm_benchmarks();
 void add_grouped_benchmarks();
 void add_slowdown_benchmarks();
 void add_small_call_benchmarks();
+void add_small_gemm_benchmarks();
 
 }  // namespace mxq::bench

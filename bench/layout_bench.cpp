@@ -28,6 +28,21 @@ void compare_packing(benchmark::State& state, bool unpacks) {
   if (unpacked != codes) fail(state, "the codes did not come back");
 }
 
+/// Packs each 16 FP6 codes into the first 12 of 16 bytes, as Blackwell's tensor cores read them from shared memory.
+void compare_padded_packing(benchmark::State& state) {
+  constexpr std::size_t groups = 8192 * 512;
+  const Bytes codes = random_codes(16 * groups, 6);
+  Bytes bytes(codes.size());
+  const auto packed = view(bytes.data(), groups, 12, 16);
+  compare_speed(state, {16 * groups,
+                        "Gvalues/s",
+                        [&] { pack<E2M3>(view(codes, groups, 16), packed, {}, context()); },
+                        {memcpy_baseline(codes)}});
+  Bytes unpacked(codes.size());
+  unpack<E2M3>(packed, view(unpacked, groups, 16));
+  if (unpacked != codes) fail(state, "the codes did not come back");
+}
+
 void compare_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) {
   constexpr std::size_t rows = 4096;
   constexpr std::size_t cols = 128;
@@ -56,12 +71,14 @@ void compare_swizzle(benchmark::State& state, Swizzle layout, bool column_wise) 
 void add_layout_benchmarks() {
   add("pack/fp4", 15, [](benchmark::State& state) { compare_packing<E2M1>(state, false); });
   add("pack/fp6", 15, [](benchmark::State& state) { compare_packing<E2M3>(state, false); });
+  add("pack/fp6_padded", 15, compare_padded_packing);
   add("unpack/fp4", 15, [](benchmark::State& state) { compare_packing<E2M1>(state, true); });
   add("unpack/fp6", 15, [](benchmark::State& state) { compare_packing<E2M3>(state, true); });
   add("swizzle/128x4", 201, [](benchmark::State& state) { compare_swizzle(state, Swizzle::tile_128x4, false); });
   add("swizzle/128x4_column_wise", 201,
       [](benchmark::State& state) { compare_swizzle(state, Swizzle::tile_128x4, true); });
   add("swizzle/cdna4", 201, [](benchmark::State& state) { compare_swizzle(state, Swizzle::cdna4, false); });
+  add("swizzle/cdna4_column_wise", 201, [](benchmark::State& state) { compare_swizzle(state, Swizzle::cdna4, true); });
 }
 
 }  // namespace mxq::bench

@@ -99,6 +99,26 @@ void compare_dequantize(benchmark::State& state, const FormatInfo& format, bool 
   data().other_floats = data().floats;
 }
 
+void compare_dequantize_column_major(benchmark::State& state, const FormatInfo& format) {
+  const MatrixView<float> source = view(data().floats, side, side);
+  const DynamicMatrix matrix = quantize(source, format, options_for(format));
+  const MatrixView<float> decoded = view(data().decoded, side, side).transposed();
+  compare_speed(state, {count, "Gvalues/s", [&] { dequantize(matrix, decoded, {}, context()); }, {memcpy_baseline()}});
+  std::vector<float> top(checked_rows * side);
+  for (std::size_t i = 0; i < top.size(); ++i) top[i] = decoded(i / side, i % side);
+  check(state, source, matrix, top.data());
+}
+
+void compare_quantize_both(benchmark::State& state, const FormatInfo& format) {
+  const MatrixView<float> source = view(data().floats, side, side);
+  DynamicMatrix rowwise(format, side, side);
+  DynamicMatrix columnwise(format, side, side);
+  const auto run = [&] { quantize_both_into(source, rowwise, columnwise, options_for(format), context()); };
+  compare_speed(state, {count, "Gvalues/s", run, {memcpy_baseline()}});
+  check(state, source, rowwise, nullptr);
+  check(state, source.transposed(), columnwise, nullptr);
+}
+
 }  // namespace
 
 void add_quantize_benchmarks() {
@@ -124,6 +144,9 @@ void add_quantize_benchmarks() {
     add("quantize_column_major/" + name, rounds, [&format, plain](benchmark::State& state) {
       compare_quantize(state, format, view(data().floats, side, side).transposed(), context(), plain("row_major"));
     });
+    add("dequantize_column_major/" + name, rounds,
+        [&format](benchmark::State& state) { compare_dequantize_column_major(state, format); });
+    add("quantize_both/" + name, rounds, [&format](benchmark::State& state) { compare_quantize_both(state, format); });
     add("quantize_two_threads/" + name, rounds, [&format, plain](benchmark::State& state) {
       compare_quantize(state, format, view(data().floats, side, side), two_threads(), plain(one_thread));
     });

@@ -1,4 +1,5 @@
-// Run mxq on your own threads. With OpenMP, mxq::openmp() from <mxq/openmp.hpp> gives such a Context ready-made.
+// Run mxq on your own threads. mxq::ThreadPool from <mxq/threads.hpp>, and mxq::openmp() from <mxq/openmp.hpp>, give
+// such a Context ready-made.
 #include <cstdio>
 #include <thread>
 #include <vector>

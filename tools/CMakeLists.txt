@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
-find_package(OpenMP COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 set(commands program/compare.cpp program/convert.cpp program/inspect.cpp program/main.cpp program/model.cpp
              program/pattern.cpp program/report.cpp program/selection.cpp program/system.cpp program/table.cpp
@@ -12,7 +12,7 @@ add_executable(mxq_program ${commands} program/calibration.cpp)
 set_target_properties(mxq_program PROPERTIES OUTPUT_NAME mxq UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(program/calibration.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(mxq_program PRIVATE mxq_development mxq::io_compiled CLI11::CLI11 PkgConfig::RE2
-                                          Eigen3::Eigen $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+                                          Eigen3::Eigen Threads::Threads)
 
 add_executable(mxq_generate generate/generate.cpp)
 target_link_libraries(mxq_generate PRIVATE mxq_development mxq::io_compiled)

@@ -9,6 +9,7 @@ Blocks run along the last axis. A result has the array type of the input, and by
 """
 
 import importlib
+import os
 from types import ModuleType
 
 from . import _native, reference
@@ -30,6 +31,9 @@ from ._layouts import decode, encode, hadamard, inverse_hadamard, pack, swizzle,
 from ._options import QuantizeOptions, RoundingOptions
 from ._quantize import amax, choose_scales, dequantize, fake_quantize, quantize, quantize_with_scales
 from ._tensor import QuantizedTensor
+
+if hasattr(os, "register_at_fork"):  # A child process has none of its parent's threads.
+    os.register_at_fork(before=_native.stop_threads, after_in_child=_native.forget_threads)
 
 __version__: str = _native.version
 

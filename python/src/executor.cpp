@@ -1,18 +1,23 @@
 #include "executor.hpp"
 
+#include <algorithm>
 #include <string>
-#include <thread>
-#include <vector>
 
 namespace mxq::python {
 namespace {
 
-/// There is no thread pool. Threads that end with the call cannot break a later fork, and never compete with the pool
-/// of another library while mxq is idle.
-void run_on_new_threads(std::size_t count, Task task) {
-  std::vector<std::jthread> threads;
-  for (std::size_t index = 1; index < count; ++index) threads.emplace_back(task, index);
-  if (count != 0) task(0);
+/// The pool that all calls share, which the GIL guards. It is never destroyed at exit, because a daemon thread may
+/// still be using it then.
+std::shared_ptr<ThreadPool>& shared_pool() {
+  static auto* const pool = new std::shared_ptr<ThreadPool>();
+  return *pool;
+}
+
+/// Replaces the shared pool if it has fewer than `threads`. Running calls keep the old pool until they end.
+std::shared_ptr<ThreadPool> pool_with(std::size_t threads) {
+  std::shared_ptr<ThreadPool>& pool = shared_pool();
+  if (pool == nullptr || pool->size() < threads) pool = std::make_shared<ThreadPool>(threads);
+  return pool;
 }
 
 std::string device_name(int device) { return device < 0 ? "the CPU" : "cuda:" + std::to_string(device); }
@@ -31,8 +36,19 @@ Executor::Executor(nb::handle target) {
   std::int64_t threads = 0;
   if (!nb::try_cast(target, threads)) throw nb::type_error("mxq: threads must be an int");
   if (threads < 1) throw std::invalid_argument("mxq: threads is " + std::to_string(threads) + ", expected at least 1");
-  context_.threads = static_cast<std::size_t>(threads);
-  context_.parallel_for = &run_on_new_threads;
+  if (threads == 1) return;
+  constexpr std::int64_t most_useful = 256;  // No op splits its work into more tasks.
+  const auto count = static_cast<std::size_t>(std::min(threads, most_useful));
+  pool_ = pool_with(count);
+  context_ = pool_->context();
+  context_.threads = count;
+}
+
+void stop_threads() { shared_pool().reset(); }
+
+void forget_threads() {
+  // Destroying the pool would wait for threads that this process does not have.
+  std::construct_at(&shared_pool());
 }
 
 void Executor::require_on_device(std::initializer_list<const Array*> arrays) const {

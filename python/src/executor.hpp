@@ -2,12 +2,21 @@
 #pragma once
 
 #include <initializer_list>
+#include <memory>
 #include <optional>
+
+#include <mxq/threads.hpp>
 
 #include "array.hpp"
 #include "device.hpp"
 
 namespace mxq::python {
+
+/// Call this before a fork. It ends the pool's threads once no call uses them, and the next call starts new ones.
+void stop_threads();
+
+/// Call this in the child of a fork, in case another thread started a pool just before.
+void forget_threads();
 
 class Executor {
  public:
@@ -52,6 +61,7 @@ class Executor {
     std::optional<int> previous_device_;
   };
 
+  std::shared_ptr<ThreadPool> pool_;
   Context context_;
   std::optional<Stream> stream_;
   /// The latest allocation. Freeing the earlier ones while their kernels are still queued is safe, because PyTorch's

@@ -54,6 +54,8 @@ NB_MODULE(_native, module) {
                            std::to_string(MXQ_VERSION_PATCH);
   module.attr("isa") = mxq::isa_name(mxq::best_isa());
   module.attr("has_cuda") = gpu != nullptr;
+  module.def("stop_threads", &stop_threads);
+  module.def("forget_threads", &forget_threads);
   module.def("describe_formats", &describe_formats);
   define(module, "stored_shapes", &stored_shapes);
   define(module, "borrow_for_numpy", &borrow_for_numpy);

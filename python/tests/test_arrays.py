@@ -2,8 +2,11 @@
 
 import array
 import gc
+import multiprocessing
+import os
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import mxq
 import numpy as np
@@ -132,6 +135,28 @@ def test_a_result_keeps_its_memory():
 def test_threads_change_no_byte(format):
     x, options = gaussian(300, 1000), {"rounding": "stochastic", "seed": 2**64 - 1}
     assert mxq.quantize(x, format, threads=3, **options) == mxq.quantize(x, format, **options)
+
+
+def quantize_on_threads(seed):
+    x = np.random.default_rng(seed).standard_normal((300, 1000), np.float32)
+    return all(mxq.quantize(x, "mxfp4", threads=threads) == mxq.quantize(x, "mxfp4") for threads in (2, 5, 3))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts the threads of a Linux process")
+def test_calls_share_their_threads_and_a_fork_gets_new_ones():
+    assert quantize_on_threads(0)
+    threads = set(os.listdir("/proc/self/task"))
+    assert quantize_on_threads(1)
+    assert set(os.listdir("/proc/self/task")) <= threads
+    assert len(threads) >= 5
+    with multiprocessing.get_context("fork").Pool(2) as children:
+        assert children.map_async(quantize_on_threads, range(4)).get(timeout=60) == [True] * 4
+    assert quantize_on_threads(2)
+
+
+def test_python_threads_may_call_at_once_with_different_thread_counts():
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(quantize_on_threads, range(8)))
 
 
 def test_the_gil_is_released():

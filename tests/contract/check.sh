@@ -76,7 +76,7 @@ mix() {
   "$cxx" -pthread "$base-main.o" "$base.o" "$variant.o" -o "$variant-last"
   expect_digests portable "${old_cpu[@]}" "./$variant-first" quick
   expect_digests portable "${old_cpu[@]}" "./$variant-last" quick
-  if grep -qw avx2 /proc/cpuinfo; then expect_digests 'avx2|avx512' "./$variant-last" tuned quick; fi
+  if grep -qw avx2 /proc/cpuinfo; then expect_digests 'avx2|avx_vnni|avx512' "./$variant-last" tuned quick; fi
 }
 
 native=$([[ $variant == plain ]] || sed -n 's/.*instruction set is //p' plain.log)
@@ -96,7 +96,8 @@ case $variant in
   generic)
     common+=(-DMXQ_GENERIC_COMPILER)
     build "$cxx" -O2 -ffast-math
-    expect_digests portable ./generic
+    expect_digests "${native/avx512/avx2|avx_vnni}" ./generic
+    if [[ $(uname -m) == x86_64 ]]; then expect_digests portable "${old_cpu[@]}" ./generic quick; fi
     ;;
   avx2_only) expect_digests avx2 qemu-x86_64 -cpu Haswell ./hostile quick ;;
   mixed_unoptimized) mix plain -O0 -DMXQ_DEBUG ;;
@@ -144,7 +145,9 @@ case $variant in
     ;;
   aarch64)
     build aarch64-linux-gnu-g++ -O2 -ffast-math -static
-    expect_digests neon qemu-aarch64 -cpu cortex-a53 ./aarch64
+    expect_digests neon qemu-aarch64 -cpu cortex-a53 ./aarch64 quick
+    expect_digests neon_dotprod qemu-aarch64 -cpu neoverse-n1 ./aarch64 quick
+    expect_digests neon_i8mm qemu-aarch64 -cpu max ./aarch64
     ;;
   *) fail "no such variant: $variant" ;;
 esac

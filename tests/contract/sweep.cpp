@@ -14,9 +14,10 @@ struct Case {
   Range range;
 };
 
-constexpr Case small_cases[] = {{0, 32, Order::by_row, ordinary},     {1, 1, Order::by_row, ordinary},
-                                {3, 46, Order::by_row, ordinary},     {3, 545, Order::by_row, tiny},
-                                {12, 160, Order::by_row, everything}, {35, 33, Order::by_column, ordinary}};
+constexpr Case small_cases[] = {{0, 32, Order::by_row, ordinary},      {1, 1, Order::by_row, ordinary},
+                                {3, 46, Order::by_row, ordinary},      {3, 545, Order::by_row, tiny},
+                                {12, 160, Order::by_row, everything},  {35, 33, Order::by_column, ordinary},
+                                {67, 35, Order::by_column, everything}};
 constexpr Case threaded_case{257, 258, Order::by_row, ordinary};
 
 // These are constants, because std::optional<float> has inline functions that the linker could take from another
@@ -89,11 +90,11 @@ void check_round_trip(Checker& check, Case shape, const mxq::QuantizeOptions& op
 
 template <class F>
 void check_other_forms(Checker& check) {
-  const Matrix<float> source(34, 37);
+  const Matrix<float> source(34, 67);
   fill(source.view, ordinary);
   const auto rowwise = mxq::reference::quantize<F>(source.view);
   const auto columnwise = mxq::reference::quantize<F>(source.view.transposed());
-  const Matrix<float> values(34, 37);
+  const Matrix<float> values(34, 67);
   mxq::reference::dequantize(rowwise, values.view);
   double squared_error = 0;
   for (std::size_t i = 0; i < values.view.size(); ++i) {
@@ -108,7 +109,7 @@ void check_other_forms(Checker& check) {
     if constexpr (mxq::format_info<F>.scale_bytes == 1) {
       const auto swizzled = mxq::quantize_swizzled<F>(source.view, {}, context);
       expect_same_matrix(check, "quantize_swizzled", swizzled, rowwise);
-      const Matrix<float> decoded(34, 37);
+      const Matrix<float> decoded(34, 67);
       mxq::dequantize(swizzled, decoded.view, {}, context);
       check.expect_same("dequantize of swizzled scales", decoded.view, values.view);
     }
@@ -221,6 +222,11 @@ void check_gemm_ops(Checker& check, std::size_t m, std::size_t n, std::size_t k,
   check_gemm_op<GemmKind::nn>(check, x.view.slice_cols(0, n), weights, hash);
   check_gemm_op<GemmKind::nt>(check, mxq::reference::quantize<mxq::PerTile<mxq::Int8, 1, 32>>(x.view.slice_cols(0, k)),
                               weights, hash);
+  if constexpr (std::is_same_v<F, mxq::MXFP4> || std::is_same_v<F, mxq::NVFP4>) {
+    check_gemm_op<GemmKind::nt>(check,
+                                mxq::reference::quantize<mxq::PerTile<mxq::Int8, 1, 32>>(x.view.slice_cols(0, k)),
+                                mxq::PreparedMatrix(weights), hash);
+  }
 }
 
 template <class F>
@@ -238,6 +244,7 @@ void check_format(Checker& check) {
   check_other_forms<F>(check);
   check_given_scales<F>(check);
   check_gemm_ops<F>(check, 1, 5, 545, ordinary);
+  check_gemm_ops<F>(check, 3, 2, 1500, ordinary);
   check_gemm_ops<F>(check, 9, 7, 70, ordinary);
   check_gemm_ops<F>(check, 2, 3, 64, tiny);
   if (!check.config().is_quick) check_gemm_ops<F>(check, 6, 200, 520, ordinary, Hash::no);
@@ -248,6 +255,7 @@ void check_value_type(Checker& check, const char* name) {
   check.begin(name);
   for (const Case& shape : small_cases) {
     check_round_trip<mxq::MXFP8_E4M3, T>(check, shape, defaults);
+    check_round_trip<mxq::MXFP4, T>(check, shape, defaults);
     check_round_trip<mxq::NVFP4, T>(check, shape, defaults);
   }
 }
@@ -287,11 +295,12 @@ void check_element(Checker& check) {
 }
 
 void check_swizzle(Checker& check, mxq::Swizzle layout, Order order) {
-  const Matrix<std::uint8_t> scales(161, 37, order);
-  const Matrix<std::uint8_t> expected(1, mxq::swizzled_size(161, 37, layout));
+  constexpr std::size_t rows = 161, cols = 69;
+  const Matrix<std::uint8_t> scales(rows, cols, order);
+  const Matrix<std::uint8_t> expected(1, mxq::swizzled_size(rows, cols, layout));
   Random random{1};
   for (std::size_t i = 0; i < scales.view.size(); ++i)
-    scales.view(i / 37, i % 37) = static_cast<std::uint8_t>(random());
+    scales.view(i / cols, i % cols) = static_cast<std::uint8_t>(random());
   mxq::reference::swizzle(scales.view, expected.span(), {layout});
   check.hash(expected.view);
 
@@ -299,7 +308,7 @@ void check_swizzle(Checker& check, mxq::Swizzle layout, Order order) {
     const Matrix<std::uint8_t> tiled(1, expected.view.cols());
     mxq::swizzle(scales.view, tiled.span(), {layout}, context);
     check.expect_same("swizzle", tiled.view, expected.view);
-    const Matrix<std::uint8_t> plain(161, 37, order);
+    const Matrix<std::uint8_t> plain(rows, cols, order);
     mxq::unswizzle(expected.span(), plain.view, {layout}, context);
     check.expect_same("unswizzle", plain.view, scales.view);
     const mxq::ScaleMatrix list[] = {scales.view.slice_rows(0, 3), {}, scales.view};
@@ -390,4 +399,5 @@ void contract::SWEEP(const SweepConfig& config, Outcome& outcome) {
   check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_row);
   check_swizzle(check, mxq::Swizzle::tile_128x4, Order::by_column);
   check_swizzle(check, mxq::Swizzle::cdna4, Order::by_row);
+  check_swizzle(check, mxq::Swizzle::cdna4, Order::by_column);
 }

@@ -9,7 +9,7 @@ set_target_properties(core_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE
 target_compile_options(core_test PRIVATE -Og)
 
 # One test for each instruction set, so that CTest shows which ones this machine could not run.
-foreach(isa portable avx2 avx512 neon)
+foreach(isa portable avx2 avx_vnni avx512 neon neon_dotprod neon_i8mm)
   add_test(NAME core_test_${isa} COMMAND core_test --gtest_brief=1 --gtest_filter=*_on_${isa})
   set_tests_properties(core_test_${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "this machine cannot run|SKIPPED")
 endforeach()

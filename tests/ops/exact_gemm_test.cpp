@@ -15,8 +15,21 @@ struct ExactSizes {
 };
 
 /// Together these shapes reach every GEMM method, and exceed its largest block along M, N and K.
-constexpr ExactSizes exact_sizes[] = {{1, 5, 17000}, {2, 3, 17001}, {3, 7, 40000}, {5, 14, 17000}, {19, 35, 4133},
-                                      {520, 3, 300}, {1, 4200, 70}, {5, 4200, 33}, {4100, 2, 40}};
+constexpr ExactSizes exact_sizes[] = {
+    {1, 5, 17000},
+    {2, 3, 17001},
+    {3, 7, 40000},
+    {5, 14, 17000},
+    {19, 35, 4133},
+    {520, 3, 300},
+    {1, 4200, 70},
+    {5, 4200, 33},
+    {4100, 2, 40},
+    // These split K, or take the int8 kernels for one to four rows on several row tiles.
+    {2, 40, 17001},
+    {20, 9, 9000},
+    {1, 67, 2900},
+    {4, 35, 4133}};
 
 struct IntegerOperand {
   TestQuantized quantized;
@@ -97,6 +110,19 @@ TEST_P(ExactQuantizedGemm, OfEveryNamedFormat) {
           gemm_nt(a.quantized.view(), b.quantized.view(), y, {}, on);
         });
       }
+    }
+  }
+}
+
+TEST_P(ExactQuantizedGemm, OfPreparedWeights) {
+  Random random(2);
+  for (const std::string_view right : {MXFP4::name, NVFP4::name, MXINT8::name}) {
+    for (const auto& [m, n, k] : exact_sizes) {
+      const IntegerOperand a(entry_named(MXINT8::name), m, k, random);
+      const IntegerOperand b(entry_named(right), n, k, random);
+      const PreparedMatrix prepared(b.quantized.view());
+      expect_exact(a.exact.view(), b.exact.view(), GetParam(),
+                   [&](MatrixView<float> y, const Context& on) { gemm_nt(a.quantized.view(), prepared, y, {}, on); });
     }
   }
 }

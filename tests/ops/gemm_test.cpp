@@ -30,8 +30,8 @@ Sizes random_sizes(Random& random) {
 }
 
 /// Shapes that exceed the largest block of each GEMM method.
-constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300}, {1, 4200, 70},
-                                {5, 4200, 33}, {4100, 2, 40},  {128, 300, 40}};
+constexpr Sizes long_sizes[] = {{2, 3, 17000}, {5, 14, 17000}, {520, 3, 300},  {1, 4200, 70}, {5, 4200, 33},
+                                {4100, 2, 40}, {128, 300, 40}, {3, 40, 17000}, {1, 35, 2900}};
 
 /// A random quantized operand, and its exact values.
 struct TestOperand {
@@ -169,12 +169,63 @@ TEST(GemmOfTwoQuantized, EveryFormatCanBeTheLeftOperand) {
 }
 
 TEST(GemmOfTwoQuantized, TheInt8GemmStaysWithinTheBound) {
-  check_both_quantized<Int8Rows, MXFP4>(31);
-  check_both_quantized<Int8Rows, NVFP4>(31);
+  check_both_quantized<Int8Rows, MXFP4>(33);
+  check_both_quantized<Int8Rows, NVFP4>(33);
   check_both_quantized<Int8Rows, MXINT8>(24);
-  check_both_quantized<MXINT8, MXFP6_E2M3>(31);
-  check_both_quantized<MXINT8, MXINT8>(31);
+  check_both_quantized<MXINT8, MXFP6_E2M3>(33);
+  check_both_quantized<MXINT8, MXINT8>(33);
+  check_both_quantized<MXINT8, Int8Rows>(33);
   check_both_quantized<MXINT8, NVFP4>(24);
+}
+
+TEST(PreparedMatrix, StaysWithinTheBoundInEveryGemm) {
+  Random random(4);
+  for (std::size_t trial = 0; trial < 72 && !HasFailure(); ++trial) {
+    const Sizes sizes = trial < 54 ? random_sizes(random) : long_sizes[trial / 2 % std::size(long_sizes)];
+    const auto data = static_cast<Data>(trial < 54 ? trial % 3 : 0);
+    const char* const names[] = {"mxfp4", "nvfp4", "mxfp4", "nvfp4", "fp8_tile"};
+    const bool transposes = trial % 4 != 3;
+    const TestOperand a(entry_named(trial % 2 == 0 ? "int8_tile_1x32" : "mxfp8_e4m3"), sizes.m, sizes.k, data, random);
+    const TestOperand b(entry_named(names[trial % 5]), transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n,
+                        data, random);
+    const PreparedMatrix prepared(b.quantized.view());
+    check_gemm<float>(
+        a.exact.view(), transposes ? b.exact.view() : b.exact.view().transposed(),
+        [&](MatrixView<float> y, const GemmOptions& options, const Context& context) {
+          if (transposes) return gemm_nt(a.quantized.view(), prepared, y, options, context);
+          gemm_nn(a.quantized.view(), prepared, y, options, context);
+        },
+        random);
+  }
+}
+
+TEST(PreparedMatrix, OwnsItsWeightsAndServesAsAnExpertAndInTheReference) {
+  const std::vector<float> values = gaussian(2 * 37 * 100);
+  const auto x = quantize<Int8Rows>(view(values.data(), 3, 100));
+  std::vector<QuantizedMatrix<NVFP4>> plain;
+  std::vector<PreparedMatrix<NVFP4>> prepared;
+  for (std::size_t expert = 0; expert < 2; ++expert) {
+    plain.push_back(quantize<NVFP4>(view(&values[expert * 37 * 100], 37, 100)));
+    prepared.emplace_back(quantize_swizzled<NVFP4>(view(&values[expert * 37 * 100], 37, 100)));
+  }
+  EXPECT_EQ(prepared[0].rows(), 37U);
+  EXPECT_EQ(prepared[0].cols(), 100U);
+  EXPECT_EQ(prepared[0].format().name, "nvfp4");
+
+  const int indices[] = {1, 0, 1};
+  std::vector<double> expected(3 * 37);
+  std::vector<double> exact(3 * 37);
+  std::vector<float> found(3 * 37);
+  reference::grouped_gemm_nt(x, plain, view(+indices, 3, 1), view(expected, 3, 37));
+  reference::grouped_gemm_nt(x, prepared, view(+indices, 3, 1), view(exact, 3, 37));
+  grouped_gemm_nt(x, prepared, view(+indices, 3, 1), view(found, 3, 37));
+  EXPECT_EQ(exact, expected);
+  EXPECT_THAT(found, testing::Pointwise(testing::DoubleNear(1e-4), expected));
+
+  const PreparedMatrix<NVFP4> moved = std::move(prepared[0]);
+  EXPECT_EQ(moved.rows(), 37U);
+  EXPECT_EQ(prepared[0].rows(), 0U);
+  EXPECT_REFUSED(gemm_nt(x, moved, view(found.data(), 3, 36)), "the output has shape [3, 36], expected [3, 37]");
 }
 
 template <class B>

@@ -1,5 +1,8 @@
 // Every fast path against the reference, bit for bit, over seeded shapes, strides and data.
+#include <algorithm>
 #include <cmath>
+
+#include <mxq/dynamic.hpp>
 
 #include "support/sweep.hpp"
 
@@ -110,6 +113,74 @@ TEST_P(Sweep, SingleRowsAndStridedLongOnesEqualTheReference) {
   }
 }
 
+/// The shapes have several column tiles each way, with rows and columns that fill no vector, word or block.
+TEST_P(Sweep, ColumnMajorValuesEqualTheReference) {
+  constexpr std::pair<std::size_t, std::size_t> shapes[] = {{64, 128}, {531, 131}, {130, 290}, {1040, 35}, {70, 2}};
+  for (std::size_t trial = 0; trial < 10 && !HasFailure(); ++trial) {
+    const auto [rows, cols] = shapes[trial % std::size(shapes)];
+    const Case c{rows,
+                 cols,
+                 trial % 3 == 2 ? Order::padded_columns : Order::column_major,
+                 random_order(random),
+                 random_order(random),
+                 static_cast<Data>(trial % 3)};
+    with_value_type(trial < 5 ? 0 : trial, [&]<class T>(T) { check_round_trip<T>(format, c, {context}, random); });
+  }
+}
+
+TEST_P(Sweep, BothDirectionsEqualTheReference) {
+  for (const Order order : {Order::dense, Order::column_major}) {
+    const Case c{order == Order::dense ? 140U : 600U,
+                 order == Order::dense ? 600U : 140U,
+                 order,
+                 Order::dense,
+                 Order::dense,
+                 Data::non_finite};
+    const TestMatrix<float> source(c.rows, c.cols, order);
+    fill(source.view(), format.has_global_scale || format.is_per_tensor() ? Data::gaussian : c.data, random);
+    const TestQuantized expected[] = {{format, c.rows, c.cols}, {format, c.cols, c.rows}};
+    const TestQuantized found[] = {{format, c.rows, c.cols}, {format, c.cols, c.rows}};
+    format.reference_quantize_into(source.view(), expected[0].view(), {});
+    format.reference_quantize_into(source.view().transposed(), expected[1].view(), {});
+    format.quantize_both_into(source.view(), found[0].view(), found[1].view(), {}, threaded(2, context.isa));
+    EXPECT_TRUE(found[0].equals(expected[0])) << "rowwise, " << describe(c, sizeof(float), context);
+    EXPECT_TRUE(found[1].equals(expected[1])) << "columnwise, " << describe(c, sizeof(float), context);
+  }
+}
+
+/// Quantizes every magnitude of T from `lowest` up to `amax` under the scale of `amax`, with both signs.
+template <class T>
+void check_every_magnitude(const Entry& format, unsigned lowest, unsigned amax, const Context& context) {
+  const std::size_t cols = ((amax - lowest) * 2 / 15 + 1) * 16;
+  const TestMatrix<T> source(1, cols);
+  for (unsigned col = 0, next = 0; col < cols; ++col) {
+    const unsigned bits = col % 16 == 3 ? amax : std::min(lowest + next / 2, amax) | next % 2 << 15;
+    source.view()(0, col) = T::from_bits(static_cast<std::uint16_t>(bits));
+    next += col % 16 == 3 ? 0 : 1;
+  }
+  const QuantizeOptions options{.scale_rule = static_cast<ScaleRule>(format.takes_scale_rule ? amax / 2 % 4 : 0)};
+  const TestQuantized expected(format, 1, cols);
+  const TestQuantized found(format, 1, cols);
+  format.reference_quantize_into(source.view(), expected.view(), options);
+  format.quantize_into(source.view(), found.view(), options, context);
+  ASSERT_TRUE(found.equals(expected)) << T::mantissa_bits << " mantissa bits, amax " << amax;
+}
+
+/// The kernels for 16-bit values compute on their bits, and hand blocks that are too small to the kernel for floats.
+TEST_P(Sweep, Every16BitValueEqualsTheReferenceUnderTheScalesAroundIt) {
+  if (format.scale_kind != ScaleKind::e8m0 || format.block_cols > 128) {
+    return check_every_magnitude<Float16>(format, 0, 0x7BFF, context);
+  }
+  for (unsigned exponent = 0; exponent < 255 && !HasFailure(); exponent += exponent < 40 || exponent > 250 ? 1 : 53) {
+    const unsigned amax = exponent << 7 | (exponent % 2 == 0 ? 127 : random() % 128);
+    check_every_magnitude<BFloat16>(format, amax - std::min(amax, 36U << 7), amax, context);
+  }
+  for (const unsigned exponent : {0U, 3U, 4U, 5U, 6U, 15U, 30U}) {
+    const unsigned amax = exponent << 10 | (exponent % 2 == 0 ? 1023 : random() % 1024);
+    check_every_magnitude<Float16>(format, amax - std::min(amax, 7U << 10), amax, context);
+  }
+}
+
 TEST_P(Sweep, AnyBytesDequantizeAsInTheReference) {
   for (std::size_t trial = 0; trial < 60 && !HasFailure(); ++trial) {
     const Case c = random_case(random);
@@ -180,6 +251,47 @@ TEST(LargeOutput, OfCodesEqualsTheReference) {
   }
 }
 
+/// The large matrices repeat a small one, so that the reference has little to do.
+TEST(LargeOutput, OfColumnMajorValuesAndOfHalvesEqualsTheReference) {
+  constexpr std::size_t side = 4096;
+  constexpr std::size_t period = 67;
+  Random random(3);
+  const TestMatrix<BFloat16> small(period, side);
+  fill(small.view(), Data::non_finite, random);
+  std::vector<BFloat16> by_row(side * side);
+  std::vector<float> by_column(side * side + 4);
+  const MatrixView<float> columns = view(&by_column[4], side, side).transposed();  // It starts within a cache line.
+  for (std::size_t row = 0; row < side; ++row) std::copy_n(&small.view()(row % period, 0), side, &by_row[row * side]);
+  for (std::size_t col = 0; col < side; ++col) {
+    for (std::size_t row = 0; row < period; ++row) columns(row, col) = small.view()(row, col);
+    for (std::size_t row = period; row < side; row += period)
+      std::copy_n(&columns(0, col), std::min(period, side - row), &columns(row, col));
+  }
+  for (const char* const name : {"mxfp4", "mxfp8_e4m3"}) {
+    const DynamicMatrix expected = reference::quantize(small.view(), format_named(name));
+    const auto expect_repeats = [&](const DynamicMatrix& found, const Context& context) {
+      for (std::size_t row = 0; row < side; ++row) {
+        const auto same_row = [&](auto all, auto first) {
+          return std::memcmp(&all(row, 0), &first(row % period, 0), all.cols()) == 0;
+        };
+        ASSERT_TRUE(same_row(found.elements(), expected.elements()) && same_row(found.scales(), expected.scales()))
+            << name << ", " << isa_name(context.isa) << ", row " << row;
+      }
+    };
+    for (const Context& context : all_contexts()) {
+      if (context.isa == Isa::portable) continue;  // It has no non-temporal stores.
+      expect_repeats(quantize(view(by_row, side, side), format_named(name), {}, context), context);
+      expect_repeats(quantize(columns, format_named(name), {}, context), context);
+    }
+  }
+  for (const Order order : {Order::column_major, Order::padded_columns}) {
+    const Case c{order == Order::column_major ? 1040U : 1030U, 4099, order, Order::dense, Order::dense, Data::extreme};
+    const TestQuantized source(entry_named("mxfp6_e2m3"), c.rows, c.cols);
+    source.scramble(random);
+    check_dequantize<float>(source, c, all_contexts());
+  }
+}
+
 TEST(LargeOutput, OfValuesEqualsTheReference) {
   Random random(1);
   check_round_trip<float>(entry_named("mxfp4"),
@@ -189,6 +301,9 @@ TEST(LargeOutput, OfValuesEqualsTheReference) {
   const TestQuantized source(entry_named("fp8_row"), halves.rows, halves.cols);
   source.scramble(random);
   check_dequantize<BFloat16>(source, halves, {threaded(2)});
+  check_dequantize<Float16>(source,
+                            {halves.rows, halves.cols, Order::column_major, Order::dense, Order::dense, Data::extreme},
+                            {threaded(2)});
 }
 
 }  // namespace

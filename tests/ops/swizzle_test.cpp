@@ -39,7 +39,10 @@ TEST(Swizzle, EqualsTheReferenceAndInverts) {
   contexts.push_back(threaded(3));
   for (const std::size_t rows : {0U, 1U, 33U, 127U, 128U, 300U, 2100U}) {
     for (const std::size_t cols : {0U, 1U, 4U, 13U, 64U, 90U, 200U}) {
-      const auto order = static_cast<Order>(random() % order_count);
+      // These sizes have whole panels, which the kernels for contiguous rows and for contiguous columns take in place.
+      const Order order = rows == 300
+                              ? Order::padded_columns
+                              : (rows == 2100 ? Order::padded_rows : static_cast<Order>(random() % order_count));
       const TestMatrix<std::uint8_t> scales = random_scales(rows, cols, order, random);
       for (const Swizzle layout : layouts) {
         const std::vector<std::uint8_t> expected = by_reference(scales.view(), layout);
@@ -56,6 +59,34 @@ TEST(Swizzle, EqualsTheReferenceAndInverts) {
           ASSERT_TRUE(same_bytes(restored.bytes(), scales.bytes()));
         }
       }
+    }
+  }
+}
+
+template <class E>
+void check_padded_groups(std::size_t rows, std::size_t cols, Random& random) {
+  const TestMatrix<std::uint8_t> codes =
+      random_scales(rows, cols, rows % 2 == 0 ? Order::dense : Order::padded_rows, random);
+  const TestMatrix<std::uint8_t> expected(rows, packed_size<E>(cols), Order::padded_rows);
+  const TestMatrix<std::uint8_t> expected_codes(rows, cols);
+  reference::pack<E>(codes.view(), expected.view());
+  reference::unpack<E>(expected.view(), expected_codes.view());
+  for (const Context& context : all_contexts()) {
+    const TestMatrix<std::uint8_t> packed(rows, packed_size<E>(cols), Order::padded_rows);
+    const TestMatrix<std::uint8_t> unpacked(rows, cols);
+    pack<E>(codes.view(), packed.view(), {}, threaded(2, context.isa));
+    unpack<E>(packed.view(), unpacked.view(), {}, context);
+    ASSERT_TRUE(same_bytes(packed.bytes(), expected.bytes())) << rows << " x " << cols << ", " << isa_name(context.isa);
+    ASSERT_TRUE(same_bytes(unpacked.bytes(), expected_codes.bytes())) << rows << " x " << cols;
+  }
+}
+
+TEST(Pack, ManyShortRowsEqualTheReferenceAndKeepTheGapsBetweenThem) {
+  Random random(4);
+  for (const std::size_t cols : {1U, 7U, 16U, 24U, 33U, 256U, 257U}) {
+    for (const std::size_t rows : {301U, cols == 16 ? 17000U : 130U}) {
+      check_padded_groups<E2M3>(rows, cols, random);
+      check_padded_groups<E2M1>(rows, cols, random);
     }
   }
 }

@@ -45,6 +45,8 @@ struct Entry : FormatInfo {
                             const Context&);
 
   Quantize quantize_into, choose_scales_into, quantize_with_scales_into;
+  void (*quantize_both_into)(MatrixView<const float>, const DynamicView&, const DynamicView&, const QuantizeOptions&,
+                             const Context&);
   void (*dequantize)(const ConstDynamicView&, const AnyValues&, const Context&);
   /// The source and the destination have the same value type.
   void (*fake_quantize)(const AnyValues&, const AnyValues&, const QuantizeOptions&, const Context&);

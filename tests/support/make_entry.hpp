@@ -26,6 +26,10 @@ Entry make_entry() {
       MXQ_QUANTIZER(mxq::quantize_into),
       MXQ_QUANTIZER(mxq::choose_scales_into),
       MXQ_QUANTIZER(mxq::quantize_with_scales_into),
+      [](MatrixView<const float> source, const DynamicView& rowwise, const DynamicView& columnwise,
+         const QuantizeOptions& options, const Context& context) {
+        mxq::quantize_both_into(source, rowwise.as<F>(), columnwise.as<F>(), options, context);
+      },
       [](const ConstDynamicView& source, const AnyValues& destination, const Context& context) {
         with_view(destination, [&](auto values) { mxq::dequantize(source.as<F>(), values, {}, context); });
       },

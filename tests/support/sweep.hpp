@@ -10,12 +10,16 @@
 #define MXQ_SKIP_UNLESS_SUPPORTED(isa) \
   if (!mxq::is_supported(isa)) GTEST_SKIP() << "this machine cannot run " << mxq::isa_name(isa)
 
-#define MXQ_INSTANTIATE_FORMATS_ON_ISAS(suite)                                                                         \
-  INSTANTIATE_TEST_SUITE_P(                                                                                            \
-      All, suite, testing::Combine(testing::Range(std::size_t{0}, all_formats().size()), testing::ValuesIn(all_isas)), \
+#define MXQ_INSTANTIATE_FORMATS_ON_ISAS(suite)                                                              \
+  INSTANTIATE_TEST_SUITE_P(                                                                                 \
+      All, suite,                                                                                           \
+      testing::Combine(testing::Range(std::size_t{0}, all_formats().size()), testing::ValuesIn(base_isas)), \
       FormatOnIsa::name_of)
 
 namespace mxq::test {
+
+/// The other instruction sets differ from these only in the int8 GEMM.
+inline constexpr Isa base_isas[] = {Isa::portable, Isa::avx2, Isa::avx512, Isa::neon};
 
 struct Case {
   std::size_t rows, cols;

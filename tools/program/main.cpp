@@ -8,12 +8,11 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <mxq/mxq.hpp>
-#ifdef _OPENMP
-#include <mxq/openmp.hpp>
-#endif
+#include <mxq/threads.hpp>
 
 #include "commands.hpp"
 #include "help.hpp"
@@ -24,15 +23,6 @@
 
 namespace mxq::program {
 namespace {
-
-Context context_with(int threads) {
-#ifdef _OPENMP
-  return threads == 1 ? Context{} : mxq::openmp(threads);
-#else
-  if (threads > 1) throw UsageError("--threads: this program was built without OpenMP, so it has one thread");
-  return {};
-#endif
-}
 
 /// CLI11 wraps descriptions only from version 2.5 on.
 class WrappingFormatter : public CLI::Formatter {
@@ -117,8 +107,10 @@ class CommandLine {
       return 2;
     }
     check_arguments();
-    arguments_.context = context_with(threads_);
-    commands_.at(app_.get_subcommands().front())(arguments_);
+    const CLI::App* const command = app_.get_subcommands().front();
+    ThreadPool pool(command->get_option_no_throw("--threads") != nullptr ? threads_ : 1);
+    arguments_.context = pool.context();
+    commands_.at(command)(arguments_);
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
     return 0;
   }
@@ -225,7 +217,7 @@ class CommandLine {
   }
 
   void add_threads(CLI::App& command) {
-    command.add_option("--threads", threads_, "The number of threads, from 1 to 1024 (default: 1)")
+    command.add_option("--threads", threads_, "The number of threads, from 1 to 1024 (default: all cores)")
         ->check(CLI::Range(1, 1024).description(""))
         ->type_name("N");
   }
@@ -309,8 +301,7 @@ class CommandLine {
   CLI::App app_{"Quantizes model weights to microscaling (MX) and FP8 formats, and back.", "mxq"};
   std::map<const CLI::App*, Command> commands_;
   Arguments arguments_;
-  /// One thread keeps up with most disks, and OpenMP's waiting threads are slow on a machine that is busy.
-  int threads_ = 1;
+  int threads_ = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
 };
 
 void print_error(std::string_view message) {

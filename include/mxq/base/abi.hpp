@@ -64,7 +64,10 @@
 #define MXQ_IF_library , _linked
 #endif
 
-#if !MXQ_GNU
+#if !MXQ_GNU && MXQ_X86
+#define MXQ_ISA_TAGS _intrinsics
+
+#elif !MXQ_GNU
 #define MXQ_ISA_TAGS _generic
 
 #elif defined(__x86_64__) || defined(__i386__)

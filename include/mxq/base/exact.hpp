@@ -6,7 +6,7 @@
 #include "config.hpp"
 #include "float_bits.hpp"
 
-#if !MXQ_X86 && !MXQ_ARM
+#if !(MXQ_X86 && MXQ_GNU) && !MXQ_ARM
 #include <cfenv>
 #endif
 
@@ -62,7 +62,7 @@ class ExactEnvironment {
   ExactEnvironment(const ExactEnvironment&) = delete;
   ExactEnvironment& operator=(const ExactEnvironment&) = delete;
 
-#if MXQ_X86
+#if MXQ_X86 && MXQ_GNU
   ExactEnvironment() noexcept {
     __asm__ volatile("stmxcsr %0" : "=m"(saved_));
     set(0x1F80);
@@ -104,7 +104,7 @@ class ScalarEnvironment {
   /// Pass every argument and result through this, or the compiler may move the arithmetic outside the environment.
   template <class T>
   [[nodiscard]] MXQ_DEVICE T pin(T value) const noexcept {
-#if !defined(__CUDA_ARCH__) && MXQ_GNU
+#if !defined(__CUDA_ARCH__) && MXQ_GNU_HINTS
     __asm__ volatile("" : "+m"(value) : : "memory");
 #endif
     return value;

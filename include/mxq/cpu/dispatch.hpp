@@ -6,9 +6,11 @@
 #include "../core/context.hpp"
 #include "simd/portable.hpp"
 
-#if MXQ_X86
+#if MXQ_X86 && MXQ_GNU
 #include "simd/avx2.hpp"
 #include "simd/avx512.hpp"
+#elif MXQ_X86
+#include "simd/avx2.hpp"
 #elif MXQ_ARM
 #include "simd/neon_dot.hpp"
 #endif
@@ -20,9 +22,14 @@
 //   MXQ_DISPATCH_VECTOR(isa, ...)                the address of one of kernels/vector_only.inl, or null for portable
 //   MXQ_DISPATCH_INT8(isa, ...)                  one of kernels/int8_gemm.inl, which depends on the dot product too
 #if MXQ_X86
-#define MXQ_SELECT(isa, prefix, otherwise, ...)      \
-  ((isa) == Isa::avx512 ? prefix avx512::__VA_ARGS__ \
-                        : (detail::base_of(isa) == Isa::avx2 ? prefix avx2::__VA_ARGS__ : (otherwise)))
+#define MXQ_SELECT_AVX2(isa, prefix, otherwise, ...) \
+  (detail::base_of(isa) == Isa::avx2 ? prefix avx2::__VA_ARGS__ : (otherwise))
+#if MXQ_GNU
+#define MXQ_SELECT(isa, prefix, otherwise, ...) \
+  ((isa) == Isa::avx512 ? prefix avx512::__VA_ARGS__ : MXQ_SELECT_AVX2(isa, prefix, otherwise, __VA_ARGS__))
+#else
+#define MXQ_SELECT(isa, prefix, otherwise, ...) MXQ_SELECT_AVX2(isa, prefix, otherwise, __VA_ARGS__)
+#endif
 #define MXQ_DISPATCH_INT8(isa, ...) \
   ((isa) == Isa::avx_vnni ? avx2::int8_vnni::__VA_ARGS__ : MXQ_DISPATCH(isa, int8::__VA_ARGS__))
 #elif MXQ_ARM

@@ -14,15 +14,12 @@ namespace mxq::detail::inline MXQ_ABI {
 
 class Int8Gemm {
  public:
-  /// `W` is a format or a value type. Under a float scale, only whole numbers are exact multiples of a subnormal one.
+  /// `W` is a format or a value type.
   template <class W>
   static constexpr bool takes_weights() noexcept {
     if constexpr (Format<W>) {
       using E = typename W::element_type;
-      const bool takes_scales = W::scale_kind == ScaleKind::e8m0 || W::scale_kind == ScaleKind::e4m3 ||
-                                (W::scale_kind == ScaleKind::float32 && std::is_same_v<E, Int8>);
-      return (E::is_integer || std::is_same_v<E, E2M1> || std::is_same_v<E, E2M3>)&&takes_scales &&
-             (has_short_blocks<W> || W::block_cols == whole_axis);
+      return (E::is_integer || std::is_same_v<E, E2M1> || std::is_same_v<E, E2M3>)&&has_exact_factors<W>;
     }
     return false;
   }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "../quantize/dequantize.hpp"
 #include "../tiles/operands.hpp"
@@ -64,11 +65,11 @@ struct GemmOperand {
   /// columns.
   MXQ_NOINLINE void copy_codes(const Region& region, const RawMatrix& to) const noexcept {
     if (!stored.scales.is_interleaved) return stored.copy_bytes(codes_part(stored.elements, geometry(), region), to);
-    for (std::size_t row = 0, rows = 0; row < region.rows; row += rows) {
-      rows = smaller(region.rows - row, interleaved_rows - (region.row + row) % interleaved_rows);
+    for (std::size_t row = 0, height = 0; row < region.rows; row += height) {
+      height = smaller(region.rows - row, interleaved_rows - (region.row + row) % interleaved_rows);
       std::uint8_t* const first = interleaved_at(stored.elements, 4, region.row + row, region.col / 2);
-      values.convert({first, rows, to.cols / 4, 4, 4 * interleaved_rows, 4},
-                     {to.at(row, 0), rows, to.cols / 4, to.row_stride, 4, 4});
+      values.convert({first, height, to.cols / 4, 4, 4 * interleaved_rows, 4},
+                     {to.at(row, 0), height, to.cols / 4, to.row_stride, 4, 4});
     }
   }
 
@@ -114,11 +115,18 @@ MXQ_NOINLINE inline GemmOperand operand_of(const RawQuantized& matrix, const Dec
           packed_memory_of(matrix, isa), decoder_of(matrix, kernels)};
 }
 
+/// Whether each value of format F is exactly an integer times the factor of its block, as the int8 GEMM assumes. Under
+/// a subnormal float scale, that holds only for whole numbers. max_int8_global_scale_exponent covers E4M3 scales.
+template <class F>
+inline constexpr bool has_exact_factors = (F::scale_kind == ScaleKind::e8m0 || F::scale_kind == ScaleKind::e4m3 ||
+                                           (F::scale_kind == ScaleKind::float32 &&
+                                            std::is_same_v<typename F::element_type, Int8>)) &&
+                                          (has_short_blocks<F> || F::block_cols == whole_axis);
+
 /// The value of the code 1 if the int8 GEMM accepts activations in format F, and 0 otherwise.
 template <class F>
 constexpr float int8_step_of() noexcept {
-  if constexpr (F::element_type::is_integer && !has_global_scale<F> &&
-                (has_short_blocks<F> || F::block_cols == whole_axis)) {
+  if constexpr (F::element_type::is_integer && has_exact_factors<F> && !has_global_scale<F>) {
     return F::element_type::step;
   } else {
     return 0;

@@ -13,9 +13,13 @@ MXQ_INLINE std::size_t block_index(std::size_t step, std::size_t offset) noexcep
   }
 }
 
+/// Without vectors, looking an integer up is faster than converting it.
+template <class E>
+inline constexpr bool converts_integers = E::is_integer&& lanes > 1;
+
 template <class E>
 constexpr float correction_of() noexcept {
-  if constexpr (E::is_integer) {
+  if constexpr (converts_integers<E>) {
     return E::step;
   } else {
     return minifloat_correction<E>;
@@ -29,7 +33,7 @@ inline constexpr float decode_correction = correction_of<E>();
 /// Decodes 4 * lanes codes that take `Bits` bits each in memory.
 template <class E, std::size_t Bits>
 MXQ_INLINE void decode_vectors(const std::uint8_t* packed, F32 (&values)[4]) noexcept {
-  if constexpr (E::is_integer) {
+  if constexpr (converts_integers<E>) {
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) values[i] = convert<F32>(load_signed_bytes(packed + i * lanes));
   } else {

@@ -167,7 +167,7 @@ void few_rows_pass(const Int8Tile& arguments, std::size_t first_row) noexcept {
 /// ActivationGroups, [segments along K, rows].
 template <class F, class S, std::size_t Rows>
 void interleaved_pass(const Int8Tile& arguments, std::size_t first_row) noexcept {
-  constexpr std::size_t height = lanes == 4 && Rows <= 2 ? 4 : 2;
+  constexpr std::size_t height = 2;
   constexpr std::size_t segment_bytes = S::cols / 2 * interleaved_rows;
   constexpr std::ptrdiff_t bytes_ahead = 8192;
   const RowTile tile = arguments.weights;
@@ -193,7 +193,16 @@ void interleaved_pass(const Int8Tile& arguments, std::size_t first_row) noexcept
         loaded[n][i % S::loaded_words] = load<U32>(from);
       }
       I32 dots[Rows][height];
-      step_dots(loaded, activations, dots);
+      if constexpr (S::zero_point == 0) {
+        // Arm's instructions broadcast the activations by themselves.
+        U32 words[height][S::words];
+        MXQ_UNROLL
+        for (std::size_t i = 0; i < height * S::words; ++i)
+          words[i % height][i / height] = expand_word<S>(loaded[i % height], i / height);
+        segment_dots(words, activations, dots);
+      } else {
+        step_dots(loaded, activations, dots);
+      }
       MXQ_UNROLL
       for (std::size_t n = 0; n < height; ++n) {
         const std::uint8_t* const from = interleaved_row<1>(scales, tile.scale_stride, n * lanes) +

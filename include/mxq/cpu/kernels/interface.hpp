@@ -84,14 +84,14 @@ struct DecodeTable {
   static constexpr std::size_t size = larger(1U << E::bits, 64U);
   alignas(cache_line) std::uint8_t high[size] = {};
   alignas(cache_line) std::uint8_t low[size] = {};
-  alignas(cache_line) std::uint32_t first_values[16] = {};  ///< The complete float bits of the first 16 codes.
+  alignas(cache_line) std::uint32_t values[size] = {};  ///< The complete float bits.
 
   constexpr DecodeTable() noexcept {
     for (std::size_t code = 0; code < size; ++code) {
       const std::uint32_t bits = bits_of(mxq::decode<E>(static_cast<std::uint8_t>(code)));
       high[code] = static_cast<std::uint8_t>(bits >> 24);
       low[code] = static_cast<std::uint8_t>(bits >> 16);
-      if (code < 16) first_values[code] = bits;
+      values[code] = bits;
     }
   }
 };

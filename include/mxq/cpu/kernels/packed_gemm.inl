@@ -1,33 +1,36 @@
 // The micro-kernel of the packed GEMM, and the element-wise kernels that all GEMM methods share.
 
-/// The columns of the right operand that the micro-kernel takes at a time.
-inline constexpr std::size_t panel_width = 2 * lanes;
+/// The columns of the right operand that the micro-kernel takes at a time. Without vectors, eight give the
+/// compiler a loop that it can vectorize by itself.
+inline constexpr std::size_t panel_width = lanes == 1 ? 8 : 2 * lanes;
 static_assert(max_panel_width % panel_width == 0);
 
-/// accumulators[rows, Vectors * lanes] += micro_panel[rows, k_count] * panel[k_count, Vectors * lanes]. The micro-panel
+/// accumulators[rows, width] += micro_panel[rows, k_count] * panel[k_count, width], for a width of one or two `Halves`
+/// of a panel. The micro-panel
 /// and the accumulators must be padded to a multiple of `Group` rows.
-template <std::size_t Group, std::size_t Vectors, std::size_t MicroPanelPitch = micro_panel_k>
+template <std::size_t Group, std::size_t Halves, std::size_t MicroPanelPitch = micro_panel_k>
 void packed_micro_kernel(const float* micro_panel, std::size_t rows, std::size_t k_count, const float* panel,
                          std::size_t panel_pitch, float* accumulators, std::size_t accumulator_pitch) noexcept {
+  constexpr std::size_t vectors = Halves * panel_width / 2 / lanes;
   // The totals take at most three quarters of the registers, which leaves the rest for the operands.
-  constexpr std::size_t height = smaller<std::size_t>(Group, lanes == 1 ? 2 : vector_registers * 3 / 8);
+  constexpr std::size_t height = smaller<std::size_t>(Group, lanes == 1 ? 4 : vector_registers * 3 / 8);
   for (std::size_t top = 0; top < rows;
        top += height, micro_panel += height * MicroPanelPitch, accumulators += height * accumulator_pitch) {
     for (std::size_t row = 0; row < height; ++row) {
       prefetch(reinterpret_cast<std::uintptr_t>(accumulators + row * accumulator_pitch));
-      prefetch(reinterpret_cast<std::uintptr_t>(accumulators + row * accumulator_pitch + Vectors * lanes - 1));
+      prefetch(reinterpret_cast<std::uintptr_t>(accumulators + row * accumulator_pitch + vectors * lanes - 1));
     }
-    F32 totals[height * Vectors] = {};
+    F32 totals[height * vectors] = {};
     for (std::size_t k = 0; k < k_count; ++k) {
       MXQ_UNROLL
-      for (std::size_t i = 0; i < height * Vectors; ++i) {
-        const F32 left = splat(micro_panel[i / Vectors * MicroPanelPitch + k]);
-        totals[i] = multiply_add(left, load<F32>(panel + k * panel_pitch + i % Vectors * lanes), totals[i]);
+      for (std::size_t i = 0; i < height * vectors; ++i) {
+        const F32 left = splat(micro_panel[i / vectors * MicroPanelPitch + k]);
+        totals[i] = multiply_add(left, load<F32>(panel + k * panel_pitch + i % vectors * lanes), totals[i]);
       }
     }
     MXQ_UNROLL
-    for (std::size_t i = 0; i < height * Vectors; ++i) {
-      float* const sum = accumulators + i / Vectors * accumulator_pitch + i % Vectors * lanes;
+    for (std::size_t i = 0; i < height * vectors; ++i) {
+      float* const sum = accumulators + i / vectors * accumulator_pitch + i % vectors * lanes;
       store(sum, load<F32>(sum) + totals[i]);
     }
   }

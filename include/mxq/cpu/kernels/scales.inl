@@ -167,16 +167,21 @@ bool decode_factors(const void* scales, std::size_t count, float global_scale, f
 }
 
 // Factors for the int8 GEMM: lane_factors decodes the bits of the scale in each lane and multiplies it by
-// lane_factor_prescale, which keeps an E8M0 factor from being subnormal.
+// lane_factor_prescale. That keeps an E8M0 factor from being subnormal. It makes a float scale infinite if a weight
+// under that scale could decode to infinity, so that the output is recomputed from the decoded weights.
 
 template <class Policy>
-inline constexpr float lane_factor_prescale = Policy::is_power_of_two ? 2.0F : 1.0F;
+inline constexpr float lane_factor_prescale = Policy::is_power_of_two
+                                                  ? 2.0F
+                                                  : (std::is_base_of_v<FloatScales, Policy> ? 128.0F : 1.0F);
 
 MXQ_INLINE F32 lane_factors(E8M0Scales /*kind*/, U32 bytes, float /*global_scale*/) noexcept {
   return as<F32>(lane_min((bytes + 1U) << 23, splat(quiet_nan_bits)));
 }
 
-MXQ_INLINE F32 lane_factors(FloatScales /*kind*/, U32 bits, float /*global_scale*/) noexcept { return as<F32>(bits); }
+MXQ_INLINE F32 lane_factors(FloatScales /*kind*/, U32 bits, float /*global_scale*/) noexcept {
+  return multiply(as<F32>(bits), splat(lane_factor_prescale<FloatScales>));
+}
 
 MXQ_INLINE F32 lane_factors(E4M3Scales /*kind*/, U32 bytes, float global_scale) noexcept {
   const U32 code = bytes & (E4M3::sign_mask - 1U);

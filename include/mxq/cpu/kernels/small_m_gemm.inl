@@ -77,7 +77,7 @@ void small_m_nt(const RowTile& weights, const float* byte_factors, FloatRows act
       const std::uint8_t* codes = tile.codes + as_signed(top) * tile.code_stride;
       const std::uint8_t* scales = tile.scales + as_signed(top) * tile.scale_stride;
       for (std::size_t row = 0;; codes += tile.code_stride, scales += tile.scale_stride) {
-        ahead.fetch_far(byte_lanes);
+        if (lanes > 1) ahead.fetch_far(byte_lanes);
         F32 quad[4];
         load_weights<W>(codes, scales, step, byte_factors, tile.global_scale, quad);
         if (count < byte_lanes) [[unlikely]] {
@@ -86,8 +86,13 @@ void small_m_nt(const RowTile& weights, const float* byte_factors, FloatRows act
         MXQ_UNROLL
         for (std::size_t m = 0; m < Rows; ++m) {
           F32 total = totals[row * Rows + m];
-          MXQ_UNROLL
-          for (std::size_t i = 0; i < 4; ++i) total = multiply_add(quad[i], left[m][i], total);
+          if constexpr (lanes == 1) {  // There is only one total, so adding to it four times would wait four times.
+            total += hidden(multiply_add(quad[0], left[m][0], quad[1] * left[m][1]) +
+                            multiply_add(quad[2], left[m][2], quad[3] * left[m][3]));
+          } else {
+            MXQ_UNROLL
+            for (std::size_t i = 0; i < 4; ++i) total = multiply_add(quad[i], left[m][i], total);
+          }
           totals[row * Rows + m] = total;
         }
         if (++row == height) break;
@@ -114,7 +119,7 @@ void small_m_nn(const RowTile& weights, const float* byte_factors, FloatRows act
       MXQ_UNROLL
       for (std::size_t i = 0; i < Rows * width; ++i) totals[i] = load<F32>(corner.row(i / width) + i % width * lanes);
       for (std::size_t k = 0; k < tile.rows; ++k) {
-        if (first == 0) ahead.fetch_far(byte_lanes);
+        if (lanes > 1 && first == 0) ahead.fetch_far(byte_lanes);
         F32 quad[4];
         load_weights<W>(tile.codes + as_signed(k) * tile.code_stride, tile.scales + as_signed(k) * tile.scale_stride,
                         step, byte_factors, tile.global_scale, quad);

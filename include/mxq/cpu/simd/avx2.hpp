@@ -15,7 +15,11 @@ inline constexpr std::size_t lanes = 8;
 inline constexpr std::size_t vector_registers = 16;
 namespace narrow = avx2;
 
+#if MXQ_GNU
 #include "vector_types.inl"
+#else
+#include "avx2_classes.inl"
+#endif
 
 #include "avx2_instructions.inl"
 #include "x86.inl"
@@ -145,8 +149,9 @@ MXQ_INLINE U32 load_code_groups(const std::uint8_t* packed) noexcept {
   }
 }
 
-#include "decode_by_halves.inl"
 #include "vector_conversions.inl"
+
+#include "decode_by_halves.inl"
 
 #include "../kernels/all.inl"
 #include "../kernels/swizzle_bytes.inl"

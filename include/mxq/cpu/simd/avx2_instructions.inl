@@ -1,12 +1,17 @@
 // The instructions that the AVX2 operations use. x86_instruction.hpp explains the declarations.
 
+#if MXQ_GNU
 /// Half of a register.
 using Half = std::uint64_t __attribute__((vector_size(16)));
+#endif
 
-#if MXQ_INTRINSICS
+#if MXQ_GNU && MXQ_INTRINSICS
 MXQ_INLINE __m256i raw(U32 value) noexcept { return as<__m256i>(value); }
 MXQ_INLINE __m256 raw(F32 value) noexcept { return as<__m256>(value); }
 MXQ_INLINE __m128i raw(Half value) noexcept { return as<__m128i>(value); }
+#endif
+#if MXQ_INTRINSICS
+MXQ_INLINE __m128i load_8_bytes(const void* address) noexcept { return _mm_cvtsi64_si128(load<std::int64_t>(address)); }
 #endif
 
 MXQ_BINARY(U32, vpackssdw, _mm256_packs_epi32(raw(a), raw(b)))
@@ -26,11 +31,10 @@ MXQ_BINARY(U32, vpunpckhbw, _mm256_unpackhi_epi8(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpckhqdq, _mm256_unpackhi_epi64(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpcklbw, _mm256_unpacklo_epi8(raw(a), raw(b)))
 MXQ_BINARY(U32, vpunpcklqdq, _mm256_unpacklo_epi64(raw(a), raw(b)))
-MXQ_BINARY(F32, vcmpunordps, _mm256_cmp_ps(raw(a), raw(b), _CMP_UNORD_Q))
-MXQ_TERNARY(F32, vfmadd231ps, _mm256_fmadd_ps(b, c, a))
+MXQ_TERNARY(F32, vfmadd231ps, _mm256_fmadd_ps(raw(b), raw(c), raw(a)))
 MXQ_UNARY(F32, vcvtph2ps, Half, _mm256_cvtph_ps(raw(a)))
-MXQ_LOAD(vpmovsxbd, 8, "v", _mm256_cvtepi8_epi32(raw(Half{load<std::uint64_t>(a), 0})))
-MXQ_LOAD(vpmovzxbd, 8, "v", _mm256_cvtepu8_epi32(raw(Half{load<std::uint64_t>(a), 0})))
+MXQ_LOAD(vpmovsxbd, 8, "v", _mm256_cvtepi8_epi32(load_8_bytes(a)))
+MXQ_LOAD(vpmovzxbd, 8, "v", _mm256_cvtepu8_epi32(load_8_bytes(a)))
 MXQ_LOAD(vpmovzxbw, 16, "v", _mm256_cvtepu8_epi16(raw(load<Half>(a))))
 MXQ_LOAD(vpmovzxwd, 16, "v", _mm256_cvtepu16_epi32(raw(load<Half>(a))))
 MXQ_CONTROLLED(vshufps, "v", _mm256_shuffle_ps(raw(as<F32>(a)), raw(as<F32>(b)), Control))
@@ -52,9 +56,19 @@ MXQ_INLINE int vmovmskps(F32 a) noexcept {
   return result;
 }
 
+/// With GCC and clang this is always assembly, because under -ffast-math the intrinsic finds no NaN.
+MXQ_INLINE F32 vcmpunordps(F32 a, F32 b) noexcept {
+#if MXQ_GNU_HINTS
+  __asm__("vcmpunordps {%2, %1, %0|%0, %1, %2}" : "=x"(register_of(a)) : "x"(register_of(a)), "x"(register_of(b)));
+  return a;
+#else
+  return as<F32>(_mm256_cmp_ps(raw(a), raw(b), _CMP_UNORD_Q));
+#endif
+}
+
 /// Converts to Float16, rounding to nearest even.
 MXQ_INLINE Half vcvtps2ph(F32 a) noexcept {
   Half result;
-  MXQ_INSTRUCTION(result, _mm256_cvtps_ph(a, 0), "vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=v"(result) : "v"(a));
+  MXQ_INSTRUCTION(result, _mm256_cvtps_ph(raw(a), 0), "vcvtps2ph {$0, %1, %0|%0, %1, 0}" : "=v"(result) : "v"(a));
   return result;
 }

@@ -126,7 +126,7 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
     const U32 codes = vpmultishiftqb(load<U32>(nibble_shifts.indices), packed + 8 * i);
-    values[i] = as<F32>(vpermd(codes, load<U32>(decode_table<E>.first_values)));
+    values[i] = as<F32>(vpermd(codes, load<U32>(decode_table<E>.values)));
   }
 }
 

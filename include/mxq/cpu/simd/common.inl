@@ -1,5 +1,9 @@
 // The operations whose source is the same for scalars and for the compiler's vector types.
 
+struct Pair {
+  F32 low, high;
+};
+
 template <class V>
 MXQ_INLINE V load(const void* address) noexcept {
   V value;
@@ -13,7 +17,6 @@ MXQ_INLINE void store(void* address, V value) noexcept {
 }
 
 MXQ_INLINE U32 splat(std::uint32_t value) noexcept { return U32{} + value; }
-MXQ_INLINE F32 splat(float value) noexcept { return value - F32{}; }
 
 template <class V>
 MXQ_INLINE V lane_min(V a, V b) noexcept {
@@ -27,7 +30,7 @@ MXQ_INLINE V lane_max(V a, V b) noexcept {
 
 /// Hides a value from the optimizer, so that the operations around it are neither fused nor reordered.
 MXQ_INLINE F32 hidden(F32 value) noexcept {
-  MXQ_OPAQUE(value);
+  if constexpr (!MXQ_EXACT_FLOATS) MXQ_OPAQUE(register_of(value));
   return value;
 }
 
@@ -74,8 +77,8 @@ MXQ_INLINE V in_register(V values) noexcept {
 /// chain before it starts the next, and run out of x86's registers for the operands that they share.
 template <class V>
 MXQ_INLINE V keep_in_order(V value) noexcept {
-#if MXQ_X86
-  if constexpr (lanes > 1) __asm__ volatile("" : "+v"(value));
+#if MXQ_X86 && MXQ_GNU_HINTS
+  if constexpr (lanes > 1) __asm__ volatile("" : "+v"(register_of(value)));
 #endif
   return value;
 }

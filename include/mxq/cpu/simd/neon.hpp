@@ -195,8 +195,9 @@ MXQ_INLINE void stream(void* address, V bytes) noexcept {
 
 MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept { store(address, bytes); }
 
-#include "decode_by_halves.inl"
 #include "vector_conversions.inl"
+
+#include "decode_by_halves.inl"
 
 #include "../kernels/all.inl"
 #include "../kernels/swizzle_bytes.inl"

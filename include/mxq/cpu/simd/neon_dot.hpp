@@ -12,6 +12,14 @@
 #define MXQ_I8MM_TARGET "+dotprod+i8mm"
 #endif
 
+// GNU as accepts these instructions only from Armv8.2 on, whatever the extensions. The directive below allows whatever
+// else the compiler may emit too, and lasts until the next function of the base architecture.
+#if defined(__clang__) || defined(__ARM_FEATURE_DOTPROD)
+#define MXQ_ALLOW_DOT ""
+#else
+#define MXQ_ALLOW_DOT ".arch armv8.6-a+fp16+sha3+sve2\n"
+#endif
+
 MXQ_BEGIN_TARGET(MXQ_DOTPROD_TARGET)
 namespace mxq::detail::inline MXQ_ABI::neon::int8_dotprod {
 
@@ -19,14 +27,16 @@ inline constexpr DotKind dot_kind = DotKind::signed_to_int32;
 
 template <DotWidth Width>
 MXQ_INLINE I32 dot_accumulate(I32 partial, U32 weights, U32 activations) noexcept {
-  __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(partial) : "w"(weights), "w"(activations));
+  __asm__(MXQ_ALLOW_DOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(partial) : "w"(weights), "w"(activations));
   return partial;
 }
 
 /// Multiplies four words of weights by the four words of `activations`, each of which sdot broadcasts by itself.
 template <int Word = 0>
 MXQ_INLINE I32 dot_by_words(I32 partial, const U32* weights, U32 activations) noexcept {
-  __asm__("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(partial) : "w"(weights[Word]), "w"(activations), "n"(Word));
+  __asm__(MXQ_ALLOW_DOT "sdot %0.4s, %1.16b, %2.4b[%3]"
+          : "+w"(partial)
+          : "w"(weights[Word]), "w"(activations), "n"(Word));
   if constexpr (Word < 3) return dot_by_words<Word + 1>(partial, weights, activations);
   return partial;
 }
@@ -56,7 +66,7 @@ using int8_dotprod::dot_kind;
 
 /// Adds the 2 x 2 dot products of two rows of eight bytes in `activations` and two in `weights`, row after row.
 MXQ_INLINE U32 smmla(U32 sums, U32 activations, U32 weights) noexcept {
-  __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(activations), "w"(weights));
+  __asm__(MXQ_ALLOW_DOT "smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(activations), "w"(weights));
   return sums;
 }
 

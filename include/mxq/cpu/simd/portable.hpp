@@ -38,6 +38,14 @@ MXQ_INLINE V select(bool mask, V yes, V no) noexcept {
   return mask ? yes : no;
 }
 
+/// The variable that assembly can take as an operand.
+template <class V>
+MXQ_INLINE V& register_of(V& vector) noexcept {
+  return vector;
+}
+
+MXQ_INLINE F32 splat(float value) noexcept { return value; }
+
 #include "common.inl"
 
 /// Correctly rounded under any compiler flags.
@@ -53,8 +61,8 @@ MXQ_INLINE void store_pairs(std::uint16_t* address, U64 first, U64 second) noexc
   std::memcpy(address, pair, sizeof(pair));
 }
 
-/// Returns a * b + c. Whether the operation is fused depends on the instruction set.
-MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return add(multiply(a, b), c); }
+/// Returns a * b + c. Whether the operation is fused depends on the instruction set, and here on the compiler.
+MXQ_INLINE F32 multiply_add(F32 a, F32 b, F32 c) noexcept { return a * b + c; }
 
 /// Replaces each byte by the entry that its low `Bits` (4 or 6) select. The table repeats to fill 64 bytes.
 template <std::size_t Bits>
@@ -183,11 +191,12 @@ MXQ_INLINE void decode_minifloats(const std::uint8_t* packed, F32 (&values)[4]) 
   MXQ_UNROLL
   for (std::size_t i = 0; i < 4; ++i) {
     const U32 code = (codes >> i * Bits) % (1U << E::bits);
-    values[i] = as<F32>(U32{decode_table<E>.high[code]} << 24 | U32{decode_table<E>.low[code]} << 16);
+    values[i] = load<F32>(decode_table<E>.values + code);
   }
 }
 
-MXQ_INLINE I32 load_signed_bytes(const std::uint8_t* address) noexcept { return I32{*address ^ 0x80} - 0x80; }
+/// Loads `lanes` bytes, and sign-extends each to a lane. Only real vectors need this.
+I32 load_signed_bytes(const std::uint8_t* address) noexcept;
 
 #include "../kernels/all.inl"
 

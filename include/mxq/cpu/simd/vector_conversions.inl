@@ -23,25 +23,10 @@ MXQ_INLINE U32 signed_bytes(const U32 (&quad)[4]) noexcept {
   return saturate_to_int8(saturate_to_int16(quad[0], quad[1]), saturate_to_int16(quad[2], quad[3]));
 }
 
+MXQ_INLINE U16 splat_half(unsigned bits) noexcept { return U16{} + static_cast<std::uint16_t>(bits); }
 MXQ_INLINE U32 smaller_bytes(U32 a, U32 b) noexcept { return as<U32>(lane_min(as<U8>(a), as<U8>(b))); }
 MXQ_INLINE U32 add_16_bit_lanes(U32 a, U32 b) noexcept { return as<U32>(as<U16>(a) + as<U16>(b)); }
 MXQ_INLINE U32 larger_halves(U32 a, U32 b) noexcept { return as<U32>(lane_max(as<U16>(a), as<U16>(b))); }
-
-using WideF64 = double __attribute__((vector_size(8 * lanes)));
-using WideU64 = std::uint64_t __attribute__((vector_size(8 * lanes)));
-
-/// Rounds to odd, so that a later rounding to fewer bits is still correct: rounds to nearest, steps back if that went
-/// away from zero, and sets the last bit if the result is inexact.
-MXQ_INLINE F32 load_lanes(const double* address) noexcept {
-  WideF64 exact;
-  std::memcpy(&exact, address, sizeof(exact));
-  const F32 nearest = hidden(__builtin_convertvector(exact, F32));
-  const WideU64 lost = (reinterpret_cast<WideU64>(exact) << 1 >> 1) -
-                       (reinterpret_cast<WideU64>(__builtin_convertvector(nearest, WideF64)) << 1 >> 1);
-  const U32 went_up = __builtin_convertvector(lost >> 63, U32);
-  const U32 inexact = __builtin_convertvector((lost | -lost) >> 63, U32);
-  return as<F32>((as<U32>(nearest) - went_up) | inexact);
-}
 
 MXQ_INLINE void store_lanes(float* address, F32 values) noexcept { store(address, values); }
 MXQ_INLINE void store_lanes(std::uint8_t* address, F32 values) noexcept { store_narrowed(address, as<U32>(values)); }
@@ -49,9 +34,4 @@ MXQ_INLINE void store_lanes(std::uint8_t* address, F32 values) noexcept { store_
 MXQ_INLINE void store_lanes(BFloat16* address, F32 values) noexcept {
   const U32 bits = as<U32>(values);
   store_narrowed(address, (bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16);
-}
-
-MXQ_INLINE void store_lanes(double* address, F32 values) noexcept {
-  const WideF64 wide = __builtin_convertvector(values, WideF64);
-  std::memcpy(address, &wide, sizeof(wide));
 }

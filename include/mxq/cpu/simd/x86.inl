@@ -1,10 +1,13 @@
 // The operations whose source is the same for AVX2 and AVX-512. They use the instructions that each set declares.
 
-/// This is assembly in every build, because -ffast-math turns even the intrinsic into an approximation.
+/// With GCC and clang this is always assembly, because -ffast-math turns even the intrinsic into an approximation.
 MXQ_INLINE F32 divide(F32 a, F32 b) noexcept {
-  F32 quotient;
-  __asm__("vdivps {%2, %1, %0|%0, %1, %2}" : "=v"(quotient) : "v"(a), "v"(b));
-  return quotient;
+#if MXQ_GNU_HINTS
+  __asm__("vdivps {%2, %1, %0|%0, %1, %2}" : "=v"(register_of(a)) : "v"(register_of(a)), "v"(register_of(b)));
+  return a;
+#else
+  return as<F32>(_mm256_div_ps(raw(a), raw(hidden(b))));
+#endif
 }
 
 MXQ_INLINE U64 multiply_words(U64 a, U64 b) noexcept { return as<U64>(vpmuludq(as<U32>(a), as<U32>(b))); }
@@ -55,6 +58,7 @@ MXQ_INLINE U32 join_code_groups(U32 codes) noexcept {
   return vpmaddwd(join_code_pairs<Bits>(codes), splat(1U | 1U << (16 + 2 * Bits)));
 }
 
+#if MXQ_GNU
 // Sanitizers do not see non-temporal stores, so sanitizer builds use ordinary stores.
 
 template <class V>
@@ -68,3 +72,15 @@ MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept {
   if constexpr (MXQ_SANITIZED) return store(address, bytes);
   __asm__("movnti {%1, %0|%0, %1}" : "=m"(*static_cast<std::uint8_t(*)[4]>(address)) : "r"(bytes));
 }
+#else
+MXQ_INLINE void stream(void* address, U32 bytes) noexcept {
+  _mm256_stream_si256(static_cast<__m256i*>(address), raw(bytes));
+}
+MXQ_INLINE void stream(void* address, Half bytes) noexcept {
+  _mm_stream_si128(static_cast<__m128i*>(address), raw(bytes));
+}
+
+MXQ_INLINE void stream_word(void* address, std::uint32_t bytes) noexcept {
+  _mm_stream_si32(static_cast<int*>(address), static_cast<int>(bytes));
+}
+#endif

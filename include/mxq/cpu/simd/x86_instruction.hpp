@@ -4,7 +4,7 @@
 // Intel's order. Ordinary builds get one line of inline assembly, because <immintrin.h> would add a quarter to a user's
 // compile time, and because nvcc does not know the builtins in the <immintrin.h> of a newer g++. Sanitizer builds get
 // the intrinsic, so that the sanitizer sees every memory access, and the compiler rejects an instruction that the
-// instruction set does not have.
+// instruction set does not have. So does a compiler other than GCC and clang.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,9 @@
 
 #include "../../base/config.hpp"
 
-#if MXQ_SANITIZED && !defined(__CUDACC__)
+#if !MXQ_GNU
+#define MXQ_INTRINSICS 1
+#elif MXQ_SANITIZED && !defined(__CUDACC__)
 #define MXQ_INTRINSICS 1
 #pragma GCC diagnostic push
 #ifndef __clang__  // g++ 12 warns that its own AVX-512 intrinsics read an uninitialized vector.

@@ -23,6 +23,7 @@
 //   fp8_tile, row-major       8 x 512      128 x 512     four blocks side by side, so that each read is still 2 KiB
 //   MXFP4, column-major       64 x 64      one tile      both the reads and the writes fill whole cache lines
 //
+// Most column-major matrices take the column tiles of quantize/column_tiles.hpp instead, which need no transposing.
 // No byte of a result depends on the tiling.
 #pragma once
 
