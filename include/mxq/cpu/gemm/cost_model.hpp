@@ -116,11 +116,13 @@ inline const Int8Kernels& cheaper_int8_kernels(const Int8KernelChoice& choice, c
     return few.multiply != nullptr && m <= most_rows ? few : choice.for_many_rows;
   }
   // The unit of time is one column of one activation row. Preparing a weight costs as much as one such row in the
-  // kernels for few rows, and as three otherwise. But those kernels pad K, and add the lanes of each output.
+  // kernels for few rows, and otherwise as three, or as four if the weight fills a byte. But those kernels pad K, and
+  // add the lanes of each output.
   constexpr std::size_t adding_lanes = 200;
   const Int8Kernels& few = m == 1 ? choice.for_one_row : choice.for_few_rows;
   if (few.multiply == nullptr || m > max_rows_per_pass) return choice.for_many_rows;
-  return (round_up(k, few.group_cols) + adding_lanes) * (m + 1) <= k * (m + 3) ? few : choice.for_many_rows;
+  const std::size_t transposing = operands.b.geometry().bits == 8 ? 4 : 3;
+  return (round_up(k, few.group_cols) + adding_lanes) * (m + 1) <= k * (m + transposing) ? few : choice.for_many_rows;
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

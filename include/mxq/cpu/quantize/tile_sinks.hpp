@@ -46,14 +46,13 @@ inline bool make_encode_factors(const TileStep& step) noexcept {
                                                          encoder.recipe, buffers.encode_factors);
 }
 
-MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& target) noexcept {
+/// `random_bits` is null unless the rounding is stochastic.
+MXQ_NOINLINE inline void encode_rows(const TileStep& step, const CodeTarget& target,
+                                     const std::uint16_t* random_bits) noexcept {
   const Tile& tile = step.tile;
   const QuantizeKernels& kernels = step.encoder.kernels;
   const RoundingSettings& rounding = step.encoder.rounding;
   const bool has_unusual_factor = make_encode_factors(step);
-  alignas(cache_line) std::uint16_t random_bits[random_bits_capacity];
-  if (step.encoder.read_random_bits != nullptr) step.encoder.read_random_bits(rounding, kernels, tile, random_bits);
-
   const EncodeKernel encode = rounding.is_default() ? step.reader.kernels.encode : kernels.options.encode_with_rounding;
   const TileValues& values = step.values();
   TilePrefetcher prefetcher{step.ahead, target.prefetcher};
@@ -61,9 +60,22 @@ MXQ_NOINLINE inline void encode_tile(const TileStep& step, const CodeTarget& tar
   for (std::size_t row = 0; row < (is_contiguous ? 1 : tile.rows); ++row) {
     encode(values.row(row), is_contiguous ? tile.count() : tile.pitch,
            step.buffers.encode_factors + row * tile.blocks_per_row, target.codes.row(row), target.non_temporal,
-           prefetcher, {rounding.mode, rounding.subnormals, random_bits + row * tile.pitch});
+           prefetcher,
+           {rounding.mode, rounding.subnormals, random_bits == nullptr ? nullptr : random_bits + row * tile.pitch});
   }
   if (has_unusual_factor) clear_unusable_codes(step, target.codes);
+}
+
+/// A function of its own, so that the other rounding modes need no stack for the random bits.
+MXQ_NOINLINE inline void encode_stochastically(const TileStep& step, const CodeTarget& target) noexcept {
+  alignas(cache_line) std::uint16_t random_bits[random_bits_capacity];
+  step.encoder.read_random_bits(step.encoder.rounding, step.encoder.kernels, step.tile, random_bits);
+  encode_rows(step, target, random_bits);
+}
+
+inline void encode_tile(const TileStep& step, const CodeTarget& target) noexcept {
+  if (step.encoder.read_random_bits != nullptr) return encode_stochastically(step, target);
+  encode_rows(step, target, nullptr);
 }
 
 class ScaleWriter final : public TileSink {
