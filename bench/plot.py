@@ -16,6 +16,7 @@ PANELS = [
         "Gvalues/s",
         [
             ("Quantize MXFP8", "quantize/mxfp8_e4m3", "memcpy"),
+            ("Quantize MXFP4 from BFloat16", "quantize_bfloat16/mxfp4", "memcpy"),
             ("Quantize MXFP4", "quantize/mxfp4", "ggml"),
             ("Dequantize MXFP8", "dequantize/mxfp8_e4m3", "memcpy"),
             ("Dequantize MXFP4", "dequantize/mxfp4", "ggml"),
@@ -27,7 +28,7 @@ PANELS = [
         [
             ("float, M = 1", "gemm/mxfp4/m1", "eigen"),
             ("float, M = 512", "gemm/mxfp4/m512", "openblas"),
-            ("int8, M = 1", "gemm_int8/4096x14336/m1", "ik_llama"),
+            ("int8, prepared, M = 1", "gemm_int8/prepared/4096x14336/m1", "ik_llama"),
             ("int8, M = 512", "gemm_int8/4096x14336/m512", "ik_llama"),
         ],
     ),

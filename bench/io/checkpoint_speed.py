@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--size", default="4G")
     parser.add_argument("--input", type=Path, help="a checkpoint file to use in place of a generated one")
     parser.add_argument("--cache", choices=["warm", "cold"], default="warm")
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("cases", nargs="*", default=["mxfp4", "mxfp8_e4m3", "nvfp4"], help="a format, then any flags")
     arguments = parser.parse_args()
@@ -50,7 +51,8 @@ def main() -> None:
         source, output = arguments.input or Path(scratch) / "in.safetensors", Path(scratch) / "out.safetensors"
         if not arguments.input:
             subprocess.run([arguments.build / "bin/mxq_generate", source, arguments.size], check=True)
-        quantize = [str(arguments.build / "bin/mxq"), "quantize", str(source), "-o", str(output), "--format"]
+        quantize = [str(arguments.build / "bin/mxq"), "quantize", str(source), "-o", str(output)]
+        quantize += ["--threads", str(arguments.threads), "--format"]
         commands = {"cp": ["cp", "--reflink=never", str(source), str(output)]}
         commands |= {case: quantize + case.split() for case in arguments.cases}
         results: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
