@@ -7,7 +7,7 @@ MXQ_INLINE U64 swap_bits(U64 bits, unsigned long long mask) noexcept {
   return bits ^ difference ^ difference << Shift;
 }
 
-/// Reorders each eight bytes from 01234567 to 02461357. That is the order of 4-bit weights after expand_segment, which
+/// Reorders each eight bytes from 01234567 to 02461357. That is the order of 4-bit weights after expand_word, which
 /// takes the low nibbles of a word first and then its high nibbles.
 MXQ_INLINE U64 even_bytes_first(U64 bytes) noexcept {
   return swap_bits<16>(swap_bits<8>(bytes, 0x0000FF000000FF00), 0x00000000FFFF0000);
