@@ -3,14 +3,15 @@ find_package(benchmark REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Threads REQUIRED)
 
-add_executable(mxq_bench harness.cpp slowdown_bench.cpp gemm_bench.cpp grouped_bench.cpp layout_bench.cpp
-                         quantize_bench.cpp recipe_bench.cpp small_call_bench.cpp small_gemm_bench.cpp
+add_executable(mxq_bench harness.cpp slowdown_bench.cpp gemm_bench.cpp grouped_bench.cpp instance_bench.cpp
+                         layout_bench.cpp quantize_bench.cpp recipe_bench.cpp small_call_bench.cpp small_gemm_bench.cpp
                          baselines/eigen.cpp baselines/ggml.cpp
                          baselines/ik_llama.cpp baselines/openblas.cpp baselines/reading.cpp)
 target_link_libraries(mxq_bench PRIVATE mxq_development mxq::dynamic benchmark::benchmark Threads::Threads Eigen3::Eigen)
 # The headers take most of the time to compile, so the sources are compiled in groups. Files that define the same names
 # are in different groups.
-set_source_files_properties(slowdown_bench.cpp layout_bench.cpp recipe_bench.cpp PROPERTIES UNITY_GROUP first)
+set_source_files_properties(slowdown_bench.cpp instance_bench.cpp layout_bench.cpp recipe_bench.cpp
+                            PROPERTIES UNITY_GROUP first)
 set_source_files_properties(gemm_bench.cpp harness.cpp small_call_bench.cpp PROPERTIES UNITY_GROUP second)
 set_source_files_properties(grouped_bench.cpp quantize_bench.cpp small_gemm_bench.cpp PROPERTIES UNITY_GROUP third)
 set_target_properties(mxq_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

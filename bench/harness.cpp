@@ -131,6 +131,7 @@ int main(int argc, char** argv) {
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::AddCustomContext("isa", mxq::isa_name(mxq::bench::context().isa));
   mxq::bench::add_quantize_benchmarks();
+  mxq::bench::add_instance_benchmarks();
   mxq::bench::add_recipe_benchmarks();
   mxq::bench::add_layout_benchmarks();
   mxq::bench::add_gemm_benchmarks();

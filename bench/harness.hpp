@@ -65,6 +65,7 @@ Context& context();
 Context two_threads();
 
 void add_quantize_benchmarks();
+void add_instance_benchmarks();
 void add_recipe_benchmarks();
 void add_layout_benchmarks();
 void add_gemm_benchmarks();

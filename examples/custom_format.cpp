@@ -1,20 +1,30 @@
-// Defining your own format takes one line, and every op accepts it.
+// Defines a new format in five lines, and compares its error with that of MXFP4, which has the same size.
 #include <cstdio>
+#include <random>
 #include <vector>
 
 #include <mxq/mxq.hpp>
 
-using E3M4 = mxq::Minifloat<3, 4, mxq::Specials::ieee>;  // Three exponent bits, four mantissa bits, Inf and NaN.
-using MyFormat = mxq::MX<E3M4, 16>;                      // One power-of-two scale per 16 values.
+using Int4Blocks = mxq::BlockScaled<  //
+    mxq::FixedPoint<0, 4>,            // The element: an integer from -7 to 7.
+    32,                               // The values in a block.
+    mxq::UE5M3,                       // The scale of a block: a float of one byte, without a sign.
+    mxq::GlobalScale::none>;          // No second scale for the matrix, or for each row.
 
-static_assert(E3M4::max == 15.5F && MyFormat::bits_per_value == 8.5);
+template <class F>
+double print_snr(mxq::MatrixView<const float> weights) {
+  const double snr = mxq::error_stats(weights, mxq::quantize<F>(weights)).snr_db();
+  std::printf("%-16s %.2f bits per value, SNR %.1f dB\n", F::name.data(), F::bits_per_value, snr);
+  return snr;
+}
 
 int main() {
-  const std::vector<float> weights = {0.1F, -2.7F, 31.0F, 4.0F};
-  const auto quantized = mxq::quantize<MyFormat>(mxq::view(weights, 1, 4));
+  std::mt19937 engine(1);
+  std::normal_distribution<float> normal(0, 0.02F);
+  std::vector<float> weights(256 * 1024);
+  for (float& weight : weights) weight = normal(engine);
 
-  std::vector<float> decoded(4);
-  mxq::dequantize(quantized, mxq::view(decoded, 1, 4));
-  std::printf("%s: %g %g %g %g\n", MyFormat::name.data(), decoded[0], decoded[1], decoded[2], decoded[3]);
-  return decoded == std::vector<float>{0.09375F, -2.75F, 31.0F, 4.0F} ? 0 : 1;
+  const double ours = print_snr<Int4Blocks>(mxq::view(weights, 256, 1024));
+  const double theirs = print_snr<mxq::MXFP4>(mxq::view(weights, 256, 1024));
+  return ours > theirs ? 0 : 1;  // Without outliers, even steps and a finer scale win.
 }

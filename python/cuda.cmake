@@ -17,7 +17,7 @@ if(NOT DEFINED ENV{CUDACXX})
 endif()
 enable_language(CUDA)
 
-set(shards 11) # One for each named format; see src/device.cuh.
+set(shards 15) # One for each named format; see src/device.cuh.
 function(add_device_objects name source)
   add_library(${name} OBJECT ${source})
   target_link_libraries(${name} PRIVATE mxq::mxq)

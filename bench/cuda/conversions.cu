@@ -30,7 +30,7 @@ void convert(const Matrix& x, Matrix& y, Matrix& expected) {
     cuda::dequantize(quantized, orient(y.view()));
     cuda::fake_quantize<F>(orient(x.view()), orient(expected.view()));
     require_close(name + job, y.view(), expected.view(), 0);
-    require_close(name + job, y.view(), x.view(), 0.13);
+    require_close(name + job, y.view(), x.view(), std::is_same_v<F, mxq::MXINT4> ? 0.17 : 0.13);
     return time;
   };
 
@@ -118,7 +118,7 @@ void conversions() {
   std::printf("\nbfloat16 %zu x %zu; a copy moves %.0f GB/s\n", size, size, 4e-3 * size * size / copy);
   const auto each = [&]<class... F>(F...) { (convert<F>(x, y, expected), ...); };
   each(mxq::MXFP8_E4M3{}, mxq::MXFP8_E5M2{}, mxq::MXFP6_E2M3{}, mxq::MXFP6_E3M2{}, mxq::MXFP4{}, mxq::MXINT8{},
-       mxq::PerRow<mxq::E4M3>{});
+       mxq::PerRow<mxq::E4M3>{}, mxq::MXINT4{}, mxq::NVFP4_ROW{}, mxq::NVFP4_UE5M3{}, mxq::FP8_1x128{});
 }
 
 /// The device times come from graphs, which exclude launch overhead. Each graph swizzles more data than the L2 cache

@@ -31,7 +31,7 @@ struct FactorOptions {
 struct CalibratedOptions {
   /// The layer's name, for error messages.
   std::string_view name = {};
-  /// NVFP4 only. For layers that must share a global scale, pass nvfp4_global_scale(their amax,
+  /// Formats with a global scale only. For layers that must share a global scale, pass nvfp4_global_scale(their amax,
   /// ScaleSearch::squared_error).
   std::optional<float> global_scale = {};
   /// Formats with float scales only: the scale of every block, as in QuantizeOptions.
@@ -137,8 +137,8 @@ class HessianAccumulator {
 /// Hessian's memory, and keeps no reference to the Hessian.
 class FactoredHessian {
  public:
-  /// Factor once for NVFP4, and once for all other formats. Throws std::invalid_argument unless the Hessian is finite,
-  /// symmetric and positive semidefinite. It may be singular, and channels may be all zero.
+  /// Factor once for NVFP4 and its variants, and once for all other formats. Throws std::invalid_argument unless the
+  /// Hessian is finite, symmetric and positive semidefinite. It may be singular, and channels may be all zero.
   template <class M>
   FactoredHessian(const M& hessian, const FormatInfo& format, const FactorOptions& options = {},
                   const Context& context = {})

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "dynamic.hpp"
+#include "eigen/scalars.hpp"
 
 #if !EIGEN_VERSION_AT_LEAST(3, 4, 0)
 #error "mxq: <mxq/eigen.hpp> needs Eigen 3.4 or later"
@@ -34,24 +35,6 @@ concept Dense = requires(const M& matrix) {
 template <class M>
 inline constexpr bool has_direct_access = (int{M::Flags} & Eigen::DirectAccessBit) != 0;
 
-/// mxq's type for an Eigen scalar type, with the same constness.
-template <class Scalar>
-struct ValueOf {
-  using type = Scalar;
-};
-template <>
-struct ValueOf<Eigen::half> {
-  using type = Float16;
-};
-template <>
-struct ValueOf<Eigen::bfloat16> {
-  using type = BFloat16;
-};
-template <class Scalar>
-struct ValueOf<const Scalar> {
-  using type = const typename ValueOf<Scalar>::type;
-};
-
 /// Whether a compile-time vector is always one row, or keeps the orientation that it has in Eigen.
 enum class Vectors { as_rows, keep_orientation };
 
@@ -64,8 +47,7 @@ auto view_of(M& matrix) requires(!has_direct_access<M>) {
 
 template <Vectors V = Vectors::as_rows, class M>
 auto view_of(M& matrix) requires has_direct_access<M> {
-  auto* const data =
-      reinterpret_cast<typename ValueOf<std::remove_pointer_t<decltype(matrix.data())>>::type*>(matrix.data());
+  auto* const data = matrix.data();
   const auto count = [](Eigen::Index extent) { return static_cast<std::size_t>(extent); };
   if constexpr (M::IsVectorAtCompileTime && V == Vectors::as_rows) {
     return mxq::view(data, 1, count(matrix.size()), matrix.size() * matrix.innerStride(), matrix.innerStride());
@@ -109,6 +91,16 @@ auto new_output(const char* call, const A& a, std::size_t cols, const GemmOption
 
 template <class M>
 concept DenseOrQuantized = Dense<M> || AnyQuantized<M>;
+
+inline void require_product_shapes(Shape2D left, Shape2D right) {
+  require(right.rows == left.cols, "operator*: the right operand has shape ", right, ", expected ",
+          Shape2D{left.cols, right.cols}, " for a left operand of shape ", left);
+}
+
+template <Dense M>
+Shape2D shape_in_eigen(const M& matrix) noexcept {
+  return {static_cast<std::size_t>(matrix.rows()), static_cast<std::size_t>(matrix.cols())};
+}
 
 /// Returns a new M::PlainObject in the shape of `source`, filled by `fake_quantize(input, output)`.
 template <class M, class FakeQuantize>
@@ -224,15 +216,33 @@ template <class Scalar = void, detail::eigen::DenseOrQuantized A, class B>
 template <AnyQuantized Q, detail::eigen::Dense X>
 [[nodiscard]] auto operator*(const Q& q, const X& x) {
   using detail::eigen::Vectors;
-  const detail::Shape2D right{static_cast<std::size_t>(x.rows()), static_cast<std::size_t>(x.cols())};
-  detail::require(right.rows == q.cols(), "operator*: the right operand has shape ", right, ", expected ",
-                  detail::Shape2D{q.cols(), right.cols}, " for a left operand of shape ", detail::shape_of(q));
+  detail::eigen::require_product_shapes(detail::shape_of(q), detail::eigen::shape_in_eigen(x));
   Eigen::Matrix<typename X::Scalar, Eigen::Dynamic, X::ColsAtCompileTime == 1 ? 1 : Eigen::Dynamic> y;
   y.resize(detail::as_signed(q.rows()), x.cols());
   const auto& values = detail::evaluated(x);
   mxq::gemm_nt(detail::eigen::view_of<Vectors::keep_orientation>(values).transposed(), q,
                detail::eigen::view_of<Vectors::keep_orientation>(y).transposed());
   return y;
+}
+
+/// x[M, K], or a row vector, times q[K, N]. The blocks of q then lie along N; gemm_nt is the product with blocks along
+/// K.
+template <detail::eigen::Dense X, AnyQuantized Q>
+[[nodiscard]] auto operator*(const X& x, const Q& q) {
+  using detail::eigen::Vectors;
+  detail::eigen::require_product_shapes(detail::eigen::shape_in_eigen(x), detail::shape_of(q));
+  Eigen::Matrix<typename X::Scalar, X::RowsAtCompileTime == 1 ? 1 : Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> y;
+  y.resize(x.rows(), detail::as_signed(q.cols()));
+  const auto& values = detail::evaluated(x);
+  mxq::gemm_nn(detail::eigen::view_of<Vectors::keep_orientation>(values), q, y);
+  return y;
+}
+
+/// a[M, K] times b[K, N], as a matrix of floats.
+template <AnyQuantized A, AnyQuantized B>
+[[nodiscard]] auto operator*(const A& a, const B& b) {
+  detail::eigen::require_product_shapes(detail::shape_of(a), detail::shape_of(b));
+  return mxq::gemm_nn(a, b);
 }
 
 }  // namespace MXQ_ABI

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reference/accumulate.hpp"
+#include "reference/exact_gemm.hpp"
 #include "reference/gemm.hpp"
 #include "reference/grouped_gemm.hpp"
 #include "reference/hadamard.hpp"

@@ -114,7 +114,8 @@ def _folded(q: QuantizedTensor) -> QuantizedTensor:
     """`q` on the host in contiguous arrays, so that its leading dimensions fold into rows."""
     q = q._on_host()
     elements, scales = (q._backend.converted(array, name_of(array.dtype)) for array in (q._elements, q._scales))
-    return QuantizedTensor(elements, scales, q.format, global_scale=q._global_scale, cols=q.shape[-1])
+    global_scale = None if q._global_scale is None else q._backend.converted(q._global_scale, "float32")
+    return QuantizedTensor(elements, scales, q.format, global_scale=global_scale, cols=q.shape[-1])
 
 
 def _check(a: Operand, b: Operand, is_nt: bool, found: Array, bias: Array | None) -> ProductCheck:

@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from . import _native
 from ._arrays import DType, float_name, numpy_dtype
-from ._formats import stored_shapes
+from ._formats import format_named, stored_shapes
 from ._native import CheckpointError
 from ._tensor import QuantizedTensor
 
@@ -54,6 +54,8 @@ class Weight:
         stored = self.shape if self.axis == -1 else (*self.shape[:-2], self.shape[-1], self.shape[-2])
         elements_shape, scales_shape = stored_shapes(self.format, stored if index is None else stored[-2:])
         elements, scales = elements.reshape(elements_shape), scales.reshape(scales_shape)
+        if format_named(self.format).has_row_scales:
+            global_scale = global_scale.reshape((*elements_shape[:-1], 1))
         return QuantizedTensor(elements, scales, self.format, global_scale=global_scale, cols=cols)
 
     def array(self) -> npt.NDArray[Any]:

@@ -22,6 +22,8 @@ class FormatInfo:
     block_cols: int | None
     scale_dtype: str
     has_global_scale: bool
+    has_row_scales: bool
+    """Whether each row has a global scale of its own."""
 
 
 formats: Mapping[str, FormatInfo] = MappingProxyType({row[0]: FormatInfo(*row) for row in _native.describe_formats()})

@@ -14,7 +14,9 @@ from ._options import RoundingOptions, native_options
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Element: TypeAlias = Literal["e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "e4m3fnuz", "e5m2fnuz", "fixed8", "int8"]
+Element: TypeAlias = Literal[
+    "e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "e4m3fnuz", "e5m2fnuz", "fixed8", "int8", "fixed4", "int4"
+]
 Layout: TypeAlias = Literal["tile_128x4", "cdna4"]
 
 

@@ -27,7 +27,7 @@ class RoundingOptions(TypedDict, total=False):
 class QuantizeOptions(RoundingOptions, total=False):
     """The rounding options, and the options that choose the scales."""
 
-    scale_rule: Literal["floor", "ceil", "even", "rceil"]
+    scale_rule: Literal["floor", "ceil", "even", "rceil", "mx_v1_1"]
     """MX formats: how a block's amax is rounded to a power of two."""
     scale: float | None
     """Float-scaled formats: one scale for every block."""

@@ -21,7 +21,7 @@ class QuantizedTensor:
                   byte, such as float8_e4m3fn, is viewed as uint8. For codes that take a byte each, see `mxq.pack`.
     scales        [..., blocks of a row]: bytes in the same way, or float32. In fp8_tile the rows count blocks too,
                   and in fp8_tensor every extent is 1. For swizzled scales, see `mxq.unswizzle`.
-    global_scale  nvfp4 only: a number, or an array of one float32.
+    global_scale  In nvfp4, a number or an array of one float32. In nvfp4_row, float32 [..., 1].
     cols          K, if a row ends in padding.
     dtype         The dtype that `dequantize` returns by default.
 
@@ -56,7 +56,11 @@ class QuantizedTensor:
         self._dtype = float_name(dtype)
         self._elements = _as_bytes(backend, elements)
         self._scales = _as_bytes(backend, scales)
-        self._global_scale = None if global_scale is None else _as_scalar(backend, global_scale)
+        self._global_scale = None
+        if global_scale is not None and info.has_row_scales:
+            self._global_scale = _like(backend, global_scale, "global_scale")
+        elif global_scale is not None:
+            self._global_scale = _as_scalar(backend, global_scale)
         _native.check_tensor(self._to_native())
 
     @classmethod
@@ -67,7 +71,8 @@ class QuantizedTensor:
         self._backend, self._format, self._shape, self._dtype = backend, format, shape, dtype
         self._elements = backend.empty(elements, "uint8")
         self._scales = backend.empty(scales, info.scale_dtype)
-        self._global_scale = backend.empty((), "float32") if info.has_global_scale else None
+        global_shape = (*shape[:-1], 1) if info.has_row_scales else ()
+        self._global_scale = backend.empty(global_shape, "float32") if info.has_global_scale else None
         return self
 
     def _to_native(self) -> tuple[str, tuple[int, ...], object, object, object | None]:
@@ -93,7 +98,7 @@ class QuantizedTensor:
 
     @property
     def global_scale(self) -> Array | None:
-        """nvfp4's global scale as a 0-dimensional float32 array. It is None in every other format."""
+        """A float32 array: 0-dimensional in nvfp4, and [..., 1] in nvfp4_row. It is None in every other format."""
         return None if self._global_scale is None else self._wrapped(self._global_scale)
 
     @property
@@ -114,7 +119,8 @@ class QuantizedTensor:
     @property
     def nbytes(self) -> int:
         """The size in bytes of the elements and all scales."""
-        return int(self._elements.nbytes + self._scales.nbytes + (0 if self._global_scale is None else 4))
+        arrays = self._elements, self._scales, self._global_scale
+        return sum(int(array.nbytes) for array in arrays if array is not None)
 
     def dequantize(self, dtype: DType | None = None, *, out: Array | None = None, threads: int = 1) -> Array:
         """The values, each rounded once to `dtype`, in a new array or in `out`."""
@@ -147,7 +153,9 @@ class QuantizedTensor:
     def __repr__(self) -> str:
         library = type(self.elements).__module__.partition(".")[0]
         location = f"{library} on {self._elements.device}" if self._backend.is_gpu else library
-        global_scale = "" if self._global_scale is None else f", global_scale={float(self._global_scale):.9g}"
+        global_scale = ""
+        if self._global_scale is not None and self._global_scale.ndim == 0:
+            global_scale = f", global_scale={float(self._global_scale):.9g}"
         return (
             f"<QuantizedTensor {self._format}, shape={self._shape}, dtype={self._dtype}{global_scale}: "
             f"elements {tuple(self._elements.shape)} and scales {tuple(self._scales.shape)} "

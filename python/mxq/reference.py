@@ -15,7 +15,17 @@ from ._tensor import QuantizedTensor
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["Accumulator", "gemm_nn", "gemm_nt", "grouped_gemm_nt", "hopper_16_bit", "hopper_fp8", "quantize"]
+__all__ = [
+    "Accumulator",
+    "ExactAccumulator",
+    "exact_accumulator",
+    "gemm_nn",
+    "gemm_nt",
+    "grouped_gemm_nt",
+    "hopper_16_bit",
+    "hopper_fp8",
+    "quantize",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +46,14 @@ class Accumulator:
         """A copy of this accumulator with another `promote_every`."""
         return dataclasses.replace(self, promote_every=products)
 
+
+@dataclasses.dataclass(frozen=True)
+class ExactAccumulator:
+    """The type of `exact_accumulator`."""
+
+
+exact_accumulator = ExactAccumulator()
+"""In place of an Accumulator: each output is the exact sum of its products, bias and start, rounded once."""
 
 hopper_fp8 = Accumulator(*_native.hopper_fp8)
 """Hopper's wgmma on E4M3 and E5M2."""
@@ -58,12 +76,12 @@ def gemm_nt(
     *,
     bias: Array | None = None,
     dtype: DType | None = None,
-    accumulator: Accumulator | None = None,
+    accumulator: Accumulator | ExactAccumulator | None = None,
     start: Array | None = None,
 ) -> Array:
     """start + a @ b.T + bias, accumulated in float64 and rounded once, or bit for bit as `accumulator` does it.
 
-    The default dtype is float64, or float32 with an accumulator. `start` is the accumulator's initial value.
+    The default dtype is float64, or float32 with an Accumulator. `start` is the accumulator's initial value.
     """
     return _run_gemm(a, b, True, bias, dtype, accumulator, start)
 
@@ -74,7 +92,7 @@ def gemm_nn(
     *,
     bias: Array | None = None,
     dtype: DType | None = None,
-    accumulator: Accumulator | None = None,
+    accumulator: Accumulator | ExactAccumulator | None = None,
     start: Array | None = None,
 ) -> Array:
     """Like `gemm_nt`, for a @ b."""
@@ -111,14 +129,22 @@ def _host_array(value: Array | None, name: str) -> Array | None:
 
 
 def _run_gemm(
-    a: Operand, b: Operand, is_nt: bool, bias: Array, dtype: DType, model: Accumulator | None, start: Array | None
+    a: Operand,
+    b: Operand,
+    is_nt: bool,
+    bias: Array,
+    dtype: DType,
+    model: Accumulator | ExactAccumulator | None,
+    start: Array | None,
 ) -> Array:
-    if model is not None and not isinstance(model, Accumulator):
+    if model is not None and not isinstance(model, (Accumulator, ExactAccumulator)):
         raise TypeError(f"mxq: accumulator is a {type(model).__name__}, expected an Accumulator")
     given = GemmOperand(a, "a")
     left, right = given.on_host(), GemmOperand(b, "b").on_host()
     shape = gemm_shape(left, right, is_nt)
-    result = left.backend.empty(shape, result_dtype(dtype, None, "float64" if model is None else "float32"))
+    result = left.backend.empty(
+        shape, result_dtype(dtype, None, "float32" if isinstance(model, Accumulator) else "float64")
+    )
     if start is not None:
         _, backend, first = on_host(start, "start")
         if (

@@ -44,6 +44,13 @@ nb::object array_of(MatrixView<const T> view, nb::handle owner) {
       .cast();
 }
 
+/// An array of the rows' global scales, the matrix's as a float, or None.
+nb::object global_scale_of(const ConstDynamicView& view, nb::handle owner) {
+  if (view.format().has_row_scales())
+    return array_of(MatrixView<const float>(view.global_scale_data(), view.rows(), 1, 1), owner);
+  return view.format().has_global_scale ? nb::cast(view.global_scale()) : nb::none();
+}
+
 /// The elements, scales, global scale and columns of one matrix, or of the whole stack.
 nb::tuple quantized_parts(const nb::object& self, std::optional<std::size_t> index) {
   const auto& weight = nb::cast<const io::Weight&>(self);
@@ -56,7 +63,7 @@ nb::tuple quantized_parts(const nb::object& self, std::optional<std::size_t> ind
   return nb::make_tuple(
       array_of(view.elements(), self),
       format.has_float_scales() ? array_of(view.scales<float>(), self) : array_of(view.scales<std::uint8_t>(), self),
-      format.has_global_scale ? std::optional(view.global_scale()) : std::nullopt, view.cols());
+      global_scale_of(view, self), view.cols());
 }
 
 nb::object plain_bytes(const nb::object& self) {

@@ -141,19 +141,28 @@ void gemm(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_n
 }
 
 /// `fields` has the fields of an Accumulator, in their order.
-void gemm_with_accumulator(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_nt, bool accumulates,
-                           const nb::tuple& fields) {
-  const Executor executor(nb::int_(1));
-  const GemmArguments call(a, b, out, bias, is_nt, accumulates, executor);
+Accumulator accumulator_of(const nb::tuple& fields) {
   Accumulator model;
   if (!nb::try_cast(fields[0], model.products_per_step) || !nb::try_cast(fields[1], model.alignment_bits) ||
       !nb::try_cast(fields[2], model.result_bits) || !nb::try_cast(fields[4], model.promote_every)) {
     throw std::invalid_argument("mxq: the accumulator's counts must be small ints, and not negative");
   }
   model.rounding = parse_enum<Rounding>(fields[3], "rounding");
+  return model;
+}
+
+/// Without any `fields`, the accumulator is the exact one.
+void gemm_with_accumulator(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_nt, bool accumulates,
+                           const nb::tuple& fields) {
+  const Executor executor(nb::int_(1));
+  const GemmArguments call(a, b, out, bias, is_nt, accumulates, executor);
+  std::variant<ExactAccumulator, Accumulator> accumulator;
+  if (!fields.empty()) accumulator = accumulator_of(fields);
   const GemmOptions options = call.host_options();
-  const auto multiply = [&]<class A, class B>(const A& left, const B& right, [[maybe_unused]] auto y) {
-    if constexpr (std::is_same_v<A, MatrixView<double>> || std::is_same_v<B, MatrixView<double>>) {
+  const auto multiply = [&]<class A, class B, class Model>(const A& left, const B& right, [[maybe_unused]] auto y,
+                                                           [[maybe_unused]] Model model) {
+    constexpr bool has_doubles = std::is_same_v<A, MatrixView<double>> || std::is_same_v<B, MatrixView<double>>;
+    if constexpr (has_doubles && std::is_same_v<Model, Accumulator>) {
       throw std::invalid_argument("mxq: an accumulator takes no float64 operands, whose products are not exact");
     } else if (is_nt) {
       reference::gemm_nt(left, right, y, options, model);
@@ -162,7 +171,7 @@ void gemm_with_accumulator(nb::handle a, nb::handle b, nb::handle out, nb::handl
     }
   };
   executor.run(call.batch, [&](BatchItem item) {
-    std::visit(multiply, call.a.on_host(item), call.b.on_host(), call.output.floats(item));
+    std::visit(multiply, call.a.on_host(item), call.b.on_host(), call.output.floats(item), accumulator);
   });
 }
 

@@ -18,9 +18,9 @@ namespace {
 /// Calls `visitor(E{})` for the element type that the str `name` names.
 template <class Visitor>
 void visit_element(nb::handle name, const Visitor& visitor) {
-  constexpr std::string_view names[] = {"e4m3",     "e5m2",     "e2m3",   "e3m2", "e2m1",
-                                        "e4m3fnuz", "e5m2fnuz", "fixed8", "int8"};
-  const std::tuple<E4M3, E5M2, E2M3, E3M2, E2M1, E4M3FNUZ, E5M2FNUZ, Fixed8, Int8> types;
+  constexpr std::string_view names[] = {"e4m3",     "e5m2",   "e2m3", "e3m2",   "e2m1", "e4m3fnuz",
+                                        "e5m2fnuz", "fixed8", "int8", "fixed4", "int4"};
+  const std::tuple<E4M3, E5M2, E2M3, E3M2, E2M1, E4M3FNUZ, E5M2FNUZ, Fixed8, Int8, Fixed4, Int4> types;
   const std::size_t index = index_among(name, "element", names);
   std::size_t at = 0;
   std::apply([&](auto... elements) { ((at++ == index ? visitor(elements) : void()), ...); }, types);

@@ -20,7 +20,8 @@ nb::list describe_formats() {
   for (const FormatInfo& format : named_formats()) {
     formats.append(nb::make_tuple(format.name, format.bits_per_value, format.storage_bits, format.element_max,
                                   extent(format.block_rows), extent(format.block_cols),
-                                  format.has_float_scales() ? "float32" : "uint8", format.has_global_scale));
+                                  format.has_float_scales() ? "float32" : "uint8", format.has_global_scale,
+                                  format.has_row_scales()));
   }
   return formats;
 }

@@ -105,7 +105,8 @@ BatchShape TensorOptions<Memory>::batch(std::size_t min_dims) const {
 template <class Memory>
 bool TensorOptions<Memory>::needs_tensor_amax(BatchShape batch) const noexcept {
   const bool is_supplied = options_.scale || options_.global_scale || options_.matrix_amax || scales_;
-  return batch.size > 1 && (format_->has_global_scale || format_->is_per_tensor()) && !is_supplied;
+  return batch.size > 1 && (format_->global_scale == GlobalScale::per_tensor || format_->is_per_tensor()) &&
+         !is_supplied;
 }
 
 template <class Memory>

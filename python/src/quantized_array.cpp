@@ -33,7 +33,9 @@ QuantizedArray::QuantizedArray(const nb::tuple& fields, Usage elements, Usage sc
                std::string(format_.name));
   }
   if (format_.has_global_scale) {
-    global_scale_.emplace(fields[4], "global_scale", only_float32, scales).require_shape({});
+    Extents expected = format_.has_row_scales() ? shape_ : Extents{};
+    if (!expected.empty()) expected.back() = 1;
+    global_scale_.emplace(fields[4], "global_scale", only_float32, scales).require_shape(expected);
   }
   if (scales_.device() != elements_.device() || (global_scale_ && global_scale_->device() != elements_.device())) {
     refuse("scales", "and elements are on different devices");
@@ -42,7 +44,9 @@ QuantizedArray::QuantizedArray(const nb::tuple& fields, Usage elements, Usage sc
 
 std::size_t QuantizedArray::min_batch_dims() const {
   const std::size_t block_rows = format_.is_per_tensor() ? 1 : format_.block_rows;
-  return batch_of(shape_, std::max(elements_.min_batch_dims(), scales_.min_batch_dims()), block_rows).dims;
+  const std::size_t for_row_scales = format_.has_row_scales() ? global_scale_->min_batch_dims() : 0;
+  return batch_of(shape_, std::max({elements_.min_batch_dims(), scales_.min_batch_dims(), for_row_scales}), block_rows)
+      .dims;
 }
 
 }  // namespace mxq::python

@@ -31,6 +31,7 @@ class QuantizedArray {
     const std::size_t cols = shape_.back();
     if (format_.has_float_scales()) return {format_, codes, scales_.view<float, Memory>(item), cols};
     const auto scale_bytes = scales_.view<std::uint8_t, Memory>(item);
+    if (format_.has_row_scales()) return {format_, codes, scale_bytes, cols, global_scale_->view<float, Memory>(item)};
     if (global_scale_) return {format_, codes, scale_bytes, cols, static_cast<float*>(global_scale_->data())};
     return {format_, codes, scale_bytes, cols};
   }

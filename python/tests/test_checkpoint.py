@@ -5,13 +5,15 @@ import gc
 import mxq
 import numpy as np
 import pytest
-from support import DATA
+from safetensors.numpy import save_file
+from support import DATA, gaussian
 
 MODELS = [
     "checkpoints/gptoss_original",
     "checkpoints/gptoss_hf",
     "checkpoints/ggml.gguf",
     "checkpoints/mlx.safetensors",
+    "writers/auto_round_ue5m3_as_auto_round",
     "writers/modelopt_nvfp4",
     "writers/modelopt_nvfp4_experts",
     "writers/modelopt_fp8_tile",
@@ -51,3 +53,13 @@ def test_a_missing_or_damaged_file_is_named(tmp_path):
     for name in ("cut.safetensors", "missing.safetensors"):
         with pytest.raises(mxq.CheckpointError, match=name):
             mxq.Checkpoint(tmp_path / name)
+
+
+def test_a_stack_with_a_global_scale_for_each_row(tmp_path):
+    q = mxq.quantize(gaussian(2, 3, 40), "nvfp4_row")
+    metadata = {"mxq.version": "2", "mxq.weight.w": '{"axis":-1,"format":"nvfp4_row","shape":[2,3,40]}'}
+    tensors = {"w.elements": q.elements, "w.scales": q.scales, "w.global_scale": q.global_scale}
+    save_file(tensors, tmp_path / "w.safetensors", metadata)
+    weight = mxq.Checkpoint(tmp_path / "w.safetensors")["w"]
+    assert weight.quantized() == q
+    np.testing.assert_array_equal(weight.quantized(1).dequantize(), q.dequantize()[1])

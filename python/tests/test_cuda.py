@@ -52,7 +52,7 @@ def test_gemm(format, rows):
 
 
 @pytest.mark.parametrize("tokens", [1, 300])
-@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_row"])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "nvfp4_row", "fp8_row"])
 def test_the_grouped_gemm(format, tokens):
     a, experts = gaussian(tokens, 256), mxq.quantize(gaussian(8, 128, 256, seed=1), format)
     indices = gaussian(tokens, 8, seed=2).topk(2).indices

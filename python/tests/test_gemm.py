@@ -1,5 +1,7 @@
 """GEMMs, against NumPy in float64."""
 
+from fractions import Fraction
+
 import mxq
 import numpy as np
 import pytest
@@ -80,3 +82,13 @@ def test_the_check_passes_float32_accumulators_and_fails_narrow_ones():
     for model in (mxq.reference.Accumulator(result_bits=10), mxq.reference.hopper_fp8):
         check = mxq.check_gemm_nt(a, b, mxq.reference.gemm_nt(a, b, accumulator=model))
         assert not check and check.outputs == 64 and check.worst_ratio > 1
+
+
+@pytest.mark.parametrize("formats", [("mxfp8_e5m2", "mxfp8_e5m2"), ("mxint4", "nvfp4_row"), ("nvfp4_ue5m3", None)])
+def test_the_exact_accumulator_rounds_the_exact_fraction_once(formats):
+    magnitudes = 2.0 ** np.random.default_rng(1).integers(-60, 60, (2, 4, 3)).repeat(32, -1)
+    values = gaussian(2, 4, 96, dtype=np.float64) * magnitudes
+    a, b = (x if format is None else mxq.quantize(x, format) for x, format in zip(values, formats, strict=True))
+    left, right = (np.vectorize(Fraction)(exact(operand)) for operand in (a, b))
+    found = mxq.reference.gemm_nt(a, b, accumulator=mxq.reference.exact_accumulator)
+    assert found.tolist() == (left @ right.T).astype(np.float64).tolist()

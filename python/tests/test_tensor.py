@@ -99,3 +99,16 @@ def test_a_difference_is_explained():
     assert first.found_value == theirs.dequantize().reshape(16, 64)[first.row, first.col]
     assert difference and "scale_rule = ceil" in str(difference)
     assert not mxq.explain_difference(x, ours, ours)
+
+
+def test_each_row_of_nvfp4_row_has_its_own_global_scale():
+    x = (gaussian(3, 2, 40) * np.float32([[1], [1000]])).swapaxes(0, 1)  # Its rows do not fold into one matrix.
+    q = mxq.quantize(x, "nvfp4_row")
+    assert q.global_scale.shape == (2, 3, 1) and q.nbytes == 6 * (24 + 3 + 4)
+    for index in np.ndindex(2, 3):
+        alone = mxq.quantize(x[index], "nvfp4")
+        assert q.global_scale[index] == alone.global_scale
+        assert_same_bits(q.dequantize()[index], alone.dequantize())
+    assert not mxq.explain_difference(x, q, mxq.reference.quantize(x, "nvfp4_row")).other_codes
+    with pytest.raises(ValueError, match=r"global_scale has shape \(2, 3\), expected \(2, 3, 1\)"):
+        mxq.QuantizedTensor(q.elements, q.scales, "nvfp4_row", global_scale=q.global_scale[..., 0], cols=40)

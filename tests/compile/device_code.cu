@@ -1,4 +1,5 @@
 // A user's kernels, beside all of the host's library.
+#include <array>
 #include <mxq/cuda/view.hpp>
 #include <mxq/format/named_formats.hpp>
 #include <mxq/mxq.hpp>
@@ -18,6 +19,13 @@ __global__ void round_trip(const float* in, float* out) {
 
 __global__ void set_one(const float* value, mxq::cuda::QuantizedView<mxq::NVFP4> matrix) {
   matrix.set_code(0, 1, mxq::encode_scaled<mxq::NVFP4>(*value, matrix.scales()(0, 0), matrix.global_scale()));
+}
+
+__global__ void use_values(const std::array<float, 32>* values, mxq::cuda::QuantizedView<mxq::MXFP4> matrix,
+                           mxq::Scalar<mxq::E4M3>* sum) {
+  const mxq::Block<mxq::MXFP4> block = mxq::quantize_block<mxq::MXFP4>(*values);
+  *sum += mxq::dot(block, matrix.block(0, 1));
+  if (*sum < std::numeric_limits<mxq::Scalar<mxq::E2M1>>::max() * block[0]) matrix.set_block(0, 0, block);
 }
 
 void multiply_on_the_host(mxq::MatrixView<float> x, mxq::MatrixView<float> y) {

@@ -51,7 +51,7 @@ template <class A, class B>
 void expect_same_matrix(Checker& check, const char* what, const A& found, const B& expected) {
   check.expect_same(what, found.elements(), expected.elements());
   check.expect_same(what, found.scales(), expected.scales());
-  check.expect(Checker::bits(found.global_scale()) == Checker::bits(expected.global_scale()), what);
+  check.expect_same(what, found.global_scales(), expected.global_scales());
 }
 
 enum class Hash { yes, no };
@@ -136,9 +136,9 @@ void check_given_scales(Checker& check) {
   mxq::reference::quantize_with_scales_into(source.view, expected);
   check.hash(expected.elements());
   const auto scale = expected.scales()(0, 0);
-  const std::uint8_t code = mxq::encode_scaled<F>(source.view(0, 1), scale, expected.global_scale());
+  const std::uint8_t code = mxq::encode_scaled<F>(source.view(0, 1), scale, expected.global_scale(0));
   check.expect(code == expected.code(0, 1), "encode_scaled");
-  check.hash(Checker::bits(mxq::decode_scaled<F>(code, scale, expected.global_scale())));
+  check.hash(Checker::bits(mxq::decode_scaled<F>(code, scale, expected.global_scale(0))));
 
   check.for_each_isa([&](const mxq::Context& context) {
     mxq::QuantizedMatrix<F> found(40, 70);
@@ -358,6 +358,30 @@ void check_training(Checker& check) {
   }
 }
 
+/// Scalar, Block and the exact sums, in constant expressions and at run time.
+void check_numbers(Checker& check) {
+  check.begin("numbers");
+  constexpr float constants[32] = {12, -1.1F, 5};
+  constexpr auto constant = mxq::quantize_block<mxq::MXFP4>(constants);
+  static_assert(constant[2] == 4 && mxq::dot(constant, constant) == 161 && mxq::Scalar<mxq::E4M3>(0.3F).code == 0x2A);
+  for (const Range range : {ordinary, tiny, everything}) {
+    const Matrix<float> source(8, 32);
+    fill(source.view, range);
+    const auto rows = mxq::reference::quantize<mxq::MXFP8_E4M3>(source.view);
+    for (std::size_t row = 0; row < 8; ++row) {
+      const auto block = mxq::quantize_block<mxq::MXFP8_E4M3>(&source.view(row, 0));
+      check.expect(block == rows.block(row, 0), "quantize_block");
+      check.hash(Checker::bits(mxq::quantize_block<mxq::NVFP4_UE5M3>(&source.view(row, 0))[3]));
+      check.hash(Checker::bits(block[5]));
+      const double sum = mxq::dot(rows.slice_rows(row, 1), rows.slice_rows(0, 1));
+      check.expect(Checker::bits(sum) == Checker::bits(mxq::dot(block, rows.block(0, 0))), "dot");
+      check.hash(Checker::bits(sum));
+      mxq::BFloat16 number(source.view(row, 0));
+      check.hash(((number += source.view(row, 1)) /= source.view(row, 2)).bits);
+    }
+  }
+}
+
 void check_shared_matrix(Checker& check) {
   check.begin("shared matrix");
   const Matrix<float> values(2, 32);
@@ -389,6 +413,7 @@ void contract::SWEEP(const SweepConfig& config, Outcome& outcome) {
   check_value_type<mxq::BFloat16>(check, "BFloat16");
   check_elements<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E2M1>(check);
 
+  check_numbers(check);
   check_training(check);
 
   check.begin("grouped");

@@ -65,7 +65,7 @@ TEST(Options, EnumeratorsHaveTheirNames) {
     for (std::size_t i = 0; i < std::size(enumerators<Enum>); ++i)
       EXPECT_EQ(enumerators<Enum>[i].value, static_cast<Enum>(i));
   };
-  expect_complete(ScaleRule::rceil);
+  expect_complete(ScaleRule::mx_v1_1);
   expect_complete(ScaleSearch::squared_error);
   expect_complete(Nvfp4Recipe::four_over_six_mse);
   expect_complete(Rounding::stochastic);

@@ -9,7 +9,9 @@ template <class Visitor>
 void for_each_element(Visitor visitor) {
   using mxq::Minifloat;
   for_each_type<mxq::E4M3, mxq::E5M2, mxq::E2M3, mxq::E3M2, mxq::E2M1, mxq::E4M3FNUZ, mxq::E5M2FNUZ, mxq::Fixed8,
-                mxq::Int8, Minifloat<3, 0>, Minifloat<2, 2>, Minifloat<3, 4, mxq::Specials::ieee>>([&]<class E>(E tag) {
+                mxq::Int8, mxq::Fixed4, mxq::FixedPoint<0, 2>, mxq::FixedPoint<3, 6>,
+                Minifloat<2, 1, mxq::Specials::none, -2>, Minifloat<4, 3, mxq::Specials::fnuz, 11>, Minifloat<3, 0>,
+                Minifloat<2, 2>, Minifloat<3, 4, mxq::Specials::ieee>>([&]<class E>(E tag) {
     SCOPED_TRACE(mxq::MX<E>::name);
     visitor(tag);
   });
@@ -40,7 +42,7 @@ __host__ __device__ void scale_one(mxq::MatrixView<std::uint8_t, Memory> codes, 
   } else {
     scale = mxq::decode<mxq::E5M2>(byte);
   }
-  const float global_scale = F::scale_kind == mxq::ScaleKind::e4m3 ? 0.003F : 1.0F;
+  const float global_scale = F::global_scale != mxq::GlobalScale::none ? 0.003F : 1.0F;
   const mxq::QuantizedView<mxq::PerRow<typename F::element_type>, Memory> matrix(codes, values.slice_cols(0, 1),
                                                                                  values.cols());
   for (std::size_t col = 0; col < values.cols(); ++col) {
@@ -53,6 +55,26 @@ __host__ __device__ void scale_one(mxq::MatrixView<std::uint8_t, Memory> codes, 
 template <class F>
 __global__ void scale_each_row(mxq::cuda::MatrixView<std::uint8_t> codes, mxq::cuda::MatrixView<float> values) {
   scale_one<F>(codes, values, threadIdx.x);
+}
+
+/// Computes with Scalar and Block on a row of values, and stores the results in their place.
+template <class F, class Memory>
+__host__ __device__ void use_values(mxq::MatrixView<float, Memory> values, std::size_t row) {
+  const mxq::Block<F> block = mxq::quantize_block<F>(&values(row, 0));
+  mxq::Scalar<mxq::E4M3> sum(values(row, 0));
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    sum *= mxq::Scalar<mxq::UE5M3>(0.7F);
+    sum += values(row, i);
+    values(row, i) = block[i];
+  }
+  values(row, block.size()) = sum;
+  values(row, block.size() + 1) = static_cast<float>(mxq::dot(block, block));
+  values(row, block.size() + 2) = std::numeric_limits<mxq::Scalar<typename F::element_type>>::max();
+}
+
+template <class F>
+__global__ void use_each_row(mxq::cuda::MatrixView<float> values) {
+  use_values<F>(values, threadIdx.x);
 }
 
 /// Flags any float or code on which the kernels' conversions differ from mxq::encode and mxq::decode.
@@ -110,6 +132,18 @@ TEST_F(Cuda, UserKernelsEncodeUnderScalesAsTheHostDoes) {
     scale_each_row<F><<<1, 256>>>(codes.device(), values.device());
     check(cudaGetLastError());
     codes.check_same("codes");
+    values.check_same("values");
+  });
+}
+
+TEST_F(Cuda, ScalarsAndBlocksBehaveAsOnTheHost) {
+  for_each_type<mxq::MXFP6_E2M3, mxq::NVFP4_UE5M3>([]<class F>(F) {
+    SCOPED_TRACE(F::name);
+    Mirror<float> values({256, F::block_cols + 3}, Order::dense);
+    values.fill([](std::size_t row, std::size_t) { return std::ldexp(float(below(2001)) - 1000, int(row % 32) - 28); });
+    for (std::size_t row = 0; row < 256; ++row) use_values<F>(values.host(), row);
+    use_each_row<F><<<1, 256>>>(values.device());
+    check(cudaGetLastError());
     values.check_same("values");
   });
 }

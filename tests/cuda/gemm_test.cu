@@ -42,6 +42,8 @@ void check_two_quantized(double operands) {
   }
 }
 
+/// Without the global scale, its values exceed the range of half.
+using BeyondHalf = mxq::BlockScaled<mxq::E4M3, 32, mxq::E4M3, mxq::GlobalScale::per_row>;
 using RowBlocks = mxq::PerTile<mxq::E4M3, 1, 128>;
 using Tiles = mxq::PerTile<mxq::E4M3, 128, 128>;
 
@@ -94,6 +96,9 @@ TEST_F(Cuda, WeightOnlyGemmsStayWithinTheBound) {
       check_weight_only<T, mxq::MXFP4, mxq::ScaleLayout::swizzled, T>(test);
     });
     check_weight_only<Float16, mxq::NVFP4>(test);
+    check_weight_only<Float16, mxq::NVFP4_ROW>(test);
+    check_weight_only<Float16, mxq::NVFP4_UE5M3>(test);
+    check_weight_only<Float16, BeyondHalf>(test);
     check_weight_only<Float16, mxq::NVFP4, mxq::ScaleLayout::swizzled>(test);
     check_weight_only<Float16, mxq::PerTile<mxq::E4M3, 128, 128>>(test);
     check_weight_only<BFloat16, mxq::PerRow<mxq::E4M3>>(test);

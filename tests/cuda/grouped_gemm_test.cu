@@ -154,6 +154,7 @@ TEST_F(Cuda, GroupedGemmsStayWithinTheBound) {
   check_mixtures<BFloat16, mxq::MXFP4, BFloat16, std::int32_t>();
   check_mixtures<BFloat16, mxq::MXFP4, float, std::int64_t, mxq::ScaleLayout::swizzled>();
   check_mixtures<Float16, mxq::NVFP4, float, std::int32_t>();
+  check_mixtures<Float16, mxq::NVFP4_ROW, float, std::int32_t>();
   check_mixtures<BFloat16, mxq::PerRow<mxq::E4M3>, float, std::int32_t>();
   check_mixtures<Float16, mxq::MXINT8, Float16, std::int32_t>();
   for (const Mixture& test : mixtures) {

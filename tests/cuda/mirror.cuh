@@ -153,7 +153,7 @@ struct QuantizedMirror {
   Shape2D blocks{mxq::scale_rows<F>(shape.rows), mxq::scale_cols<F>(shape.cols)};
   Mirror<std::uint8_t> elements;
   Mirror<typename F::scale_type> scales;
-  Mirror<float> global_scale{{1, 1}, Order::dense};
+  Mirror<float> global_scale{{mxq::detail::has_row_scales<F> ? shape.rows : 1, 1}, Order::dense};
 
   QuantizedMirror(Shape2D size, Order order)
       : shape(size),
@@ -170,8 +170,8 @@ struct QuantizedMirror {
     } else {
       view = {stored.data(), stored.size(), blocks.rows, blocks.cols};
     }
-    if constexpr (F::scale_kind == mxq::ScaleKind::e4m3) {
-      return {elements.in<Memory>(), view, shape.cols, global_scale.in<Memory>().data()};
+    if constexpr (mxq::detail::has_global_scale<F>) {
+      return {elements.in<Memory>(), view, shape.cols, global_scale.in<Memory>()};
     } else {
       return {elements.in<Memory>(), view, shape.cols};
     }

@@ -1,6 +1,7 @@
 // quantize_into, dequantize, fake_quantize and amax against the reference, byte for byte.
 #include <cmath>
 #include <limits>
+#include <mxq/compare.hpp>
 #include <mxq/cuda/dequantize.cuh>
 #include <mxq/cuda/hadamard.cuh>
 #include <mxq/cuda/quantize.cuh>
@@ -85,7 +86,7 @@ void for_each_case(Visitor visitor) {
     });
   };
   mxq::for_each_format(visit_format);
-  for_each_type<mxq::PerTile<mxq::Int8, 1, 128>, mxq::PerTile<mxq::E4M3FNUZ, 3, 5>, mxq::MX<mxq::Minifloat<2, 2>, 20>,
+  for_each_type<mxq::test::RowScaledInt3, mxq::PerTile<mxq::E4M3FNUZ, 3, 5>, mxq::MX<mxq::Minifloat<2, 2>, 20>,
                 mxq::test::TwoLevelTiles>(visit_format);
 }
 
@@ -97,12 +98,16 @@ struct Options {
   mxq::QuantizeOptions host;
   mxq::cuda::QuantizeOptions device;
 
-  Options(ScaleKind kind, Shape2D blocks, unsigned variant, std::size_t workspace_size) : workspace(workspace_size) {
+  Options(const mxq::FormatInfo& format, Shape2D blocks, unsigned variant, std::size_t workspace_size)
+      : workspace(workspace_size) {
     device.workspace = workspace;
-    if (kind == ScaleKind::e8m0) {
-      host.scale_rule = device.scale_rule = mxq::ScaleRule(variant);
-    } else if (variant >= 2 && kind == ScaleKind::e4m3) {
-      host.global_scale = device.global_scale = variant == 2 ? 0.003F : 0x1p-120F;
+    if (format.takes_scale_rule) {
+      host.scale_rule = device.scale_rule = mxq::ScaleRule(variant == 0 ? 0 : variant + below(2));
+    } else if (variant >= 2 && format.has_global_scale) {
+      host.global_scale = device.global_scale =
+          variant == 2 ? 0.003F : mxq::detail::min_global_scale_of(format.scale_kind);
+    } else if (!format.has_float_scales()) {
+      return;
     } else if (variant == 2) {
       host.scale = device.scale = 0.25F;
     } else if (variant == 3) {
@@ -116,9 +121,9 @@ struct Options {
   void draw_others(const mxq::FormatInfo& format, const Case& test) {
     host.rounding = device.rounding = below(3) == 0 ? mxq::Rounding::stochastic : mxq::Rounding(below(6) * below(2));
     if (!format.has_integer_elements && below(5) == 0) host.subnormals = device.subnormals = mxq::Subnormals::flush;
-    if (format.name == mxq::NVFP4::name) host.recipe = device.recipe = mxq::Nvfp4Recipe(below(4));
+    if (mxq::detail::is_nvfp4(format.name)) host.recipe = device.recipe = mxq::Nvfp4Recipe(below(4));
     if (host.recipe != mxq::Nvfp4Recipe::standard && test.variant == 1) host.matrix_amax = device.matrix_amax = 3.3F;
-    if (format.block_rows == 1 && !format.has_float_scales() && below(2) == 0) {
+    if (format.block_rows == 1 && !format.has_float_scales() && !format.has_row_scales() && below(2) == 0) {
       constexpr std::size_t heights[] = {2, 3, 16, 32, 32, 45, 128, mxq::whole_axis};
       host.shared_rows = device.shared_rows =
           host.recipe > mxq::Nvfp4Recipe::transformer_engine ? 16 : heights[below(8)];
@@ -142,7 +147,7 @@ struct Options {
 
 template <class F>
 Options options_for(const Case& test) {
-  Options options(F::scale_kind, {mxq::scale_rows<F>(test.shape.rows), mxq::scale_cols<F>(test.shape.cols)},
+  Options options(mxq::format_info<F>, {mxq::scale_rows<F>(test.shape.rows), mxq::scale_cols<F>(test.shape.cols)},
                   test.variant, mxq::cuda::quantize_workspace_size<F>());
   if (!test.is_plain) options.draw_others(mxq::format_info<F>, test);
   return options;
@@ -223,39 +228,49 @@ TEST_F(Cuda, TheTwoStepsGiveTheReferenceBytes) {
 }
 
 TEST_F(Cuda, EveryScaleByteEncodesAsInTheReference) {
-  for_each_type<mxq::MXFP4, mxq::MXFP8_E4M3, mxq::MXINT8, mxq::NVFP4, mxq::PerRow<mxq::E4M3>>([]<class F>(F) {
-    for (unsigned flavour = 0; flavour < flavours; ++flavour) {
-      SCOPED_TRACE(text(F::name, " flavour ", flavour));
-      Source<float> source({{256, 45}, Order::dense, Order::dense, Flavour(flavour), 0});
-      QuantizedMirror<F> result({256, 45}, Order::dense);
-      result.global_scale.fill([](std::size_t, std::size_t) { return 0.003F; });
-      result.scales.fill([](std::size_t row, std::size_t) {
-        if constexpr (sizeof(typename F::scale_type) == 1)
-          return row;
-        else
-          return mxq::decode<mxq::E5M2>(static_cast<std::uint8_t>(row));
+  for_each_type<mxq::MXFP4, mxq::MXFP8_E4M3, mxq::MXINT8, mxq::NVFP4, mxq::NVFP4_UE5M3, mxq::PerRow<mxq::E4M3>>(
+      []<class F>(F) {
+        for (unsigned flavour = 0; flavour < flavours; ++flavour) {
+          SCOPED_TRACE(text(F::name, " flavour ", flavour));
+          Source<float> source({{256, 45}, Order::dense, Order::dense, Flavour(flavour), 0});
+          QuantizedMirror<F> result({256, 45}, Order::dense);
+          result.global_scale.fill([](std::size_t, std::size_t) { return 0.003F; });
+          result.scales.fill([](std::size_t row, std::size_t) {
+            if constexpr (sizeof(typename F::scale_type) == 1)
+              return row;
+            else
+              return mxq::decode<mxq::E5M2>(static_cast<std::uint8_t>(row));
+          });
+          mxq::reference::quantize_with_scales_into(source.host(), result.host());
+          mxq::cuda::quantize_with_scales_into(source.values.device(), result.device());
+          result.check_same();
+        }
       });
-      mxq::reference::quantize_with_scales_into(source.host(), result.host());
-      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device());
-      result.check_same();
-    }
-  });
 }
 
 TEST_F(Cuda, AGlobalScaleOfZeroIsSetByTheSecondStep) {
   for (const std::optional<float> supplied : {std::optional<float>(), std::optional(0.5F)}) {
-    Source<float> source({{3, 45}, Order::dense, Order::dense, Flavour(0), 0});
-    QuantizedMirror<mxq::NVFP4> result({3, 45}, Order::dense);
-    result.global_scale.fill([](std::size_t, std::size_t) { return 0.0F; });
-    mxq::reference::quantize_with_scales_into(source.host(), result.host(), {.global_scale = supplied});
-    mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), {.global_scale = supplied});
-    ASSERT_EQ(result.host().global_scale(), supplied.value_or(1));
-    result.check_same();
+    for_each_type<mxq::NVFP4, mxq::NVFP4_ROW>([&]<class F>(F) {
+      Source<float> source({{1100, 45}, Order::dense, Order::dense, Flavour(0), 0});
+      QuantizedMirror<F> result({1100, 45}, Order::dense);
+      result.global_scale.fill([](std::size_t, std::size_t) { return 0.0F; });
+      mxq::reference::quantize_with_scales_into(source.host(), result.host(), {.global_scale = supplied});
+      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), {.global_scale = supplied});
+      ASSERT_EQ(result.host().global_scale(1099), supplied.value_or(1));
+      result.check_same();
+    });
   }
 }
 
+TEST_F(Cuda, TheGlobalScalesOfRowsAreCopiedBothWays) {
+  Source<float> source({{5, 45}, Order::dense, Order::dense, Flavour::wide, 0});
+  const auto host = mxq::reference::quantize<mxq::NVFP4_ROW>(source.host());
+  ASSERT_TRUE(mxq::cuda::QuantizedMatrix<mxq::NVFP4_ROW>(host).to_host() == host);
+  ASSERT_TRUE(mxq::cuda::QuantizedMatrix<mxq::NVFP4_ROW>(host.slice_rows(2, 3)).to_host() == host.slice_rows(2, 3));
+}
+
 TEST_F(Cuda, MovedFromMatricesAreEmpty) {
-  for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTensor<mxq::E4M3>>([]<class F>(F) {
+  for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::NVFP4_ROW, mxq::PerTensor<mxq::E4M3>>([]<class F>(F) {
     mxq::cuda::QuantizedMatrix<F> first(2, 32);
     const mxq::cuda::QuantizedMatrix<F> second = std::move(first);
     const mxq::cuda::Buffer workspace(mxq::cuda::quantize_workspace_size<F>());

@@ -25,9 +25,13 @@ void check_every_config(Shape2D weight_shape, std::size_t tokens) {
   mxq::reference::gemm_nt(a.host(), b.host(), output.host());
 
   const gpu::DeviceQuantized weights = gpu::quantized_of<gpu::lane_codes>(b.device());
-  const gpu::TiledGemm gemm{mxq::detail::raw_matrix_of(a.device()), weights,
-                            gpu::row_factors<F>(weights),           {},
-                            gpu::values_of(output.device()),        mxq::Output::overwrite};
+  const gpu::TiledGemm gemm{mxq::detail::raw_matrix_of(a.device()),
+                            weights,
+                            gpu::row_factors<F>(weights),
+                            gpu::epilogue_gain<F>,
+                            {},
+                            gpu::values_of(output.device()),
+                            mxq::Output::overwrite};
   const hopper::WgmmaKernels kernels = hopper::kernels_for<F, T>();
   for (const unsigned tile_m : hopper::tile_m_choices) {
     for (unsigned warpgroups = 1; warpgroups <= hopper::max_warpgroups(tile_m); ++warpgroups) {
@@ -57,7 +61,8 @@ void check_every_scale(std::uint8_t ordinary) {
   b.scales.fill([&](std::size_t, std::size_t) { return ordinary; });
   b.global_scale.fill([](std::size_t, std::size_t) { return 0.25F; });
   for (std::size_t row = 0; row < test.n; ++row) {
-    const double scale = F::scale_kind == ScaleKind::e8m0 ? std::ldexp(1.0, int(row) - 127) : 1;
+    double scale = F::scale_kind == ScaleKind::e8m0 ? std::ldexp(1.0, int(row) - 127) : 1;
+    if (F::scale_kind == ScaleKind::ue5m3) scale = mxq::decode<mxq::UE5M3>(static_cast<std::uint8_t>(row));
     const bool is_in_range =
         scale * E::max <= (std::is_same_v<T, Float16> ? 65504 : 0x1p127) && scale * E::min_subnormal >= 0x1p-126;
     const std::size_t block = row * 7 % b.blocks.cols;
@@ -88,6 +93,7 @@ TEST_F(CudaWgmma, WgmmaTakesEveryScaleByte) {
     for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3>([]<class F>(F) { check_every_scale<T, F>(120); });
     check_every_scale<T, mxq::NVFP4>(0x38);
   });
+  check_every_scale<Float16, mxq::NVFP4_UE5M3>(0x60);
 }
 
 // All blocks have the same scale, so that no neighbouring scale can hide an error by forcing the slow path.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <sstream>
 #include <stdexcept>
 #include <type_traits>
 #include <vector>
@@ -336,6 +337,47 @@ TEST_F(EigenGemmTest, DoubleOperandsKeepDoublePrecision) {
 TEST_F(EigenGemmTest, RefusesWrongShapesAndAccumulatingWithoutAnOutput) {
   expect_refused([&] { return mxq::gemm_nn(x, weights); }, "has shape [9, 70], expected [70, 70]");
   expect_refused([&] { return mxq::gemm_nt(x, weights, {.output = mxq::Output::accumulate}); }, "accumulate");
+}
+
+TEST(Eigen, MultipliesWithAQuantizedRightOperand) {
+  const auto q = mxq::quantize<Format>(random_matrix(40, 70));
+  const auto square = mxq::quantize<Format>(random_matrix(70, 3));
+  const MatrixXf x = random_matrix(5, 40);
+  const MatrixXf values = mxq::dequantize(q);
+  EXPECT_TRUE((x * q).isApprox(x * values));
+  const Eigen::RowVectorXf row = x.row(1) * q;
+  EXPECT_TRUE(row.isApprox(x.row(1) * values));
+  EXPECT_TRUE((x.col(0) * q.slice_rows(0, 1)).isApprox(x.col(0) * values.row(0)));
+  EXPECT_TRUE((q * square).isApprox(values * mxq::dequantize(square)));
+  EXPECT_THROW(static_cast<void>(x.transpose() * q), std::invalid_argument);
+  EXPECT_THROW(static_cast<void>(q * q), std::invalid_argument);
+}
+
+TEST(Eigen, PointersToItsHalvesAreViewed) {
+  RowMajor<Eigen::half> halves = random_matrix(2, 32).cast<Eigen::half>();
+  const RowMajor<Eigen::bfloat16> bfloats = random_matrix(2, 32).cast<Eigen::bfloat16>();
+  static_assert(std::is_same_v<decltype(mxq::view(halves.data(), 2, 32)), mxq::MatrixView<mxq::Float16>>);
+  EXPECT_EQ(mxq::view(halves.data(), 2, 32)(1, 3), static_cast<float>(halves(1, 3)));
+  EXPECT_EQ(mxq::view(bfloats.data(), 2, 32)(1, 3), static_cast<float>(bfloats(1, 3)));
+}
+
+TEST(Eigen, TakesScalarAsItsScalarType) {
+  using Fp8 = mxq::Scalar<mxq::E4M3>;
+  const Eigen::Matrix2f x{{1, 2.25F}, {-0.3F, 4}};
+  const Eigen::Matrix2<Fp8> m = x.cast<Fp8>();
+  const Eigen::Matrix2f rounded = m.cast<float>();
+  EXPECT_EQ(rounded, (Eigen::Matrix2f{{1, 2.25F}, {-0.3125F, 4}}));
+  EXPECT_EQ((m * Fp8(3) - m.cwiseAbs()).cast<float>().eval(), (Eigen::Matrix2f{{2, 5}, {-1.25F, 8}}));
+  EXPECT_EQ(m * m, (rounded * rounded).cast<Fp8>().eval());
+  EXPECT_EQ(m.maxCoeff(), 4);
+  EXPECT_EQ(m.col(1).sum(), 6);  // 6.25 is a tie.
+  EXPECT_EQ((std::ostringstream() << m.row(0)).str(), "   1 2.25");
+
+  Eigen::Matrix2<Fp8> encoded;
+  mxq::encode_into(x, encoded);
+  EXPECT_EQ(encoded, m);
+  const Eigen::Matrix2<mxq::BFloat16> bfloats = m.cast<mxq::BFloat16>();
+  EXPECT_EQ(mxq::amax(-bfloats / mxq::BFloat16(8)), 0.5F);
 }
 
 }  // namespace

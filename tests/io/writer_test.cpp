@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include <mxq/compare.hpp>
 #include <mxq/io/safetensors.hpp>
 #include <mxq/io/writer.hpp>
 #include <mxq/io/writing/shard_writer.hpp>
@@ -114,6 +115,29 @@ TEST(MxqConvention, StoresInt8TilesAsBytesWithAFloatForEachBlock) {
   EXPECT_TRUE(same_elements(weight.view<F>().scales(), matrix.scales()));
   EXPECT_THAT(io::why_not_stored({"l.weight", {4, 32}, "int8_tile_1x32"}, io::Convention::compressed_tensors),
               HasSubstr("does not store"));
+}
+
+TEST(MxqConvention, StoresAGlobalScaleForEachRowOfAStack) {
+  const TempFolder folder;
+  const QuantizedMatrix<NVFP4_ROW> matrices[] = {sample_matrix<NVFP4_ROW>(0), sample_matrix<NVFP4_ROW>(1)};
+  io::CheckpointWriter writer(folder / "a.safetensors",
+                              {{"w", {2, 3, 37}, "nvfp4_row"}, {"none", {0, 16}, "nvfp4_row"}});
+  writer.write("w", matrices[1], 1);
+  writer.write("w", matrices[0].slice_rows(1, 2), 0, 1);
+  writer.write("w", matrices[0].slice_rows(0, 1), 0, 0);
+  writer.commit();
+
+  const io::Checkpoint model(folder / "a.safetensors");
+  const io::Weight& weight = model.at("w");
+  ASSERT_EQ(weight.tensors().size(), 3U);
+  EXPECT_EQ(weight.tensors()[2].name(), "w.global_scale");
+  EXPECT_EQ(weight.tensors()[2].shape(), (io::Shape{2, 3, 1}));
+  EXPECT_TRUE(weight.view<NVFP4_ROW>(0) == matrices[0] && weight.view<NVFP4_ROW>().slice_rows(3, 3) == matrices[1]);
+  EXPECT_EQ(model.at("none").view().rows(), 0U);
+  for (const char* const format : {"nvfp4_row", "nvfp4_ue5m3"}) {
+    EXPECT_THAT(io::why_not_stored({"l.weight", {4, 32}, format}, io::Convention::compressed_tensors),
+                HasSubstr("does not store"));
+  }
 }
 
 TEST(MxqConvention, PutsATensorOfTheWrongShapeWhereALoaderLooks) {

@@ -58,8 +58,9 @@ TEST_P(ScalesThenElements, AnyScalesGiveTheCodesOfTheReference) {
       Random same = random;
       expected.scramble(same);
       found.scramble(random);
-      if (format.has_global_scale && trial % 3 != 0) {
-        *expected.view().global_scale_data() = *found.view().global_scale_data() = 0.01F;
+      for (std::size_t row = 0; row < format.global_scale_count(c.rows) && trial % 3 != 0; ++row) {
+        expected.view().global_scales()(row, 0) = found.view().global_scales()(row, 0) =
+            0.01F * static_cast<float>(1 + row % 3);
       }
       c.has_default_options = trial < 80;
       std::vector<float> supplied;
@@ -181,8 +182,8 @@ void check_single_values(Random& random) {
     for (std::size_t col = 0; col < 64; ++col) {
       const auto scale = matrix.scales()(row / F::block_rows, col / F::block_cols);
       const std::uint8_t code = matrix.code(row, col);
-      ASSERT_EQ(encode_scaled<F>(source.view()(row, col), scale, matrix.global_scale()), code) << F::name;
-      ASSERT_EQ(std::bit_cast<std::uint32_t>(decode_scaled<F>(code, scale, matrix.global_scale())),
+      ASSERT_EQ(encode_scaled<F>(source.view()(row, col), scale, matrix.global_scale(row)), code) << F::name;
+      ASSERT_EQ(std::bit_cast<std::uint32_t>(decode_scaled<F>(code, scale, matrix.global_scale(row))),
                 std::bit_cast<std::uint32_t>(decoded.view()(row, col)))
           << F::name;
     }

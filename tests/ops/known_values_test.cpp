@@ -62,6 +62,37 @@ class KnownValues : public testing::TestWithParam<std::optional<Context>> {
   }
 };
 
+TEST_P(KnownValues, TheRuleOfMxVersion11GoesUpWhereAmaxWouldRoundPastTheLargestElement) {
+  const auto goes_up = [](std::string_view name, float amax) {
+    return scale(name, amax, ScaleRule::mx_v1_1) - scale(name, amax, ScaleRule::floor);
+  };
+  // A tie goes to the even code. In E4M3 that is 1.75, since 1.875 is NaN in the top binade.
+  const std::pair<std::string_view, float> thresholds[] = {{"mxfp8_e4m3", std::nextafter(1.8125F, 2.0F)},
+                                                           {"mxfp8_e5m2", 1.875F},
+                                                           {"mxfp6_e2m3", 1.9375F},
+                                                           {"mxfp6_e3m2", 1.875F},
+                                                           {"mxfp4", 1.75F},
+                                                           {"mxint8", 1.9921875F},
+                                                           {"mxint4", 1.875F}};
+  for (const auto& [name, threshold] : thresholds) {
+    for (const float power : {0x1p-100F, 1.0F, 0x1p100F}) {
+      EXPECT_EQ(goes_up(name, threshold * power), 1) << name;
+      EXPECT_EQ(goes_up(name, std::nextafter(threshold, 0.0F) * power), 0) << name;
+    }
+  }
+}
+
+TEST_P(KnownValues, AScaleWithoutAGlobalScaleIsTheNearestAndMayBeZero) {
+  const auto scale_for = [](float amax) { return decode<UE5M3>(scale_of(quantized("nvfp4_ue5m3", {amax}))); };
+  EXPECT_EQ(scale_for(6 * 1.0625F), 1);
+  EXPECT_EQ(scale_for(6 * 1.07F), 1.125F);
+  EXPECT_EQ(scale_for(6 * 0x1p-17F), 0x1p-17F);
+  EXPECT_EQ(scale_for(FLT_MAX), 114688);
+  EXPECT_TRUE(std::isnan(scale_for(infinity)));
+  EXPECT_THAT(elements(quantized("nvfp4_ue5m3", {-1e-6F})), Each(0));
+  EXPECT_THAT(decoded(quantized("mxint4", {-1.99F, 0.375F, 0.125F}, {}, 3)), ElementsAre(-1.75F, 0.5F, 0));
+}
+
 TEST_P(KnownValues, ExtremeScaleBytesDecode) {
   DynamicMatrix block = quantized("mxfp4", {1, 6});
   std::uint8_t& scale = block.view().scales<std::uint8_t>()(0, 0);
@@ -130,7 +161,7 @@ TEST_P(KnownValues, CodesAreDenseAndTheFirstIsLowest) {
 }
 
 TEST_P(KnownValues, ZeroAndTinyAmaxGiveNoNan) {
-  for (const char* name : {"nvfp4", "fp8_row", "fp8_tensor", "fp8_tile", "int8_tile_1x32"}) {
+  for (const char* name : {"nvfp4", "nvfp4_row", "fp8_row", "fp8_tensor", "fp8_tile", "int8_tile_1x32"}) {
     EXPECT_THAT(decoded(quantized(name, {})), Each(0)) << name;
     for (const float tiny : {1e-37F, 6.3e-38F, 0x1p-149F}) {
       const std::vector<float> values = decoded(quantized(name, {tiny}));
@@ -138,6 +169,7 @@ TEST_P(KnownValues, ZeroAndTinyAmaxGiveNoNan) {
       EXPECT_THAT(std::vector(values.begin() + 1, values.end()), Each(0)) << name;
     }
   }
+  EXPECT_EQ(scale("mxfp4", 0, ScaleRule::mx_v1_1), 0);
   EXPECT_EQ(scale_of<float>(quantized("fp8_row", {})), 1);
   EXPECT_EQ(global_scale_of(quantized("nvfp4", {})), 1);
   EXPECT_EQ(global_scale_of(quantized("nvfp4", {1e-37F})), 0x1p-120F);

@@ -206,7 +206,7 @@ TEST(SharedRows, MakeTheQuantizedTransposeHoldTheSameValues) {
   const TestMatrix<float> source(75, 101);
   fill(source.view(), Data::extreme, random);
   for (const FormatInfo& format : named_formats()) {
-    if (format.has_float_scales()) continue;
+    if (format.has_float_scales() || format.has_row_scales()) continue;
     QuantizeOptions options{.shared_rows = format.block_cols};
     if (format.has_global_scale) options.recipe = transformer_engine;
     const TestMatrix<float> by_row(75, 101), by_column(75, 101), alone(75, 101);
@@ -262,6 +262,7 @@ TEST(Options, ThatCannotBeHonouredAreRefused) {
   refuses("mxfp4", {.origin = {8, 0}, .shared_rows = 32}, "origin.row is 8");
   refuses("mxfp4", {.recipe = transformer_engine}, "recipe is set, but mxfp4");
   refuses("nvfp4", {.shared_rows = 32, .recipe = four_over_six_mae}, "expected 1 or 16");
+  refuses("nvfp4_row", {.shared_rows = 16}, "each row of nvfp4_row has a global scale of its own");
   refuses("nvfp4", {.matrix_amax = 1.0F}, "expected global_scale under the standard recipe");
   refuses("nvfp4", {.recipe = transformer_engine, .matrix_amax = -1.0F}, "matrix_amax is -1");
   refuses("nvfp4", {.global_scale = 1e37F, .recipe = transformer_engine}, "corresponds to a finite amax");

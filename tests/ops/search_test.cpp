@@ -85,7 +85,8 @@ void expect_best_candidates(int below, int above) {
     const int chosen = found.view().scales<std::uint8_t>()(0, block);
     moved += chosen != start ? 1 : 0;
     ASSERT_TRUE(chosen >= start - below && chosen <= start + above) << F::name;
-    for (int other = start - below; other <= start + above && other != E4M3::nan_code; ++other) {
+    for (int other = start - below;
+         other <= start + above && (F::scale_kind != ScaleKind::e4m3 || other != E4M3::nan_code); ++other) {
       ASSERT_LE(error(chosen), error(other) * 1.0001) << F::name << ", block " << block;
     }
   }
@@ -95,7 +96,9 @@ void expect_best_candidates(int below, int above) {
 TEST(SearchedScale, HasTheLeastWeightedErrorOfItsCandidates) {
   expect_best_candidates<MXFP4>(1, 1);
   expect_best_candidates<MXFP6_E3M2>(1, 1);
+  expect_best_candidates<MXINT4>(1, 1);
   expect_best_candidates<NVFP4>(2, 7);
+  expect_best_candidates<NVFP4_UE5M3>(2, 7);
 }
 
 int searched_mxfp4_scale(std::vector<float> block) {

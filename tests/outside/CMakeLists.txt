@@ -3,8 +3,8 @@ if(NOT TARGET mxq::io)
   message(FATAL_ERROR "mxq_check needs nlohmann/json 3.10 or later to read the recorded results")
 endif()
 
-add_executable(mxq_check blocks.cpp elements.cpp gemm.cpp known_differences.cpp layouts.cpp main.cpp quantized.cpp
-                         report.cpp)
+add_executable(mxq_check blocks.cpp elements.cpp gemm.cpp known_differences.cpp layouts.cpp main.cpp numbers.cpp
+                         quantized.cpp report.cpp)
 target_link_libraries(mxq_check PRIVATE mxq_development mxq::io)
 target_compile_definitions(mxq_check PRIVATE MXQ_TEST_DATA_DIR="${PROJECT_SOURCE_DIR}/tests/data")
 # The data is small, so optimizing would cost far more time than it saves.

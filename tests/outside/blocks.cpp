@@ -27,12 +27,16 @@ void compare_mx_matrix(Report& report, DataFile& file, const std::string& implem
 
 void compare_nvfp4_recipe(Report& report, DataFile& file, const char* op, const std::string& stem,
                           const mxq::io::Tensor& input, const mxq::QuantizeOptions& options) {
-  const FormatOps& format = format_ops("nvfp4");
+  const FormatOps& format = format_ops(stem.ends_with("per_row") ? "nvfp4.row" : "nvfp4");
   Matrix theirs(format, input, file, stem);
   // The file has no global scales, so they come from TransformerEngine's formula: amax over the largest element, 6,
   // times the largest block scale, which is 448, or 256 under four over six.
   const float largest_scale = options.recipe == mxq::Nvfp4Recipe::transformer_engine ? 448.0F : 256.0F;
   theirs.global_scale = mxq::amax(input.matrix<mxq::BFloat16>()) / (6 * largest_scale);
+  for (std::size_t row = 0; row < theirs.row_scales.size(); ++row) {
+    const float amax = mxq::amax(input.matrix<mxq::BFloat16>().slice_rows(row, 1));
+    theirs.row_scales[row] = amax == 0 ? 1 : amax / (6 * largest_scale);
+  }
   compare_quantize(report, label_of(transformer_engine_python, op, format, stem), format, input, options,
                    {theirs.results()});
 }
@@ -95,6 +99,21 @@ void compare_nvfp4(Report& report, DataFile& file) {
   }
 }
 
+void compare_one_level_scales(Report& report, DataFile& file) {
+  const std::string torch = file.with_version("torch");
+  report.compare({torch, "encode", "ue5m3", "cast.codes"}, {results_of(file.bytes("cast.codes"))},
+                 [&](const Backend& backend) {
+                   const Floats values = file.floats("cast.input");
+                   Bytes codes(values.size());
+                   mxq::encode_into<mxq::UE5M3>(values, codes, {}, backend.value_or(mxq::Context{}));
+                   return results_of(codes);
+                 });
+  for (const std::string& scale : file.stems(".scales")) {
+    compare_matrix(report, file, torch, scale, file["input"], {},
+                   Matrix(format_ops("e2m1." + scale), file["input"], file, scale));
+  }
+}
+
 void compare_scaled_fp8(Report& report, DataFile& file) {
   const auto compare = [&](const std::string& stem, const std::string& format, const mxq::io::Tensor& input) {
     compare_matrix(report, file, file.with_version("torchao"), stem, input, {},
@@ -117,6 +136,8 @@ void compare_training_recipes(Report& report, DataFile& file) {
     compare("quantize", "hadamard", ".te.hadamard.rotated", {.recipe = Nvfp4Recipe::transformer_engine});
     compare("quantize in 16 x 16 blocks", "tile16", ".input",
             {.shared_rows = 16, .recipe = Nvfp4Recipe::transformer_engine});
+    compare("quantize with a global scale for each row", "per_row", ".input",
+            {.recipe = Nvfp4Recipe::transformer_engine});
     const char* const four_over_six = "quantize with four over six";
     compare(four_over_six, "four_six_mae", ".input", {.recipe = Nvfp4Recipe::four_over_six_mae});
     compare(four_over_six, "four_six_mse", ".input", {.recipe = Nvfp4Recipe::four_over_six_mse});

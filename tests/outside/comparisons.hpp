@@ -28,6 +28,9 @@ void compare_encode_with_ml_dtypes(Report& report, DataFile& file);
 void compare_encode_with_cuda(Report& report, DataFile& file);
 void compare_roundings(Report& report, DataFile& file);
 
+// numbers.cpp
+void compare_numbers(Report& report, DataFile& file);
+
 // layouts.cpp
 void compare_fp6_packing(Report& report, DataFile& file, const std::string& stem);
 void compare_swizzle_with_torchao(Report& report, DataFile& file);
@@ -37,12 +40,14 @@ void compare_collected_swizzles(Report& report, DataFile& file);
 void compare_mx_blocks(Report& report, DataFile& file);
 void compare_collected_mx_blocks(Report& report, DataFile& file);
 void compare_nvfp4(Report& report, DataFile& file);
+void compare_one_level_scales(Report& report, DataFile& file);
 void compare_scaled_fp8(Report& report, DataFile& file);
 void compare_training_recipes(Report& report, DataFile& file);
 
 // known_differences.cpp
 void compare_mxint8(Report& report, DataFile& file);
 void compare_collected_mxint8(Report& report, DataFile& file);
+void compare_mxint4(Report& report, DataFile& file);
 void compare_special_blocks(Report& report, DataFile& file);
 void compare_ggml_blocks(Report& report, DataFile& file);
 

@@ -167,6 +167,14 @@ void compare_collected_mxint8(Report& report, DataFile& file) {
   }
 }
 
+void compare_mxint4(Report& report, DataFile& file) {
+  const FormatOps& format = format_ops("int4");
+  for (const std::string& set : file.stems(".input")) {
+    compare_round_trip(report, label_of(microxcaling, "round trip", format, set + ".dequant"), format,
+                       file[set + ".input"], {results_of(file.floats(set + ".dequant"))}, float_logarithm, 0);
+  }
+}
+
 void compare_special_blocks(Report& report, DataFile& file) {
   for (const std::string& stem : file.stems(".dequant")) {  // "<implementation>.<element>[.<scale rule>]"
     const FormatOps& format = format_ops(field(stem, 1));

@@ -1,9 +1,9 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#   "accelerate==1.16.0", "amd-quark==0.13", "comfy-kitchen==0.2.44", "compressed-tensors==0.21.0", "gguf==0.19.0",
-#   "mlx[cpu]==0.32.5", "nvidia-modelopt==0.49.0", "pillow", "requests", "safetensors==0.8.0", "torch==2.16.0",
-#   "torchao==0.18.0", "transformers==5.27.1",
+#   "accelerate==1.16.0", "amd-quark==0.13", "auto-round==0.16.1", "comfy-kitchen==0.2.44",
+#   "compressed-tensors==0.21.0", "gguf==0.19.0", "mlx[cpu]==0.32.5", "nvidia-modelopt==0.49.0", "pillow", "requests",
+#   "safetensors==0.8.0", "torch==2.16.0", "torchao==0.18.0", "transformers==5.27.1",
 # ]
 # ///
 """Writes tests/data/writers: small checkpoints from other projects' writers, and what those projects decode from them.
@@ -263,8 +263,28 @@ def write_quark() -> None:
             keep_layer(f"quark_{scheme}", Path(exported), expected)
 
 
+def write_auto_round() -> None:
+    """E2M1 under UE5M3 scales, in both of its exports. The expected values come from its layer for inference."""
+    from auto_round import AutoRound
+    from auto_round.experimental.qmodules.nvfp4_e5m3 import NVFP4E5M3QuantLinear
+    from auto_round.schemes import PRESET_SCHEMES
+
+    for export in ("auto_round", "llm_compressor"):
+        model = tiny_model()
+        model.get_submodule(LAYER).weight.data[:4] /= 2**10  # Subnormal scales.
+        quantizer = AutoRound(model, transformers.ByT5Tokenizer(), scheme="NVFP4_E5M3", iters=0, disable_opt_rtn=True)
+        with tempfile.TemporaryDirectory() as parent:
+            quantizer.quantize_and_save(parent, format=export)
+            exported = next(Path(parent).rglob("config.json")).parent
+            tensors = load_file(exported / "model.safetensors")
+            codes, scales = tensors[f"{LAYER}.weight_packed"], tensors[f"{LAYER}.weight_scale"]
+            layer = NVFP4E5M3QuantLinear(64, 32, PRESET_SCHEMES["NVFP4_E5M3"], codes, scales, dtype=torch.float32)
+            keep_layer(f"auto_round_ue5m3_as_{export}", exported, {f"{LAYER}.weight": layer.dequant_weight_online()})
+
+
 WRITERS: list[Callable[[], None]] = [
-    write_comfy, write_torchao, write_mlx, write_gguf, write_compressed_tensors, write_modelopt, write_quark
+    write_comfy, write_torchao, write_mlx, write_gguf, write_compressed_tensors, write_modelopt, write_quark,
+    write_auto_round,
 ]  # fmt: skip
 
 if __name__ == "__main__":

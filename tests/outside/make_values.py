@@ -100,6 +100,51 @@ def encode() -> Tensors:
     return {name: torch.from_numpy(array) for name, array in tensors.items()}
 
 
+def numbers() -> Tensors:
+    """For each type of ml_dtypes: the values of all codes, its limits, and the codes of its values and midpoints."""
+    others = ("float8_e8m0fnu", "float8_e5m3fnu", "float8_e4m3b11fnuz", "float8_e3m4", "float8_e4m3", "int4", "int2")
+    tensors = {}
+    for dtype in (*ML_DTYPES.values(), *(getattr(ml_dtypes, name) for name in others), ml_dtypes.bfloat16, np.float16):
+        name = np.dtype(dtype).name
+        if name.startswith("int"):
+            integers = ml_dtypes.iinfo(dtype)
+            tensors[f"{name}.limits"] = np.array([integers.max, integers.min], np.float32)
+            tensors[f"{name}.values"] = np.arange(1 << integers.bits, dtype=np.uint8).view(dtype).astype(np.float32)
+            continue
+        info = ml_dtypes.finfo(dtype)
+        magnitudes = [info.max, info.min, info.smallest_normal, info.smallest_subnormal, info.eps]
+        exponents = [info.nmant + 1, info.maxexp, info.minexp + 1]  # As C++ counts them.
+        tensors[f"{name}.limits"] = np.array([float(limit) for limit in magnitudes + exponents], np.float32)
+        if info.bits > 8:
+            continue
+        table = tensors[f"{name}.values"] = code_values(dtype)
+        values = np.unique(table[np.isfinite(table)])
+        # ml_dtypes rounds to the nearest E8M0 and mxq down, so only its exact values are encoded.
+        if dtype is not ml_dtypes.float8_e8m0fnu:
+            values = with_neighbours(np.concatenate([values, (values[:-1] + values[1:]) / 2])).clip(*values[[0, -1]])
+        tensors[f"{name}.input"] = values
+        tensors[f"{name}.codes"] = values.astype(dtype).view(np.uint8)
+    return {name: torch.from_numpy(array) for name, array in tensors.items()}
+
+
+def one_level() -> Tensors:
+    """PyTorch's cast to UE5M3, and E2M1 under the scales that its casts make of amax / 6."""
+    table = torch.arange(255, dtype=torch.uint8).view(torch.float8_e5m3fnu).float().numpy()
+    ties = with_neighbours(np.concatenate([table, (table[:-1] + table[1:]) / 2, [118784, 1e9]]))
+    casts = torch.from_numpy(np.concatenate([ties, [-3, np.inf, np.nan]], dtype=np.float32))
+    magnitudes = torch.tensor([0, 1e-9, 2e-5, 1e-4, 0.03, 1, 3e3, 1e6]).reshape(8, 1, 1)
+    blocks = gaussian(32, 16, seed=13).reshape(8, 4, 16) * magnitudes
+    tensors = {"cast.input": casts, "cast.codes": as_bytes(casts.to(torch.float8_e5m3fnu)), "input": blocks.flatten(1)}
+    for name, dtype in (("ue5m3", torch.float8_e5m3fnu), ("e4m3", torch.float8_e4m3fn)):
+        scales = (blocks.abs().amax(-1, keepdim=True) / 6).clamp(max=torch.finfo(dtype).max).to(dtype)
+        scaled = torch.where(scales.float() == 0, 0, blocks / scales.float()).clamp(-6, 6)
+        elements = scaled.numpy().astype(ml_dtypes.float4_e2m1fn)
+        tensors[f"{name}.scales"] = as_bytes(scales).flatten(1)
+        tensors[f"{name}.elements"] = torch.from_numpy(elements.view(np.uint8)).flatten(1)
+        tensors[f"{name}.dequant"] = (torch.from_numpy(elements.astype(np.float32)) * scales.float()).flatten(1)
+    return tensors
+
+
 def mx_inputs() -> Tensors:
     magnitudes = 2.0 ** torch.linspace(-90, 120, 8).round().reshape(8, 1)
     # The largest value of each block lies on, or one step beside, the threshold of a scale rule.
@@ -234,7 +279,7 @@ def main() -> None:
     made_by = ", ".join(f"{package} {pinned}" for package, pinned in pinned_versions().items())
     folder = Path(__file__).resolve().parent.parent / "data" / "outside"
     folder.mkdir(parents=True, exist_ok=True)
-    for make in (decode, encode, mx_blocks, mxint8, nvfp4, fp8_scaled, swizzle, products):
+    for make in (decode, encode, numbers, mx_blocks, mxint8, nvfp4, one_level, fp8_scaled, swizzle, products):
         tensors = {name: tensor.contiguous().clone() for name, tensor in make().items()}
         save_file(tensors, folder / f"{make.__name__}.safetensors", metadata={"made_by": made_by})
 

@@ -14,6 +14,8 @@ mxq::QuantizedView<F> typed_view(Matrix& matrix) {
   };
   if constexpr (info.has_float_scales()) {
     return {elements, shaped(matrix.float_scales), matrix.cols};
+  } else if constexpr (info.has_row_scales()) {
+    return {elements, shaped(matrix.byte_scales), matrix.cols, mxq::view(matrix.row_scales, matrix.rows, 1)};
   } else if constexpr (info.has_global_scale) {
     return {elements, shaped(matrix.byte_scales), matrix.cols, &matrix.global_scale};
   } else {
@@ -56,18 +58,23 @@ Bytes pack_bits(const Bytes& codes, std::size_t bits) {
 }  // namespace
 
 const FormatOps& format_ops(const std::string& name) {
-  static const std::map<std::string, FormatOps> formats = {{"e4m3", ops_of<mxq::MXFP8_E4M3>},
-                                                           {"e5m2", ops_of<mxq::MXFP8_E5M2>},
-                                                           {"e2m3", ops_of<mxq::MXFP6_E2M3>},
-                                                           {"e3m2", ops_of<mxq::MXFP6_E3M2>},
-                                                           {"e2m1", ops_of<mxq::MXFP4>},
-                                                           {"int8", ops_of<mxq::MXINT8>},
-                                                           {"nvfp4", ops_of<mxq::NVFP4>},
-                                                           {"e4m3.row", ops_of<mxq::PerRow<mxq::E4M3>>},
-                                                           {"e5m2.row", ops_of<mxq::PerRow<mxq::E5M2>>},
-                                                           {"e4m3.tensor", ops_of<mxq::PerTensor<mxq::E4M3>>},
-                                                           {"e5m2.tensor", ops_of<mxq::PerTensor<mxq::E5M2>>},
-                                                           {"e4m3.tile", ops_of<mxq::PerTile<mxq::E4M3, 128, 128>>}};
+  static const std::map<std::string, FormatOps> formats = {
+      {"e4m3", ops_of<mxq::MXFP8_E4M3>},
+      {"e5m2", ops_of<mxq::MXFP8_E5M2>},
+      {"e2m3", ops_of<mxq::MXFP6_E2M3>},
+      {"e3m2", ops_of<mxq::MXFP6_E3M2>},
+      {"e2m1", ops_of<mxq::MXFP4>},
+      {"int8", ops_of<mxq::MXINT8>},
+      {"int4", ops_of<mxq::MXINT4>},
+      {"nvfp4", ops_of<mxq::NVFP4>},
+      {"nvfp4.row", ops_of<mxq::NVFP4_ROW>},
+      {"e2m1.ue5m3", ops_of<mxq::NVFP4_UE5M3>},
+      {"e2m1.e4m3", ops_of<mxq::BlockScaled<mxq::E2M1, 16, mxq::E4M3>>},
+      {"e4m3.row", ops_of<mxq::PerRow<mxq::E4M3>>},
+      {"e5m2.row", ops_of<mxq::PerRow<mxq::E5M2>>},
+      {"e4m3.tensor", ops_of<mxq::PerTensor<mxq::E4M3>>},
+      {"e5m2.tensor", ops_of<mxq::PerTensor<mxq::E5M2>>},
+      {"e4m3.tile", ops_of<mxq::PerTile<mxq::E4M3, 128, 128>>}};
   return formats.at(name);
 }
 
@@ -77,6 +84,7 @@ Matrix::Matrix(const FormatOps& ops, const mxq::io::Tensor& input)
   const std::size_t scale_count = ops.info.scale_rows(rows) * ops.info.scale_cols(cols);
   elements.assign(rows * ops.info.row_bytes(cols), pattern);
   ops.info.has_float_scales() ? float_scales.resize(scale_count) : byte_scales.assign(scale_count, pattern);
+  if (ops.info.has_row_scales()) row_scales.resize(rows);
 }
 
 Matrix::Matrix(const FormatOps& ops, const mxq::io::Tensor& input, DataFile& file, const std::string& stem)
@@ -101,7 +109,7 @@ Results Matrix::results() const {
   for (std::size_t i = 0; i < all.size(); ++i) {
     all[i].scale =
         scales.at(block_of(i / cols, info.block_rows) * info.scale_cols(cols) + block_of(i % cols, info.block_cols));
-    all[i].global_scale = global_scale;
+    all[i].global_scale = info.has_row_scales() ? row_scales.at(i / cols) : global_scale;
   }
   return all;
 }

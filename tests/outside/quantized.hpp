@@ -40,6 +40,7 @@ struct Matrix {
   Bytes byte_scales;    ///< Empty if the format has float scales.
   Floats float_scales;  ///< Empty if it has byte scales.
   float global_scale = 1;
+  Floats row_scales;  ///< In place of the global scale, if each row has its own.
 };
 
 /// Compares mxq's quantization of `input` with `expected`.

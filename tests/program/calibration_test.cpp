@@ -81,7 +81,7 @@ TEST_F(Calibrating, ASearchGivesTheValuesOfTheLibrary) {
     const Json compared = Json::parse(succeed("compare in out --json"));
     EXPECT_NEAR(report["totals"][format]["snr_db"].get<double>(), compared["total"]["snr_db"].get<double>(), 1e-4);
   }
-  expect_failure(2, "quantize in -o new --format fp8_row --scale-search", "only to MX formats and nvfp4");
+  expect_failure(2, "quantize in -o new --format fp8_row --scale-search", "only to MX and NVFP4 formats");
   expect_failure(2, "report in --scale-search --scale-rule even", "does not go with");
 }
 

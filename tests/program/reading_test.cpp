@@ -65,7 +65,27 @@ TEST_F(Reading, GivesTheValuesThatEachWriterDecodes) {
     }
     EXPECT_THAT(tensors_in("plain"), Each(testing::Not(testing::ContainsRegex("scale|quant|biases")))) << entry;
   }
-  EXPECT_EQ(models, 20U);
+  EXPECT_EQ(models, 22U);
+}
+
+TEST_F(Reading, TakesScalesAsUe5m3OnlyWhereTheSettingsSaySo) {
+  const auto write_with = [&](std::size_t block, const std::string& method, const std::string& more) {
+    put_model({{"p.weight_packed", "U8", {4, 32}, e2m1_ones}, {"p.weight_scale", "U8", {4, 64 / block}, "\x88"}},
+              settings(method, more));
+  };
+  const std::string mixed = R"("data_type":"mx_fp","group_size":32,"extra_config":{"p":{"data_type":"nvfp4_v2")";
+  write_with(16, "auto-round", mixed + R"(,"group_size":16}})");
+  EXPECT_THAT(decoded(), Each(4));
+  write_with(32, "auto-round", mixed + "}}");
+  expect_refusal("with a group_size other than 16");
+  write_with(16, "auto-round", R"("data_type":"mx_fp","group_size":16)");
+  expect_refusal("fit no format");
+
+  const std::string groups = R"("config_groups":{"a":{"weights":{"num_bits":4,"type":"float","group_size":)";
+  write_with(16, "compressed-tensors", groups + "16}}}");
+  expect_refusal("fit no format");
+  write_with(32, "compressed-tensors", R"("format":"nvfp4-e5m3-pack-quantized",)" + groups + "32}}}");
+  expect_refusal("for groups of other than 16 values");
 }
 
 TEST_F(Reading, KnowsScalesUnderEachProjectsNames) {

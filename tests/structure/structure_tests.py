@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 HEADERS = ROOT / "include" / "mxq"
 
 # A folder includes only the folders before it. Those that are joined by a comma do not include one another.
-ORDER = "base < format < core < reference, cpu, cuda < ops < check, gptq < io"
+ORDER = "base < format < core < reference, cpu, cuda < ops < check, gptq, eigen < io"
 
 Include = tuple[str, str]  # A header, and one that it includes.
 
@@ -74,7 +74,7 @@ def public_types(header: str) -> Iterator[str]:
     code = re.sub(r"//.*|\"(?:\\.|[^\"\\\n])*\"|'.'", "", (HEADERS / header).read_text())
     scopes: list[str] = []  # The lines that opened them.
     for line in code.splitlines():
-        if scopes and not any("detail" in scope for scope in scopes):
+        if scopes and not any("detail" in scope or "namespace Eigen" in scope for scope in scopes):
             yield from re.findall(r"^(?:struct|class|enum class|concept|using) (?:MXQ_\w+ )?(\w+)\b(?!::)", line)
         for brace in re.findall(r"[{}]", line):
             scopes = [*scopes, line] if brace == "{" else scopes[:-1]
@@ -88,6 +88,15 @@ def documented_types() -> Iterator[str]:
     if not {"QuantizeOptions", "Storage", "Weight"} <= types.keys():
         yield "the search for types is broken"
     yield from (f"the docs do not name {name} of {header}" for name, header in types.items() if name not in named)
+
+
+def conformance_tests() -> Iterator[str]:
+    """Every test that the conformance table names exists."""
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/*/*_test.cpp"))
+    named = re.findall(r"`([A-Z]\w+)\.(\w+)`", (ROOT / "docs" / "conformance.md").read_text())
+    if not named:
+        yield "the search for tests is broken"
+    yield from (f"there is no test {suite}.{name}" for suite, name in named if f"({suite}, {name})" not in sources)
 
 
 def prose_of(markdown: str) -> str:
@@ -128,7 +137,7 @@ def links() -> Iterator[str]:
 
 
 def main() -> int:
-    tests = (layers, public_api_only, documented_types, links)
+    tests = (layers, public_api_only, documented_types, conformance_tests, links)
     failures = list({test.__name__: test for test in tests}[sys.argv[1]]())
     print(*failures, sep="\n")
     return 1 if failures else 0

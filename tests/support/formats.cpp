@@ -16,9 +16,11 @@ const std::vector<Entry>& all_formats() {
     all.push_back(make_entry<PerTile<E4M3FNUZ, 3, 16>>());
     all.push_back(make_entry<PerTile<E2M3, 5, 20>>());
     all.push_back(make_entry<MX<Minifloat<3, 4, Specials::ieee>, 7>>());
-    all.push_back(make_entry<MX<Minifloat<2, 2>, 64>>());
+    all.push_back(make_entry<MX<Minifloat<2, 2, Specials::none, -9>, 64>>());
     all.push_back(make_entry<MX<Minifloat<3, 0>, 2500>>());
     all.push_back(make_entry<TwoLevelFp6>());
+    all.push_back(make_entry<RowScaledInt3>());
+    all.push_back(make_entry<OneLevelBiasedFp4>());
     all.push_back(make_entry<TwoLevelTiles>());
     all.push_back(make_entry<MxTiles>());
     return all;

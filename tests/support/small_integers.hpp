@@ -14,7 +14,7 @@ float small_integer(Random& random) {
   return random() % 2 == 0 ? -1.0F : 1.0F;
 }
 
-/// Elements are small_integer(), scales are 1, 2 or 4, and a global scale is 1/2.
+/// Elements are small_integer(), scales are 1, 2 or 4, and global scales are 1/2, or in odd rows 1/4.
 template <class View, class Random>
 void fill_with_small_integers(const View& matrix, Random& random) {
   using F = typename View::format_type;
@@ -30,7 +30,8 @@ void fill_with_small_integers(const View& matrix, Random& random) {
       matrix.scales()(row, col) = detail::PolicyOf<F>::template choose<E>(scale * E::max, {ScaleRule::floor, 1.0F});
     }
   }
-  if (matrix.global_scale_data() != nullptr) *matrix.global_scale_data() = 0.5F;
+  for (std::size_t row = 0; row < matrix.global_scales().rows(); ++row)
+    matrix.global_scales()(row, 0) = row % 2 == 0 ? 0.5F : 0.25F;
 }
 
 }  // namespace mxq::test

@@ -60,10 +60,10 @@ TestQuantized::TestQuantized(const FormatInfo& format, std::size_t rows, std::si
       byte_scales_(format.scale_bytes == 1 ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
       wide_scales_(format.scale_bytes == 2 ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
       float_scales_(format.has_float_scales() ? format.scale_rows(rows) : 0, format.scale_cols(cols), scales),
-      global_scale_(format.has_global_scale ? 1 : 0, 1) {
+      global_scale_(format.global_scale_count(rows), 1, format.has_row_scales() ? scales : Order::dense) {
   const auto view_with = [&](const auto& stored) -> DynamicView {
     if (!format.has_global_scale) return {format, elements_.view(), stored.view(), cols};
-    return {format, elements_.view(), stored.view(), cols, global_scale_.view().data()};
+    return {format, elements_.view(), stored.view(), cols, global_scale_.view()};
   };
   if (format.has_float_scales()) {
     view_ = view_with(float_scales_);

@@ -30,7 +30,7 @@ QuantizeOptions scale_options(const Entry& format, const Case& c, std::vector<fl
   const auto random_scale = [&] {
     return std::ldexp(std::uniform_real_distribution<float>(1, 2)(random), static_cast<int>(random() % 200) - 110);
   };
-  if (format.takes_scale_rule) return {.scale_rule = static_cast<ScaleRule>(random() % 4)};
+  if (format.takes_scale_rule) return {.scale_rule = static_cast<ScaleRule>(random() % 5)};
   if (random() % 2 == 0) return {};
   if (format.has_global_scale) return {.global_scale = random() % 2 == 0 ? 0.003F : random_scale()};
   if (!format.has_float_scales()) return {};
@@ -57,9 +57,9 @@ QuantizeOptions random_options(const Entry& format, const Case& c, std::vector<f
   if (c.has_default_options) return options;
   options.rounding = static_cast<Rounding>(std::min<std::uint64_t>(random() % 8, 5));
   if (!format.has_integer_elements && random() % 3 == 0) options.subnormals = Subnormals::flush;
-  if (format.name == NVFP4::name) options.recipe = static_cast<Nvfp4Recipe>(random() % 4);
+  if (detail::is_nvfp4(format.name)) options.recipe = static_cast<Nvfp4Recipe>(random() % 4);
   if (options.recipe != Nvfp4Recipe::standard && !options.global_scale && random() % 3 == 0) options.matrix_amax = 3.3F;
-  if (format.block_rows == 1 && !format.has_float_scales() && random() % 2 == 0) {
+  if (format.block_rows == 1 && !format.has_float_scales() && !format.has_row_scales() && random() % 2 == 0) {
     constexpr std::size_t heights[] = {2, 3, 16, 32, 32, 100, whole_axis};
     options.shared_rows =
         options.recipe > Nvfp4Recipe::transformer_engine ? 16 : heights[random() % std::size(heights)];

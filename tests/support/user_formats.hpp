@@ -10,26 +10,27 @@
 
 namespace mxq::test {
 
-template <class E, ScaleKind Kind, std::size_t Rows, std::size_t Cols>
+template <class E, ScaleKind Kind, GlobalScale G, std::size_t Rows, std::size_t Cols>
 struct ByteScaled {
   using element_type = E;
   using scale_type = std::uint8_t;
   static constexpr ScaleKind scale_kind = Kind;
+  static constexpr GlobalScale global_scale = G;
   static constexpr std::size_t block_rows = Rows;
   static constexpr std::size_t block_cols = Cols;
   static constexpr std::size_t padded_to = Cols;
   static constexpr double bits_per_value = storage_bits<E> + 8.0 / (Rows * Cols);
 };
 
-struct TwoLevelFp6 : ByteScaled<E3M2, ScaleKind::e4m3, 1, 16> {
-  static constexpr std::string_view name = "two_level_fp6";
-};
+using TwoLevelFp6 = BlockScaled<E3M2, 16, E4M3, GlobalScale::per_tensor>;
+using RowScaledInt3 = BlockScaled<FixedPoint<1, 3>, 24, UE5M3, GlobalScale::per_row>;
+using OneLevelBiasedFp4 = BlockScaled<Minifloat<2, 1, Specials::none, -2>, 32, E4M3>;
 
-struct TwoLevelTiles : ByteScaled<E3M2, ScaleKind::e4m3, 3, 24> {
+struct TwoLevelTiles : ByteScaled<E3M2, ScaleKind::e4m3, GlobalScale::per_tensor, 3, 24> {
   static constexpr std::string_view name = "two_level_tiles";
 };
 
-struct MxTiles : ByteScaled<E4M3, ScaleKind::e8m0, 32, 32> {
+struct MxTiles : ByteScaled<E4M3, ScaleKind::e8m0, GlobalScale::none, 32, 32> {
   static constexpr std::string_view name = "mx_tiles";
 };
 

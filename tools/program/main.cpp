@@ -170,7 +170,8 @@ class CommandLine {
     add_format(command, "")->required();
     add_choice(command, "--rounding", arguments_.rounding, "How elements are rounded", choices_of<Rounding>());
     command.add_flag("--flush-subnormals", arguments_.flushes, "Make subnormal elements zero");
-    add_choice(command, "--recipe", arguments_.recipe, "How nvfp4 chooses its scales", choices_of<Nvfp4Recipe>());
+    add_choice(command, "--recipe", arguments_.recipe, "How nvfp4 and nvfp4_row choose their scales",
+               choices_of<Nvfp4Recipe>());
     add_count(command, "--shared-rows", arguments_.shared_rows, "How many rows share a scale", 1, 128);
     add_count(command, "--blocks", arguments_.random_blocks, "How many random blocks follow the fixed ones", 0, 100000);
     command.add_option("--seed", arguments_.seed, "The seed of the inputs and of stochastic rounding (default: 0)")
@@ -238,7 +239,7 @@ class CommandLine {
   CLI::Option* add_selection(CLI::App& command, const char* format_note) {
     CLI::Option* const format = add_format(command, format_note);
     command.add_flag("--scale-search", arguments_.searches,
-                     "For MX formats and nvfp4: try several scales for each block");
+                     "For MX and NVFP4 formats: try several scales for each block");
     command
         .add_option_function<std::string>(
             "--calibration", [this](const std::string& file) { arguments_.calibration = file; },
@@ -291,7 +292,7 @@ class CommandLine {
     }
     const auto can_search = [](const std::string& name) { return mxq::format_named(name).takes_scale_search(); };
     if (arguments_.searches && !formats.empty() && std::ranges::none_of(formats, can_search)) {
-      throw UsageError("--scale-search applies only to MX formats and nvfp4, not to " + listed(formats));
+      throw UsageError("--scale-search applies only to MX and NVFP4 formats, not to " + listed(formats));
     }
     if (arguments_.scale_rule != ScaleRule::floor && (arguments_.searches || arguments_.calibration)) {
       throw UsageError("--scale-rule does not go with --scale-search or --calibration, which choose the scales");

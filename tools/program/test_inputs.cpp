@@ -58,8 +58,10 @@ class Generator {
   }
 
   /// Adds blocks whose amax lies where a scale rule moves to the next exponent, or where the amax begins to clip.
-  void add_thresholds() {
-    for (const float fraction : {1.0F, 1.5F, 1.59375F, 1.75F, 1.875F, 1.9375F, 1.984375F, 1.9921875F}) {
+  void add_thresholds(ScaleRule rule) {
+    std::vector<float> fractions = {1.0F, 1.5F, 1.59375F, 1.75F, 1.875F, 1.9375F, 1.984375F, 1.9921875F};
+    if (rule == ScaleRule::mx_v1_1) fractions.push_back(1.8125F);
+    for (const float fraction : fractions) {
       for (const float amax : with_neighbours(fraction * power_of_two(-4, 4))) add_block({amax, -amax}, amax);
     }
   }
@@ -114,7 +116,7 @@ TestInputs make_test_inputs(const FormatInfo& format, const QuantizeOptions& opt
                             std::size_t random_blocks) {
   Generator generator(format, options, seed);
   generator.add_elements_and_ties();
-  generator.add_thresholds();
+  generator.add_thresholds(options.scale_rule);
   generator.add_special_values();
   generator.add_random_blocks(random_blocks);
   return std::move(generator).finish();

@@ -127,8 +127,11 @@ void run_vectors(const Arguments& arguments) {
                                      tensor_of("elements", matrix.elements()),
                                      {"values", shape, values}};
   if (options.rounding == Rounding::stochastic) tensors.emplace_back("random_bits", shape, random_bits);
-  if (format.has_global_scale)
+  if (format.has_row_scales()) {
+    tensors.push_back(tensor_of("global_scale", matrix.global_scales()));
+  } else if (format.has_global_scale) {
     tensors.emplace_back("global_scale", io::Shape{1}, std::span(matrix.global_scale_data(), 1));
+  }
 
   if (lower_case(arguments.output).ends_with(".safetensors")) {
     const io::Existing existing = arguments.force ? io::Existing::replace : io::Existing::refuse;

@@ -18,7 +18,20 @@ MXQ_INLINE T opaque(T value) noexcept {
   return value;
 }
 
-MXQ_DEVICE inline float exact_multiply(float a, float b) noexcept {
+/// A float multiplication or division for constant expressions, in which an operation that gives NaN or infinity does
+/// not compile.
+MXQ_DEVICE constexpr float constant_product(float a, float b, bool divides) noexcept {
+  const std::uint32_t sign = (bits_of(a) ^ bits_of(b)) & sign_bit;
+  const bool grows = !is_finite(a) || (divides ? magnitude_bits(b) == 0 : !is_finite(b));
+  const bool shrinks = magnitude_bits(a) == 0 || (divides ? !is_finite(b) : magnitude_bits(b) == 0);
+  if (is_nan(a) || is_nan(b) || (grows && shrinks)) return float_of(quiet_nan_bits);
+  if (grows || shrinks) return float_of(sign | (grows ? infinity_bits : 0));
+  const double result = divides ? double{a} / b : double{a} * b;
+  return result >= 0x1.ffffffp127 || result <= -0x1.ffffffp127 ? float_of(sign | infinity_bits)
+                                                               : static_cast<float>(result);
+}
+
+MXQ_DEVICE inline float multiply_at_run_time(float a, float b) noexcept {
 #ifdef __CUDA_ARCH__
   // In PTX, because --use_fast_math makes even __fmul_rn and __fdiv_rn flush subnormals.
   float product;
@@ -39,7 +52,7 @@ MXQ_DEVICE inline float exact_add(float a, float b) noexcept {
 #endif
 }
 
-MXQ_DEVICE inline float exact_divide(float a, float b) noexcept {
+MXQ_DEVICE inline float divide_at_run_time(float a, float b) noexcept {
 #ifdef __CUDA_ARCH__
   float quotient;
   asm("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
@@ -50,8 +63,16 @@ MXQ_DEVICE inline float exact_divide(float a, float b) noexcept {
 #endif
 }
 
+MXQ_DEVICE constexpr float exact_multiply(float a, float b) noexcept {
+  return __builtin_is_constant_evaluated() ? constant_product(a, b, false) : multiply_at_run_time(a, b);
+}
+
+MXQ_DEVICE constexpr float exact_divide(float a, float b) noexcept {
+  return __builtin_is_constant_evaluated() ? constant_product(a, b, true) : divide_at_run_time(a, b);
+}
+
 /// Returns a / b, with an infinite quotient replaced by the largest finite float of its sign.
-MXQ_DEVICE inline float finite_quotient(float a, float b) noexcept {
+MXQ_DEVICE constexpr float finite_quotient(float a, float b) noexcept {
   const float quotient = exact_divide(a, b);
   return magnitude_bits(quotient) == infinity_bits ? float_of(bits_of(quotient) - 1) : quotient;
 }

@@ -32,12 +32,17 @@ struct Contents {
     return bits;
   }
 
+  /// `row` may also be 0 in a matrix without rows.
+  [[nodiscard]] float global_scale(std::size_t row) const noexcept {
+    return rows() == 0 && raw.format.has_row_scales() ? 1.0F : raw.global_scales.at(row);
+  }
+
   /// What the element at (row, col) is multiplied by, any global scale included.
   [[nodiscard]] float factor(std::size_t row, std::size_t col) const noexcept {
     const ScalarEnvironment environment{};
     const FormatInfo& format = raw.format;
     return environment.pin(
-        decode_factor(raw.scales.at(row / format.block_rows, col / format.block_cols), raw.global_scale()));
+        decode_factor(raw.scales.at(row / format.block_rows, col / format.block_cols), raw.global_scales.at(row)));
   }
 
   [[nodiscard]] double value(std::size_t row, std::size_t col) const noexcept {
@@ -82,8 +87,17 @@ bool holds_everywhere(const Matrix& matrix, const Condition& condition) {
   return true;
 }
 
+/// The first row whose global scales differ between two matrices of the same format and shape, or 0 if none does.
+inline std::size_t row_of_other_global_scale(const Contents& a, const Contents& b) noexcept {
+  for (std::size_t row = 0; a.raw.format.has_row_scales() && row < a.rows(); ++row) {
+    if (bits_of(a.global_scale(row)) != bits_of(b.global_scale(row))) return row;
+  }
+  return 0;
+}
+
 inline bool has_same_global_scale(const Contents& a, const Contents& b) noexcept {
-  return bits_of(a.raw.global_scale()) == bits_of(b.raw.global_scale());
+  const std::size_t row = row_of_other_global_scale(a, b);
+  return bits_of(a.global_scale(row)) == bits_of(b.global_scale(row));
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

@@ -54,6 +54,7 @@ struct Difference {
   FormatInfo format;
   std::size_t scales, codes;  ///< The total counts, without padding.
   std::size_t other_scales, other_codes;
+  /// If each row has a global scale, these are from the first row in which they differ.
   float expected_global_scale, found_global_scale;
   /// The first mismatches, in row-major order. A block whose scale differs but whose codes agree adds one.
   std::vector<Mismatch> first;

@@ -89,12 +89,12 @@ class Explainer {
           tried, "scale_rule", [](Explanation & candidate) -> auto& { return candidate.options.scale_rule; },
           all_of<ScaleRule>());
     }
-    if (format_.name == NVFP4::name) {
+    if (is_nvfp4(format_.name)) {
       vary<Nvfp4Recipe>(
           tried, "recipe", [](Explanation & candidate) -> auto& { return candidate.options.recipe; },
           all_of<Nvfp4Recipe>());
     }
-    if (format_.block_rows == 1 && !format_.has_float_scales()) {
+    if (format_.block_rows == 1 && !format_.has_float_scales() && !format_.has_row_scales()) {
       vary<std::size_t>(tried, "shared_rows",
                         [](Explanation & candidate) -> auto& { return candidate.options.shared_rows; },
                         {{1, "1"}, {format_.block_cols, number_text(format_.block_cols)}});
@@ -248,8 +248,8 @@ inline Difference count_differences(const Contents& expected, const Contents& fo
                         found.rows() * found.cols(),
                         count_other_scales(expected, found),
                         0,
-                        expected.raw.global_scale(),
-                        found.raw.global_scale(),
+                        expected.global_scale(row_of_other_global_scale(expected, found)),
+                        found.global_scale(row_of_other_global_scale(expected, found)),
                         {},
                         {}};
   const auto note = [&](std::size_t row, std::size_t col) {

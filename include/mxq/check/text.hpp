@@ -63,7 +63,12 @@ inline std::string rest_text(std::size_t lines, const char* kind) {
 inline std::string matrix_text(const Contents& matrix) {
   const FormatInfo& format = matrix.raw.format;
   std::string text = std::string(format.name) + " " + pair_text(matrix.rows(), matrix.cols());
-  if (format.has_global_scale) text += ", global scale " + value_text(matrix.raw.global_scale());
+  if (format.has_row_scales()) {
+    text += ", global scales" +
+            line_text(matrix.rows(), [&](std::size_t row) { return value_text(matrix.global_scale(row)); });
+  } else if (format.has_global_scale) {
+    text += ", global scale " + value_text(matrix.global_scale(0));
+  }
   const std::size_t across = ceil_div(matrix.cols(), format.block_cols);
   for (std::size_t block = 0; block < smaller(matrix.rows() * across, shown_lines); ++block) {
     const std::size_t row = block / across;
@@ -85,7 +90,7 @@ std::string matrix_text(MatrixView<T> matrix) {
   if (matrix.empty()) return text;
   for (std::size_t row = 0; row < smaller(matrix.rows(), shown_lines); ++row) {
     text += "\n " + line_text(matrix.cols(), [&](std::size_t col) {
-              if constexpr (Value<T>) {
+              if constexpr (Value<T> || SmallNumber<T>) {
                 return value_text(static_cast<double>(matrix(row, col)));
               } else if constexpr (std::is_unsigned_v<T> && sizeof(T) <= 2) {
                 return hex_text(matrix(row, col), 2 * sizeof(T));

@@ -26,6 +26,10 @@ struct Accumulator {
   }
 };
 
+/// In place of an Accumulator: each output is the exact sum of its products, bias and previous value, rounded once.
+struct ExactAccumulator {};
+inline constexpr ExactAccumulator exact_accumulator{};
+
 /// Hopper's wgmma instruction with float accumulators and E4M3 or E5M2 operands.
 inline constexpr Accumulator hopper_fp8{32, 13, 13, Rounding::toward_zero};
 

@@ -21,7 +21,8 @@ enum class Storage {
 
 namespace detail {
 
-/// The elements come first, then the scales, then any global scale, each with the alignment that GPU libraries require.
+/// The elements come first, then the scales, then any global scales, each with the alignment that GPU libraries
+/// require.
 struct Allocation {
   std::size_t rows, cols;
   Storage storage;
@@ -43,6 +44,7 @@ struct Allocation {
             format.name, " has packed elements; expected 8-bit elements");
     const Allocation result = unchecked(format, layout, shape, storage);
     checked_area(call, shape.rows, result.row_bytes);
+    checked_area(call, format.global_scale_count(shape.rows), sizeof(float));
     checked_area(call, result.padded_scales.rows, result.padded_scales.cols * format.scale_bytes);
     return result;
   }
@@ -62,12 +64,8 @@ struct Allocation {
     const std::size_t scales_offset = round_up(shape.rows * row_bytes, 256);
     const std::size_t scales_size = padded.rows * padded.cols * format.scale_bytes;
     const std::size_t size =
-        round_up(scales_offset + scales_size, sizeof(float)) + (format.has_global_scale ? sizeof(float) : 0);
+        round_up(scales_offset + scales_size, sizeof(float)) + format.global_scale_count(shape.rows) * sizeof(float);
     return {shape.rows, shape.cols, storage, row_bytes, scales, padded, scales_offset, scales_size, size};
-  }
-
-  [[nodiscard]] MXQ_HOST_MEMBER float* global_scale_in(std::uint8_t* base) const noexcept {
-    return reinterpret_cast<float*>(base + size - sizeof(float));
   }
 
   /// A view of the matrix whose memory starts at `base`, which is null for an empty matrix without memory. `format`
@@ -89,8 +87,12 @@ struct Allocation {
     } else if constexpr (sizeof(Scale) == 1) {
       stored = {first, scales_size, scales.rows, scales.cols};
     }
-    float* const global_scale = format.has_global_scale && base != nullptr ? global_scale_in(base) : nullptr;
-    return {format, elements, stored, cols, global_scale, 1.0F, Sharing::nothing};
+    GlobalScales global;
+    if (const std::size_t count = static_cast<const FormatInfo&>(format).global_scale_count(rows);
+        count != 0 && base != nullptr) {
+      global = {reinterpret_cast<float*>(base + size) - count, 1.0F, format.has_row_scales() ? 1 : 0};
+    }
+    return {format, elements, stored, cols, global, Sharing::nothing};
   }
 };
 

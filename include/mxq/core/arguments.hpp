@@ -9,6 +9,7 @@
 #include "../format/half.hpp"
 #include "context.hpp"
 #include "matrix_adapter.hpp"
+#include "mdspan.hpp"
 #include "quantized_view.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
@@ -58,9 +59,9 @@ auto writable_view(Q& matrix) {
 }
 
 template <class T, class Memory>
-MatrixView<T> on_host(const MatrixView<T, Memory>& view) noexcept {
+auto on_host(const MatrixView<T, Memory>& view) noexcept {
   assert_on_host<MatrixView<T, Memory>>();
-  return {view.data(), view.rows(), view.cols(), view.row_stride(), view.col_stride()};
+  return mxq::view(view.data(), view.rows(), view.cols(), view.row_stride(), view.col_stride());
 }
 
 /// The MatrixView of a matrix that is not quantized, whatever its element type.

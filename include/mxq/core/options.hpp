@@ -66,7 +66,8 @@ struct BasicQuantizeOptions {
   std::optional<float> scale = {};
   /// Float-scaled formats: each block's scale, in the shape of the destination's scales().
   MatrixView<const float, Memory> scales = {};
-  /// NVFP4: the global scale, at least 2^-120, instead of computing it from the matrix's amax.
+  /// Formats with a global scale: that scale for all rows, instead of computing it from an amax. At least 2^-120, or
+  /// 2^-112 over UE5M3 scales.
   std::optional<float> global_scale = {};
 
   /// Only on a GPU: at least cuda::quantize_workspace_size() bytes.
@@ -77,13 +78,14 @@ struct BasicQuantizeOptions {
 
   MXQ_ROUNDING_OPTIONS(Memory)
 
-  /// MX formats and NVFP4: this many vertically adjacent blocks share one scale, which is stored for each of them.
+  /// Byte scales, unless each row has a global scale: this many vertically adjacent blocks share one scale, which is
+  /// stored for each of them.
   std::size_t shared_rows = 1;
   Nvfp4Recipe recipe = Nvfp4Recipe::standard;
   /// Recipes other than the standard one: the amax to derive the scales from, instead of the source's own.
   std::optional<float> matrix_amax = {};
 
-  /// MX formats and NVFP4, on the host, with the default scale_rule, shared_rows and recipe.
+  /// Byte scales, on the host, with the default scale_rule, shared_rows and recipe.
   ScaleSearch scale_search = ScaleSearch::none;
   /// For the scale search: the weight of each column's squared errors, finite and not negative; or empty.
   VectorView importance = {};

@@ -18,9 +18,9 @@ namespace detail::inline MXQ_ABI {
 
 /// Whether a PreparedMatrix interleaves format F. With wider codes, memory limits the GEMM and not the layout.
 template <class F>
-inline constexpr bool has_interleaved_form =
-    std::is_same_v<typename F::element_type, E2M1>&& has_byte_scales<F>&& F::block_rows == 1 &&
-    (F::block_cols == 16 || F::block_cols == 32);
+inline constexpr bool has_interleaved_form = storage_bits<typename F::element_type> == 4 &&
+                                             has_byte_scales<F>&& F::block_rows == 1 &&
+                                             (F::block_cols == 16 || F::block_cols == 32);
 
 /// Kernels read this many interleaved rows at once, so the storage is padded to a multiple.
 inline constexpr std::size_t interleaved_row_granule = 2 * interleaved_rows;
@@ -45,7 +45,9 @@ MXQ_NOINLINE inline void copy_to_prepared(const RawQuantized& from, const RawQua
       std::memcpy(to.scales.at(row, col), from.scales.at(row, col), scales.element_size);
     }
   }
-  if (to.global_scale_at != nullptr) *to.global_scale_at = from.global_scale();
+  for (std::size_t row = 0; row < to.stored_global_scales().rows; ++row) {
+    *to.global_scales.address(row) = from.global_scales.at(row);
+  }
 }
 
 }  // namespace detail::inline MXQ_ABI

@@ -82,6 +82,11 @@ class BasicQuantizedMatrix {
     return view().template scales<Scale>();
   }
   [[nodiscard]] MXQ_HOST_MEMBER float global_scale() const { return view().global_scale(); }
+  [[nodiscard]] MXQ_HOST_MEMBER float global_scale(std::size_t row) const { return view().global_scale(row); }
+  [[nodiscard]] MXQ_HOST_MEMBER typename View::GlobalScales global_scales() & { return view().global_scales(); }
+  [[nodiscard]] MXQ_HOST_MEMBER typename ConstView::GlobalScales global_scales() const& {
+    return view().global_scales();
+  }
   [[nodiscard]] MXQ_HOST_MEMBER std::uint8_t code(std::size_t row, std::size_t col) const {
     return view().code(row, col);
   }
@@ -89,11 +94,20 @@ class BasicQuantizedMatrix {
     view().set_code(row, col, code);
   }
 
-  /// Replaces NVFP4's global scale, which rescales every value that is already stored.
+  template <class G = format_type>
+  [[nodiscard]] MXQ_HOST_MEMBER Block<G> block(std::size_t row, std::size_t index) const {
+    return view().block(row, index);
+  }
+  MXQ_HOST_MEMBER void set_block(std::size_t row, std::size_t index, const Block<format_type>& block) {
+    view().set_block(row, index, block);
+  }
+
+  /// Replaces the global scale of all rows, which rescales every value that is already stored.
   MXQ_HOST_MEMBER void set_global_scale(float scale) {
-    if constexpr (!is_dynamic) static_assert(Info::has_global_scale, "mxq: only NVFP4 has a global scale");
+    if constexpr (!is_dynamic) static_assert(Info::has_global_scale, "mxq: this format has no global scale");
     detail::require(format_.has_global_scale, "set_global_scale: ", format().name, " has no global scale");
-    *allocation_.global_scale_in(memory_.data()) = scale;
+    const auto stored = global_scales();
+    for (std::size_t row = 0; row < stored.rows(); ++row) stored(row, 0) = scale;
   }
 
   [[nodiscard]] MXQ_HOST_MEMBER View slice_rows(std::size_t first, std::size_t count) & {
@@ -112,6 +126,7 @@ class BasicQuantizedMatrix {
   // A view of a temporary would dangle: give the matrix a name.
   void view() const&& = delete;
   void elements() const&& = delete;
+  void global_scales() const&& = delete;
   template <class Scale = StoredScale>
   void scales() const&& = delete;
   void slice_rows(std::size_t first, std::size_t count) const&& = delete;

@@ -7,7 +7,9 @@
 
 #include "../base/config.hpp"
 #include "../base/errors.hpp"
+#include "../format/block.hpp"
 #include "../format/named_formats.hpp"
+#include "global_scales.hpp"
 #include "slicing.hpp"
 #include "view.hpp"
 
@@ -53,69 +55,85 @@ class BasicQuantizedView {
   using memory_type = Memory;
   using Elements = MatrixView<MaybeConst<std::uint8_t>, Memory>;
   using Scales = ScalesOf<typename Traits::Scale>;
+  using GlobalScales = MatrixView<MaybeConst<float>, Memory>;
   static constexpr ScaleLayout scale_layout = Layout;
   static constexpr bool is_writable = !std::is_const_v<F>;
 
   /// A view of an empty matrix. A DynamicView starts with the format MXFP4.
   MXQ_MEMBER constexpr BasicQuantizedView()
-      : BasicQuantizedView(Traits::initial(), Elements(), no_scales(), 0, nullptr, 1.0F, Sharing::nothing) {}
+      : BasicQuantizedView(Traits::initial(), Elements(), no_scales(), 0, {}, Sharing::nothing) {}
 
   /// Throws std::invalid_argument unless `elements` is [rows, row_bytes<F>(cols)] and `scales` is
   /// [scale_rows<F>(rows), scale_cols<F>(cols)].
   MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols) requires(!is_dynamic)
-      : BasicQuantizedView(Info{}, elements, scales, cols, nullptr, 1.0F, Sharing::nothing) {
-    check<Scales, GlobalScale::none>();
+      : BasicQuantizedView(Info{}, elements, scales, cols, {}, Sharing::nothing) {
+    check<Scales, Given::nothing>();
   }
 
-  /// NVFP4 whose global scale is at `global_scale`, where quantize_into stores it.
+  /// For a format with a global scale, which is at `global_scale`, where quantize_into stores it.
   MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols,
                                           MaybeConst<float>* global_scale) requires(!is_dynamic)
-      : BasicQuantizedView(Info{}, elements, scales, cols, global_scale, 1.0F, Sharing::nothing) {
-    check<Scales, GlobalScale::in_memory>();
+      : BasicQuantizedView(Info{}, elements, scales, cols, {const_cast<float*>(global_scale)}, Sharing::nothing) {
+    check<Scales, Given::address>();
   }
 
-  /// NVFP4 with a fixed global scale. quantize_into must then be given the same value in its options.
+  /// The same with a view of the global scales: [rows, 1] with GlobalScale::per_row, and otherwise [1, 1].
+  MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols,
+                                          GlobalScales global_scales) requires(!is_dynamic)
+      : BasicQuantizedView(Info{}, elements, scales, cols, erased(Info{}, global_scales), Sharing::nothing) {
+    check<Scales, Given::address>({global_scales.rows(), global_scales.cols()});
+  }
+
+  /// With a fixed global scale for all rows. quantize_into must then be given the same value in its options.
   MXQ_MEMBER constexpr BasicQuantizedView(Elements elements, Scales scales, std::size_t cols,
                                           float global_scale) requires(!is_dynamic)
-      : BasicQuantizedView(Info{}, elements, scales, cols, nullptr, global_scale, Sharing::scale) {
-    check<Scales, GlobalScale::fixed>();
+      : BasicQuantizedView(Info{}, elements, scales, cols, {nullptr, global_scale}, Sharing::scale) {
+    check<Scales, Given::value>();
   }
 
-  // The same three constructors for a run-time format. `scales` is a view of floats if the format has_float_scales(),
+  // The same four constructors for a run-time format. `scales` is a view of floats if the format has_float_scales(),
   // and of bytes otherwise.
 
-  template <class Given>
-  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, Given scales, std::size_t cols)
-      : BasicQuantizedView(format, elements, first_bytes(scales), cols, nullptr, 1.0F, Sharing::nothing) {
-    check<Given, GlobalScale::none>();
+  template <class TypedScales>
+  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, TypedScales scales, std::size_t cols)
+      : BasicQuantizedView(format, elements, first_bytes(scales), cols, {}, Sharing::nothing) {
+    check<TypedScales, Given::nothing>();
   }
 
-  template <class Given>
-  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, Given scales, std::size_t cols,
+  template <class TypedScales>
+  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, TypedScales scales, std::size_t cols,
                                      MaybeConst<float>* global_scale)
-      : BasicQuantizedView(format, elements, first_bytes(scales), cols, global_scale, 1.0F, Sharing::nothing) {
-    check<Given, GlobalScale::in_memory>();
+      : BasicQuantizedView(format, elements, first_bytes(scales), cols, {const_cast<float*>(global_scale)},
+                           Sharing::nothing) {
+    check<TypedScales, Given::address>();
   }
 
-  template <class Given>
-  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, Given scales, std::size_t cols,
+  template <class TypedScales>
+  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, TypedScales scales, std::size_t cols,
+                                     GlobalScales global_scales)
+      : BasicQuantizedView(format, elements, first_bytes(scales), cols, erased(format, global_scales),
+                           Sharing::nothing) {
+    check<TypedScales, Given::address>({global_scales.rows(), global_scales.cols()});
+  }
+
+  template <class TypedScales>
+  MXQ_HOST_MEMBER BasicQuantizedView(const FormatInfo& format, Elements elements, TypedScales scales, std::size_t cols,
                                      float global_scale)
-      : BasicQuantizedView(format, elements, first_bytes(scales), cols, nullptr, global_scale, Sharing::scale) {
-    check<Given, GlobalScale::fixed>();
+      : BasicQuantizedView(format, elements, first_bytes(scales), cols, {nullptr, global_scale}, Sharing::scale) {
+    check<TypedScales, Given::value>();
   }
 
   /// From a mutable view to a const one.
   template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, F>, int> = 0>
   MXQ_MEMBER constexpr BasicQuantizedView(const BasicQuantizedView<Mutable, Layout, Memory>& other) noexcept
-      : BasicQuantizedView(other.format_, other.elements_, other.scales_, other.cols_, other.global_scale_at_,
-                           other.fixed_global_scale_, other.sharing_) {}
+      : BasicQuantizedView(other.format_, other.elements_, other.scales_, other.cols_, other.global_, other.sharing_) {}
 
   /// From a typed view to a dynamic one.
   template <class Typed,
             std::enable_if_t<is_dynamic && Format<Typed> && !(is_writable && std::is_const_v<Typed>), bool> = true>
   MXQ_HOST_MEMBER BasicQuantizedView(const BasicQuantizedView<Typed, Layout, Memory>& typed) noexcept
-      : BasicQuantizedView(typed.format(), typed.elements_, first_bytes(typed.scales_), typed.cols_,
-                           typed.global_scale_at_, typed.fixed_global_scale_, typed.sharing_) {}
+      : BasicQuantizedView(typed.format(), typed.elements_, first_bytes(typed.scales_), typed.cols_, typed.global_,
+                           typed.sharing_) {}
 
   [[nodiscard]] MXQ_HOST_MEMBER constexpr const FormatInfo& format() const& noexcept { return format_; }
   [[nodiscard]] MXQ_HOST_MEMBER constexpr FormatInfo format() const&& noexcept { return format_; }
@@ -127,8 +145,7 @@ class BasicQuantizedView {
     const FormatInfo wanted = Typed::initial();
     detail::require(detail::is_same_format(format_, wanted), "DynamicView: the format is ", format().name,
                     ", but was viewed as ", wanted.name);
-    return {Typed::initial(),    elements_, scales<typename Typed::Scale>(), cols_, global_scale_at_,
-            fixed_global_scale_, sharing_};
+    return {Typed::initial(), elements_, scales<typename Typed::Scale>(), cols_, global_, sharing_};
   }
 
   [[nodiscard]] MXQ_MEMBER constexpr std::size_t rows() const noexcept { return elements_.rows(); }
@@ -152,13 +169,24 @@ class BasicQuantizedView {
     }
   }
 
-  /// NVFP4's float scale; 1 in every other format.
-  [[nodiscard]] MXQ_MEMBER constexpr float global_scale() const noexcept {
-    return global_scale_at_ != nullptr ? *global_scale_at_ : fixed_global_scale_;
+  /// The global scale of the matrix; 1 if the format has none. Throws std::invalid_argument if the view has several
+  /// rows that each have a global scale of their own.
+  [[nodiscard]] MXQ_MEMBER constexpr float global_scale() const {
+    detail::require(global_.is_uniform() || rows() == 1,
+                    "global_scale: each row has a global scale of its own, expected global_scale(row)");
+    return global_.at(0);
   }
 
-  /// Where global_scale() is stored, or null if it is fixed.
-  [[nodiscard]] MXQ_MEMBER constexpr MaybeConst<float>* global_scale_data() const noexcept { return global_scale_at_; }
+  /// The global scale that applies to `row`, in any format. Unchecked.
+  [[nodiscard]] MXQ_MEMBER constexpr float global_scale(std::size_t row) const noexcept { return global_.at(row); }
+
+  /// The stored global scales: [rows, 1] or [1, 1]. It is empty if the global scale is fixed, or if there is none.
+  [[nodiscard]] MXQ_MEMBER constexpr GlobalScales global_scales() const noexcept {
+    return {global_.stored, global_.stored == nullptr ? 0 : (format_.has_row_scales() ? rows() : 1), 1, global_.stride};
+  }
+
+  /// Where the first global scale is stored, or null if it is fixed.
+  [[nodiscard]] MXQ_MEMBER constexpr MaybeConst<float>* global_scale_data() const noexcept { return global_.stored; }
 
   /// The unpacked code at (row, col), unchecked.
   [[nodiscard]] MXQ_MEMBER constexpr std::uint8_t code(std::size_t row, std::size_t col) const noexcept {
@@ -174,16 +202,41 @@ class BasicQuantizedView {
     }
   }
 
+  /// A copy of block `index` of `row`, without any global scale. Codes past the end of the row are 0. Throws
+  /// std::invalid_argument if there is no such block. For a run-time format, call as<F>() first.
+  template <class G = format_type>
+  [[nodiscard]] MXQ_MEMBER constexpr Block<G> block(std::size_t row, std::size_t index) const {
+    const std::size_t count = values_in_block("block", row, index);
+    Block<G> result{};
+    result.scale = scales_(row, index);
+    for (std::size_t i = 0; i < count; ++i) result.set_code(i, code(row, index * G::block_cols + i));
+    return result;
+  }
+
+  /// Replaces that block's scale and codes, as far as the row goes. It also throws if values outside the view share the
+  /// block.
+  MXQ_MEMBER constexpr void set_block(std::size_t row, std::size_t index, const Block<format_type>& block) const {
+    const std::size_t count = values_in_block("set_block", row, index);
+    const bool may_be_cut = sharing_ == Sharing::block || (sharing_ == Sharing::scale && !format_.has_global_scale);
+    detail::require(count == format_.block_cols || !may_be_cut,
+                    "set_block: the view is a slice that ends inside this block, expected a whole block");
+    for (std::size_t i = 0; i < count; ++i) set_code(row, index * format_.block_cols + i, block.code(i));
+    if constexpr (is_writable) scales_(row, index) = block.scale;
+  }
+
   /// Rows [first, first + count). Throws std::invalid_argument unless they exist, and either start a tile or are a
   /// single row.
   [[nodiscard]] MXQ_MEMBER constexpr BasicQuantizedView slice_rows(std::size_t first, std::size_t count) const {
     static_assert(is_plain, "mxq: swizzled scales cannot be sliced");
     BasicQuantizedView slice = *this;
     if constexpr (is_plain) {
-      const auto cut = detail::slice_scale_rows(
-          detail::SlicedAxis{rows(), format_.block_rows, format_.has_global_scale, sharing_}, first, count);
+      const auto cut =
+          detail::slice_scale_rows(detail::SlicedAxis{rows(), format_.block_rows,
+                                                      format_.has_global_scale && !format_.has_row_scales(), sharing_},
+                                   first, count);
       slice.elements_ = elements_.slice_rows(first, count);
       slice.scales_ = scales_.slice_rows(cut.first, cut.count);
+      if (count != 0) slice.global_ = global_.from(first);
       slice.sharing_ = cut.sharing;
     }
     return slice;
@@ -211,22 +264,27 @@ class BasicQuantizedView {
   friend detail::Allocation;
 
   /// How a constructor was given the global scale.
-  enum class GlobalScale { none, in_memory, fixed };
+  enum class Given { nothing, address, value };
 
   /// Checks nothing.
   MXQ_MEMBER constexpr BasicQuantizedView(const Info& format, Elements elements, Scales scales, std::size_t cols,
-                                          MaybeConst<float>* global_scale_at, float fixed_global_scale,
-                                          Sharing sharing) noexcept
-      : elements_(elements),
-        scales_(scales),
-        cols_(cols),
-        global_scale_at_(global_scale_at),
-        fixed_global_scale_(fixed_global_scale),
-        sharing_(sharing),
-        format_(format) {}
+                                          detail::GlobalScales global, Sharing sharing) noexcept
+      : elements_(elements), scales_(scales), cols_(cols), global_(global), sharing_(sharing), format_(format) {}
 
-  template <class GivenScales, GlobalScale G>
-  MXQ_MEMBER constexpr void check() const {
+  MXQ_MEMBER static constexpr detail::GlobalScales erased(const Info& format, GlobalScales scales) noexcept {
+    if (scales.empty()) return {};
+    return {const_cast<float*>(scales.data()), 1.0F, format.has_row_scales() ? scales.row_stride() : 0};
+  }
+
+  [[nodiscard]] MXQ_MEMBER constexpr std::size_t values_in_block(const char* call, std::size_t row,
+                                                                 std::size_t index) const {
+    detail::require(row < rows() && index < scales_.cols(), call, ": the block is ", detail::Shape2D{row, index},
+                    ", expected one within ", detail::Shape2D{rows(), scales_.cols()});
+    return detail::smaller(std::size_t{format_.block_cols}, cols_ - index * format_.block_cols);
+  }
+
+  template <class GivenScales, Given G>
+  MXQ_MEMBER constexpr void check(detail::Shape2D global_shape = {1, 1}) const {
     const char* const call = is_dynamic ? "DynamicView" : "QuantizedView";
     if constexpr (is_dynamic) require_scale_type<typename GivenScales::value_type>();
     detail::checked_area(call, rows(), cols_);
@@ -234,16 +292,18 @@ class BasicQuantizedView {
     detail::require_shape(call, "scales", {scales_.rows(), scales_.cols()},
                           {format_.scale_rows(rows()), format_.scale_cols(cols_)});
     if constexpr (!is_dynamic) {
-      static_assert(G != GlobalScale::none || !Info::has_global_scale,
-                    "mxq: a view of NVFP4 takes the global scale as its fourth argument");
-      static_assert(G == GlobalScale::none || Info::has_global_scale, "mxq: only NVFP4 has a global scale");
-    } else if constexpr (G == GlobalScale::none) {
+      static_assert(G != Given::nothing || !Info::has_global_scale,
+                    "mxq: a view of this format takes the global scale as its fourth argument");
+      static_assert(G == Given::nothing || Info::has_global_scale, "mxq: this format has no global scale");
+    } else if constexpr (G == Given::nothing) {
       detail::require(!format_.has_global_scale, call, ": a view of ", format_.name,
                       " takes the global scale as its fifth argument");
     } else {
       detail::require(format_.has_global_scale, call, ": a global scale is given, but ", format_.name, " has none");
     }
-    detail::require(G != GlobalScale::in_memory || global_scale_at_ != nullptr, call,
+    if constexpr (G != Given::address) return;
+    detail::require_shape(call, "the global scale", global_shape, {format_.has_row_scales() ? rows() : 1, 1});
+    detail::require(global_.stored != nullptr || global_shape.rows == 0, call,
                     ": global_scale is null, expected the address of a float");
   }
 
@@ -284,8 +344,7 @@ class BasicQuantizedView {
   Elements elements_;
   Scales scales_;
   std::size_t cols_;
-  MaybeConst<float>* global_scale_at_;
-  float fixed_global_scale_;
+  detail::GlobalScales global_;
   Sharing sharing_;
   Info format_;
 };

@@ -54,15 +54,15 @@ struct RawQuantized {
   std::size_t cols;
   RawMatrix elements;
   RawScales scales;
-  float* global_scale_at;  ///< Null if the global scale is fixed, or if there is none.
-  float fixed_global_scale;
+  GlobalScales global_scales;  ///< The host may read them only if they are fixed, or the matrix is in host memory.
   Sharing sharing;
   bool is_on_device;
 
   [[nodiscard]] MXQ_HOST_MEMBER Shape2D shape() const noexcept { return {elements.rows, cols}; }
-  /// May be called only if the matrix is in host memory, or its global scale is fixed.
-  [[nodiscard]] MXQ_HOST_MEMBER float global_scale() const noexcept {
-    return global_scale_at != nullptr ? *global_scale_at : fixed_global_scale;
+  /// The memory of the global scales, which is empty unless they are stored.
+  [[nodiscard]] MXQ_HOST_MEMBER RawMatrix stored_global_scales() const noexcept {
+    const std::size_t count = global_scales.stored == nullptr ? 0 : format.global_scale_count(elements.rows);
+    return detail::raw_matrix_of(MatrixView<float>(global_scales.stored, count, 1, global_scales.stride));
   }
 };
 
@@ -132,16 +132,16 @@ RawQuantized raw_quantized_of(const View& view, const char* call = "DynamicView"
   }();
   // An empty matrix needs no memory, not even for the scale of a whole axis.
   if (scales.raw.data == nullptr && (view.rows() == 0 || view.cols() == 0)) scales.raw.rows = scales.raw.cols = 0;
-  float* const global_scale_at = const_cast<float*>(view.global_scale_data());
-  return {format.info,
-          format.position,
-          view.cols(),
-          detail::raw_matrix_of(view.elements()),
-          scales,
-          global_scale_at,
-          global_scale_at == nullptr ? view.global_scale() : 0.0F,
-          view.sharing(),
-          std::is_same_v<typename View::memory_type, Device>};
+  const auto global = view.global_scales();
+  return {
+      format.info,
+      format.position,
+      view.cols(),
+      detail::raw_matrix_of(view.elements()),
+      scales,
+      {const_cast<float*>(global.data()), global.data() == nullptr ? view.global_scale(0) : 1.0F, global.row_stride()},
+      view.sharing(),
+      std::is_same_v<typename View::memory_type, Device>};
 }
 
 /// The shape of a matrix, quantized or not, and the memory that it takes.
@@ -149,12 +149,13 @@ struct Footprint {
   Shape2D shape;
   RawMatrix values;  ///< For a quantized matrix, its packed elements.
   RawMatrix scales;
+  RawMatrix global_scales = {};
 };
 
 inline Footprint footprint_of(const RawMatrix& values) noexcept { return {values.shape(), values, {}}; }
 
 inline Footprint footprint_of(const RawQuantized& matrix) noexcept {
-  return {matrix.shape(), matrix.elements, matrix.scales.memory()};
+  return {matrix.shape(), matrix.elements, matrix.scales.memory(), matrix.stored_global_scales()};
 }
 
 template <class T, class Memory>

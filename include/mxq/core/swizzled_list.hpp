@@ -18,11 +18,12 @@ using ScaleMatrix = MatrixView<const std::uint8_t>;
 class SwizzledList {
  public:
   /// Allocates the memory for `scales` in `layout`, and leaves the bytes uninitialized.
-  MXQ_HOST_MEMBER SwizzledList(detail::Uninitialized /*tag*/, std::span<const ScaleMatrix> scales, Swizzle layout)
+  template <class List>
+  MXQ_HOST_MEMBER SwizzledList(detail::Uninitialized /*tag*/, List scales, Swizzle layout)
       : count_(scales.size()), buffer_(table_size(count_) + total_size(scales, layout)) {
     auto* const starts = buffer_.data<std::size_t>();
     starts[0] = table_size(count_);
-    for (std::size_t i = 0; i < count_; ++i) starts[i + 1] = starts[i] + total_size(scales.subspan(i, 1), layout);
+    for (std::size_t i = 0; i < count_; ++i) starts[i + 1] = starts[i] + size_of(scales[i], layout);
   }
 
   MXQ_HOST_MEMBER SwizzledList(const SwizzledList& other) : count_(other.count_), buffer_(other.buffer_) {}
@@ -58,12 +59,15 @@ class SwizzledList {
     return detail::round_up((count + 1) * sizeof(std::size_t), detail::cache_line);
   }
 
-  MXQ_HOST_MEMBER static std::size_t total_size(std::span<const ScaleMatrix> scales, Swizzle layout) {
+  MXQ_HOST_MEMBER static std::size_t size_of(const ScaleMatrix& matrix, Swizzle layout) {
+    detail::checked_area("swizzle_many", matrix.rows(), matrix.cols());
+    return mxq::swizzled_size(matrix.rows(), matrix.cols(), layout);
+  }
+
+  template <class List>
+  MXQ_HOST_MEMBER static std::size_t total_size(List scales, Swizzle layout) {
     std::size_t total = 0;
-    for (const ScaleMatrix& matrix : scales) {
-      detail::checked_area("swizzle_many", matrix.rows(), matrix.cols());
-      total += mxq::swizzled_size(matrix.rows(), matrix.cols(), layout);
-    }
+    for (const ScaleMatrix& matrix : scales) total += size_of(matrix, layout);
     return total;
   }
 

@@ -41,8 +41,12 @@ MXQ_COLD void check_scales_kept(const char* call, const RawQuantized& matrix,
         writes == Writes::elements ? ", which the destination holds" : ", which values outside the destination use");
   };
   if (supplies_global_scale(options)) {
-    const bool is_fixed = matrix.global_scale_at == nullptr;
-    if (is_fixed || !matrix.is_on_device) require_kept(supplied_global_scale(options), matrix.global_scale(), is_fixed);
+    const GlobalScales& global = matrix.global_scales;
+    const bool is_fixed = global.stored == nullptr;
+    if (!is_fixed && matrix.is_on_device) return;
+    for (std::size_t row = 0; row < matrix.format.global_scale_count(matrix.elements.rows); ++row) {
+      require_kept(supplied_global_scale(options), global.at(row), is_fixed);
+    }
   } else if (!matrix.is_on_device) {
     for (std::size_t row = 0; row < matrix.scales.raw.rows; ++row) {
       for (std::size_t col = 0; col < matrix.scales.raw.cols; ++col) {
@@ -78,11 +82,13 @@ float first_global_scale(const BasicQuantizeOptions<Memory>& options) noexcept {
   return supplies_global_scale(options) ? supplied_global_scale(options) : 1.0F;
 }
 
-/// Replaces a stored global scale of 0 by first_global_scale. The matrix must be on the host.
+/// Replaces each stored global scale of 0 by first_global_scale. The matrix must be on the host.
 template <class Memory>
 void set_unchosen_global_scale(const RawQuantized& matrix, const BasicQuantizeOptions<Memory>& options) noexcept {
-  float* const stored = matrix.global_scale_at;
-  if (stored != nullptr && bits_of(*stored) == 0) *stored = first_global_scale(options);
+  for (std::size_t row = 0; row < matrix.stored_global_scales().rows; ++row) {
+    float& stored = *matrix.global_scales.address(row);
+    if (bits_of(stored) == 0) stored = first_global_scale(options);
+  }
 }
 
 template <class Memory>
@@ -109,6 +115,13 @@ MXQ_NOINLINE void check_quantize(const char* call, const RawMatrix& source, cons
   }
   require_readable(call, scales);
   require_apart(call, scales, elements);
+  if (destination.format.has_row_scales()) {
+    const Argument global{"the destination's global_scales()", destination.stored_global_scales()};
+    require_writable(call, global);
+    require_apart(call, global, values);
+    require_apart(call, global, elements);
+    require_apart(call, global, scales);
+  }
   if constexpr (S == OptionSet::all) {
     check_options(call, destination.format, options, source.shape());
     const Argument supplied{"options.scales", raw_matrix_of(options.scales)};
@@ -129,7 +142,7 @@ MXQ_NOINLINE void check_quantize(const char* call, const RawMatrix& source, cons
 /// Checks an input, quantized or not, of a call that writes `output`.
 MXQ_NOINLINE inline void check_input(const char* call, const char* name, const Footprint& input,
                                      const Argument& output) {
-  const Argument parts[] = {{name, input.values}, {name, input.scales}};
+  const Argument parts[] = {{name, input.values}, {name, input.scales}, {name, input.global_scales}};
   for (const Argument& part : parts) {
     require_readable(call, part);
     require_apart(call, output, part);

@@ -70,7 +70,10 @@ MXQ_COLD void check_shared_rows(const char* call, const FormatInfo& format,
   const std::size_t rows = options.shared_rows;
   require(rows != 0, call, ": shared_rows is 0, expected at least 1");
   require(format.block_rows == 1 && !format.has_float_scales(), call, ": shared_rows is set, but ", format.name,
-          " cannot use it; expected it only with MX formats and nvfp4. PerTile has blocks of several rows");
+          " cannot use it; expected it only with byte scales, as in MX formats and nvfp4. PerTile has blocks of "
+          "several rows");
+  require(!format.has_row_scales(), call, ": shared_rows is set, but each row of ", format.name,
+          " has a global scale of its own; expected 1");
   require(options.origin.row % rows == 0, call, ": origin.row is ", options.origin.row,
           ", expected a multiple of shared_rows, which is ", rows);
   require(!compares_errors(options.recipe) || rows == recipe_block, call, ": shared_rows is ", rows,
@@ -80,8 +83,8 @@ MXQ_COLD void check_shared_rows(const char* call, const FormatInfo& format,
 template <class Memory>
 MXQ_COLD void check_recipe(const char* call, const FormatInfo& format, const BasicQuantizeOptions<Memory>& options) {
   require_enumerator(call, "recipe", options.recipe, Nvfp4Recipe::four_over_six_mse, "an Nvfp4Recipe");
-  require(format.name == NVFP4::name, call, ": ", has_recipe(options) ? "recipe" : "matrix_amax", " is set, but ",
-          format.name, " cannot use it; expected it only with nvfp4");
+  require(is_nvfp4(format.name), call, ": ", has_recipe(options) ? "recipe" : "matrix_amax", " is set, but ",
+          format.name, " cannot use it; expected it only with nvfp4 and nvfp4_row");
   if (options.matrix_amax.has_value()) {
     require(has_recipe(options), call, ": matrix_amax is set, expected global_scale under the standard recipe");
     require(!options.global_scale.has_value(), call,
@@ -101,7 +104,7 @@ MXQ_COLD void check_search(const char* call, const FormatInfo& format, const Bas
   require(searches(options), call, ": importance is set, expected it only with a scale_search");
   require(std::is_same_v<Memory, Host>, call, ": scale_search is set, expected it only on the host");
   require(format.takes_scale_search(), call, ": scale_search is set, but ", format.name,
-          " cannot use it; expected nvfp4, or an MX format with blocks of 16, 32, 64 or 128");
+          " cannot use it; expected byte scales, as in nvfp4 and the MX formats, with blocks of 16, 32, 64 or 128");
   const auto require_alone = [call](bool is_default, const char* option) {
     require(is_default, call, ": scale_search and ", option, " are both set, expected at most one");
   };
@@ -120,7 +123,7 @@ MXQ_COLD void check_search(const char* call, const FormatInfo& format, const Bas
 template <class Memory>
 MXQ_NOINLINE void check_options(const char* call, const FormatInfo& format, const BasicQuantizeOptions<Memory>& options,
                                 Shape2D shape) {
-  require_enumerator(call, "scale_rule", options.scale_rule, ScaleRule::rceil, "floor, ceil, even or rceil");
+  require_enumerator(call, "scale_rule", options.scale_rule, ScaleRule::mx_v1_1, "floor, ceil, even, rceil or mx_v1_1");
   require(options.layout == PairLayout::dense, call, ": layout is set, expected it only in quantize_both");
   const auto require_usable = [&](bool is_given, const char* option, bool is_usable, const char* users) {
     require(!is_given || is_usable, call, ": ", option, " is set, but ", format.name,
@@ -128,14 +131,16 @@ MXQ_NOINLINE void check_options(const char* call, const FormatInfo& format, cons
   };
   const char* const float_scaled = "float-scaled formats; quantize_with_scales_into takes the scales of any format";
   require_usable(options.scale_rule != ScaleRule::floor, "scale_rule", format.takes_scale_rule, "MX formats");
-  require_usable(options.global_scale.has_value(), "global_scale", format.has_global_scale, "nvfp4");
+  require_usable(options.global_scale.has_value(), "global_scale", format.has_global_scale,
+                 "nvfp4 and other formats that have one");
   require_usable(options.scale.has_value(), "scale", format.has_float_scales(), float_scaled);
   require_usable(has_scales(options), "scales", format.has_float_scales(), float_scaled);
 
   if (options.global_scale.has_value()) {
     const float scale = *options.global_scale;
-    require(is_valid_scale(scale) && bits_of(scale) >= bits_of(min_global_scale), call, ": global_scale is ", scale,
-            ", expected a finite value of at least 2^-120");
+    require(is_valid_scale(scale) && bits_of(scale) >= bits_of(min_global_scale_of(format.scale_kind)), call,
+            ": global_scale is ", scale, ", expected a finite value of at least 2^-",
+            format.scale_kind == ScaleKind::ue5m3 ? 112 : 120);
   }
   if (has_scales(options)) {
     check_supplied_scales(call, format, options, shape);

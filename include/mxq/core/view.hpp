@@ -9,6 +9,7 @@
 #include "../base/config.hpp"
 #include "../base/errors.hpp"
 #include "../base/integer.hpp"
+#include "../format/foreign_halves.hpp"
 #include "../format/layout.hpp"
 
 namespace mxq {
@@ -128,12 +129,17 @@ class SwizzledScales {
 
 inline namespace MXQ_ABI {
 
-/// Views memory at a pointer, with strides in elements.
-template <class T>
-[[nodiscard]] MXQ_DEVICE constexpr MatrixView<T> view(T* data, std::size_t rows, std::size_t cols,
-                                                      std::ptrdiff_t row_stride,
-                                                      std::ptrdiff_t col_stride = 1) noexcept {
-  return {data, rows, cols, row_stride, col_stride};
+/// Views memory at a pointer, with strides in elements. The 16-bit floats of the compiler, Eigen and CUDA are viewed as
+/// Float16 and BFloat16.
+template <class T, class Viewed = typename detail::Viewed<T>::type>
+[[nodiscard]] MXQ_DEVICE constexpr MatrixView<Viewed> view(T* data, std::size_t rows, std::size_t cols,
+                                                           std::ptrdiff_t row_stride,
+                                                           std::ptrdiff_t col_stride = 1) noexcept {
+  if constexpr (std::is_same_v<T, Viewed>) {
+    return {data, rows, cols, row_stride, col_stride};
+  } else {
+    return {reinterpret_cast<Viewed*>(data), rows, cols, row_stride, col_stride};
+  }
 }
 
 /// Views a contiguous range, or the memory at a pointer, as a dense row-major matrix.

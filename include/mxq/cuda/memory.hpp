@@ -9,6 +9,7 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "../core/quantized_matrix.hpp"
 #include "../core/raw_quantized.hpp"
@@ -142,8 +143,10 @@ class BasicQuantizedMatrix {
   /// Copies a host view, which must be column-major for Storage::padded_columns and row-major otherwise.
   MXQ_HOST_MEMBER explicit BasicQuantizedMatrix(typename HostMatrix::ConstView host, Storage storage = Storage::dense)
       : BasicQuantizedMatrix(info_of(host.format()), host.rows(), host.cols(), storage) {
-    const float global_scale = host.global_scale();
-    copy_parts(host, &global_scale, view(), cudaStreamPerThread);
+    // The host's global scales may be fixed or strided, and a copy to the device cannot gather them.
+    std::vector<float> scales(view().global_scales().rows());
+    for (std::size_t row = 0; row < scales.size(); ++row) scales[row] = host.global_scale(row);
+    copy_parts(host, detail::raw_matrix_of(scales.data(), scales.size(), 1, 1), view(), cudaStreamPerThread);
   }
 
   MXQ_HOST_MEMBER BasicQuantizedMatrix(BasicQuantizedMatrix&& other) noexcept { *this = std::move(other); }
@@ -157,7 +160,7 @@ class BasicQuantizedMatrix {
   /// Copies to the host after the work on `stream`, and waits for that.
   [[nodiscard]] MXQ_HOST_MEMBER HostMatrix to_host(cudaStream_t stream = nullptr) const {
     HostMatrix host(format_, rows(), cols(), storage());
-    if (buffer_.size() != 0) copy_parts(view(), view().global_scale_data(), host.view(), stream);
+    if (buffer_.size() != 0) copy_parts(view(), detail::raw_matrix_of(view().global_scales()), host.view(), stream);
     return host;
   }
 
@@ -185,7 +188,7 @@ class BasicQuantizedMatrix {
   }
 
   template <class From, class To>
-  MXQ_HOST_MEMBER static void copy_parts(const From& from, const float* global_scale, const To& to,
+  MXQ_HOST_MEMBER static void copy_parts(const From& from, const detail::RawMatrix& global_scales, const To& to,
                                          cudaStream_t stream) {
     const detail::RawQuantized source = detail::raw_quantized_of(from, "cuda::QuantizedMatrix");
     const detail::RawQuantized destination = detail::raw_quantized_of(to);
@@ -193,10 +196,7 @@ class BasicQuantizedMatrix {
     if (!source.scales.memory().empty()) {  // An empty matrix may have no memory for its scales.
       detail::gpu::copy_matrix(source.scales.memory(), destination.scales.memory(), stream);
     }
-    if (to.global_scale_data() != nullptr) {
-      detail::gpu::copy_matrix(detail::raw_matrix_of(global_scale, 1, 1, 1),
-                               detail::raw_matrix_of(to.global_scale_data(), 1, 1, 1), stream);
-    }
+    detail::gpu::copy_matrix(global_scales, destination.stored_global_scales(), stream);
     detail::gpu::wait("cuda::QuantizedMatrix", stream);
   }
 

@@ -39,7 +39,7 @@ void quantize_into(mxq::MatrixView<T, Memory> source, Q&& destination, const Qua
                                                           options);
 }
 
-/// The first step of quantize_into: writes only the scales, and NVFP4's global scale.
+/// The first step of quantize_into: writes only the scales, global ones included.
 template <class T, class Memory, AnyQuantized Q>
 void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
                         cudaStream_t stream = nullptr) {

@@ -9,27 +9,9 @@
 #include "../core/quantized_view.hpp"
 #include "../core/view.hpp"
 #include "../format/half.hpp"
-
-struct __half;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+#include "../format/scalar.hpp"
 
 namespace mxq {
-namespace detail {
-
-/// Maps __half to Float16 and __nv_bfloat16 to BFloat16, which have the same bits. Other types stay as they are.
-template <class T>
-struct Viewed {
-  using type = std::conditional_t<std::is_same_v<T, __half>, Float16,
-                                  std::conditional_t<std::is_same_v<T, __nv_bfloat16>, BFloat16, T>>;
-};
-
-template <class T>
-struct Viewed<const T> {
-  using type = const typename Viewed<T>::type;
-};
-
-}  // namespace detail
-
 namespace cuda {
 
 template <class T>

@@ -1,4 +1,4 @@
-// Element formats, the E8M0 scale format, and the conversion of single values.
+// Element types, scale types, and the conversion of single values.
 #pragma once
 
 #include <cstdint>
@@ -19,8 +19,9 @@ enum class Specials {
 };
 
 /// A float with a sign bit, an exponent field, a mantissa and subnormals. All its constants are derived from the
-/// arguments.
-template <int ExponentBits, int MantissaBits, Specials S = Specials::none>
+/// arguments. `Bias` must keep the largest value between 1 and 2^17, and the smallest at 2^-17 or above.
+template <int ExponentBits, int MantissaBits, Specials S = Specials::none,
+          int Bias = (1 << ExponentBits) / 2 - (S == Specials::fnuz ? 0 : 1)>
 struct Minifloat {
   static_assert(ExponentBits >= 1 && MantissaBits >= 0 && ExponentBits + MantissaBits <= 7,
                 "mxq: a Minifloat needs an exponent bit and must fit in one byte with its sign");
@@ -32,7 +33,7 @@ struct Minifloat {
   static constexpr int exponent_bits = ExponentBits;
   static constexpr int mantissa_bits = MantissaBits;
   static constexpr int bits = 1 + ExponentBits + MantissaBits;
-  static constexpr int bias = (1 << (ExponentBits - 1)) - (S == Specials::fnuz ? 0 : 1);
+  static constexpr int bias = Bias;
 
   static constexpr std::uint8_t sign_mask = 1 << (bits - 1);
   /// The code of the largest finite value.
@@ -43,20 +44,24 @@ struct Minifloat {
   static_assert(max_code >> MantissaBits != 0, "mxq: the special codes leave this Minifloat no normal value");
 
   static constexpr int max_exponent = (max_code >> MantissaBits) - bias;
+  static_assert(ExponentBits > 5 || (max_exponent >= 0 && max_exponent <= 16 && Bias + MantissaBits <= 18),
+                "mxq: the bias must keep the largest value between 1 and 2^17, and the smallest at 2^-17 or above");
   static constexpr float max = detail::float_of(detail::widen_magnitude(max_code, MantissaBits, bias));
   static constexpr float min_normal = detail::power_of_two(1 - bias);
   static constexpr float min_subnormal = detail::power_of_two(1 - bias - MantissaBits);
 };
 
-/// A two's-complement byte times 2^-FractionBits. Encoding is symmetric and never gives -128, which still decodes.
-template <int FractionBits>
+/// A two's-complement integer of `Bits` bits, times 2^-FractionBits. Encoding is symmetric: it never gives the most
+/// negative integer, which still decodes.
+template <int FractionBits, int Bits = 8>
 struct FixedPoint {
-  static_assert(FractionBits >= 0 && FractionBits <= 6, "mxq: a FixedPoint has 0 to 6 fraction bits");
+  static_assert(Bits >= 2 && Bits <= 8, "mxq: a FixedPoint has 2 to 8 bits");
+  static_assert(FractionBits >= 0 && FractionBits <= Bits - 2, "mxq: a FixedPoint has 0 to Bits - 2 fraction bits");
 
   static constexpr bool is_integer = true;
   static constexpr Specials specials = Specials::none;
   static constexpr int fraction_bits = FractionBits;
-  static constexpr int bits = 8;
+  static constexpr int bits = Bits;
   /// The bits after the leading one of the largest value.
   static constexpr int mantissa_bits = bits - 2;
 
@@ -76,8 +81,10 @@ using E3M2 = Minifloat<3, 2>;
 using E2M1 = Minifloat<2, 1>;
 using E4M3FNUZ = Minifloat<4, 3, Specials::fnuz>;
 using E5M2FNUZ = Minifloat<5, 2, Specials::fnuz>;
-using Fixed8 = FixedPoint<6>;  ///< MXINT8's element.
+using Fixed8 = FixedPoint<6>;     ///< MXINT8's element.
+using Fixed4 = FixedPoint<2, 4>;  ///< MXINT4's element.
 using Int8 = FixedPoint<0>;
+using Int4 = FixedPoint<0, 4>;
 
 /// The scale of MX formats: byte b means 2^(b - 127), and 255 is NaN.
 struct E8M0 {
@@ -85,6 +92,23 @@ struct E8M0 {
   static constexpr int bias = 127;
   static constexpr std::uint8_t max_code = 254;
   static constexpr std::uint8_t nan_code = 255;
+};
+
+/// An unsigned scale with 5 exponent bits, 3 mantissa bits and subnormals, from 2^-17 to 114688. 255 is NaN.
+struct UE5M3 {
+  static constexpr int exponent_bits = 5;
+  static constexpr int mantissa_bits = 3;
+  static constexpr int bits = 8;
+  static constexpr int bias = 15;
+  static constexpr std::uint8_t sign_mask = 0;
+  static constexpr std::uint8_t max_code = 254;
+  static constexpr std::uint8_t nan_code = 255;
+  static constexpr Specials specials = Specials::nan_only;
+
+  static constexpr int max_exponent = (max_code >> mantissa_bits) - bias;
+  static constexpr float max = detail::float_of(detail::widen_magnitude(max_code, mantissa_bits, bias));
+  static constexpr float min_normal = detail::power_of_two(1 - bias);
+  static constexpr float min_subnormal = detail::power_of_two(1 - bias - mantissa_bits);
 };
 
 /// A Minifloat or a FixedPoint.
@@ -102,11 +126,31 @@ enum class Overflow {
 
 namespace detail::inline MXQ_ABI {
 
-/// The exponent bias of E. The magnitudes 0 to 127 of an integer element equal those of a float with one exponent bit
-/// and the bias returned here, so one rounding routine serves both kinds of element.
+/// E::is_integer, for scale types too.
+template <class E>
+inline constexpr bool is_fixed_point = requires {
+  E::fraction_bits;
+};
+
+/// All bits of a code.
+template <class E>
+inline constexpr std::uint32_t code_mask = (1U << E::bits) - 1;
+
+/// The smallest positive value of an element. Every other value is a multiple of it.
+template <class E>
+MXQ_DEVICE constexpr float unit_of() noexcept {
+  if constexpr (E::is_integer) {
+    return E::step;
+  } else {
+    return E::min_subnormal;
+  }
+}
+
+/// The exponent bias of E. The magnitudes of an integer element equal those of a float with one exponent bit and the
+/// bias returned here, so one rounding routine serves both kinds of element.
 template <class E>
 MXQ_DEVICE constexpr int bias_of() noexcept {
-  if constexpr (E::is_integer) {
+  if constexpr (is_fixed_point<E>) {
     return 1 - E::max_exponent;
   } else {
     return E::bias;
@@ -116,7 +160,7 @@ MXQ_DEVICE constexpr int bias_of() noexcept {
 template <class E>
 MXQ_DEVICE constexpr std::uint8_t signed_code(std::uint32_t magnitude, bool is_negative) noexcept {
   if (!is_negative || (E::specials == Specials::fnuz && magnitude == 0)) return static_cast<std::uint8_t>(magnitude);
-  return static_cast<std::uint8_t>(E::is_integer ? 0 - magnitude : magnitude | E::sign_mask);
+  return static_cast<std::uint8_t>(is_fixed_point<E> ? (0 - magnitude) & code_mask<E> : magnitude | E::sign_mask);
 }
 
 }  // namespace detail::inline MXQ_ABI
@@ -124,6 +168,7 @@ MXQ_DEVICE constexpr std::uint8_t signed_code(std::uint32_t magnitude, bool is_n
 inline namespace MXQ_ABI {
 
 /// Rounds `value` once, to nearest with ties to the even code, and keeps the sign of zero. NaN gives E::nan_code.
+/// The unsigned scale types encode the magnitude.
 /// For E8M0: the largest power of two not above the magnitude, at least 2^-127, and NaN for NaN or infinity.
 template <class E, Overflow O = Overflow::saturate, class T>
 [[nodiscard]] MXQ_DEVICE constexpr std::uint8_t encode(T value) noexcept {
@@ -150,8 +195,8 @@ template <class E>
   if constexpr (std::is_same_v<E, E8M0>) {
     if (code == E8M0::nan_code) return detail::float_of(detail::quiet_nan_bits);
     return detail::float_of(code == 0 ? 1U << 22 : std::uint32_t{code} << 23);  // 2^-127 is a subnormal float.
-  } else if constexpr (E::is_integer) {
-    return static_cast<float>(static_cast<std::int8_t>(code)) * E::step;
+  } else if constexpr (detail::is_fixed_point<E>) {
+    return static_cast<float>((code & E::max_code) - (code & E::sign_mask)) * E::step;
   } else {
     const std::uint32_t sign = (code & E::sign_mask) == 0 ? 0 : detail::sign_bit;
     const std::uint32_t magnitude = code & (E::sign_mask - 1U);

@@ -30,55 +30,6 @@ struct AssertWholeBytes {
 
 }  // namespace detail::inline MXQ_ABI
 
-/// An OCP microscaling format: `BlockLength` neighbours in a row share one E8M0 scale.
-template <Element E, std::size_t BlockLength = 32>
-struct MX {
-  static_assert(BlockLength > 0 && detail::AssertWholeBytes<E, BlockLength>::holds, "mxq: a block cannot be empty");
-
-  using element_type = E;
-  using scale_type = std::uint8_t;
-  static constexpr ScaleKind scale_kind = ScaleKind::e8m0;
-  static constexpr std::size_t block_rows = 1;
-  static constexpr std::size_t block_cols = BlockLength;
-  /// A row is padded with zero codes to a multiple of this many.
-  static constexpr std::size_t padded_to = BlockLength;
-  static constexpr double bits_per_value = storage_bits<E> + 8.0 / BlockLength;
-  static constexpr std::string_view name{detail::mx_name<E, BlockLength>.text, detail::mx_name<E, BlockLength>.length};
-};
-
-using MXFP8_E4M3 = MX<E4M3>;
-using MXFP8_E5M2 = MX<E5M2>;
-using MXFP6_E2M3 = MX<E2M3>;
-using MXFP6_E3M2 = MX<E3M2>;
-using MXFP4 = MX<E2M1>;
-using MXINT8 = MX<Fixed8>;
-
-namespace detail {
-
-/// A name that people try, but that could mean two formats. Any use of it gives one error that names both.
-template <class Guess>
-struct AmbiguousFormat : Guess {
-  static_assert(Guess::element_type::bits != 8, "mxq: there are two MXFP8 formats; write MXFP8_E4M3 or MXFP8_E5M2");
-  static_assert(Guess::element_type::bits != 6, "mxq: there are two MXFP6 formats; write MXFP6_E2M3 or MXFP6_E3M2");
-};
-
-}  // namespace detail
-
-using MXFP8 = detail::AmbiguousFormat<MXFP8_E4M3>;
-using MXFP6 = detail::AmbiguousFormat<MXFP6_E2M3>;
-
-/// NVIDIA's FP4: blocks of 16 with E4M3 scales, and one float scale for the matrix.
-struct NVFP4 {
-  using element_type = E2M1;
-  using scale_type = std::uint8_t;
-  static constexpr ScaleKind scale_kind = ScaleKind::e4m3;
-  static constexpr std::size_t block_rows = 1;
-  static constexpr std::size_t block_cols = 16;
-  static constexpr std::size_t padded_to = block_cols;
-  static constexpr double bits_per_value = storage_bits<E2M1> + 8.0 / block_cols;
-  static constexpr std::string_view name = "nvfp4";
-};
-
 /// One float scale per tile of Rows x Cols values; tiles at the edges may be partial.
 template <Element E, std::size_t Rows, std::size_t Cols>
 struct PerTile {
@@ -87,6 +38,7 @@ struct PerTile {
   using element_type = E;
   using scale_type = float;
   static constexpr ScaleKind scale_kind = ScaleKind::float32;
+  static constexpr GlobalScale global_scale = GlobalScale::none;
   static constexpr std::size_t block_rows = Rows;
   static constexpr std::size_t block_cols = Cols;
   static constexpr std::size_t padded_to = codes_per_group<E>;
@@ -103,7 +55,72 @@ using PerRow = PerTile<E, 1, whole_axis>;
 template <Element E>
 using PerTensor = PerTile<E, whole_axis, whole_axis>;
 
-/// MX, NVFP4, PerTile, PerRow or PerTensor.
+/// `BlockLength` neighbours in a row share one scale of type `Scale`: E8M0, E4M3, UE5M3 or float. E4M3 and UE5M3 scales
+/// may lie under a global scale, which is a float for the matrix or for each row.
+template <class E, std::size_t BlockLength, class Scale, GlobalScale G = GlobalScale::none>
+struct BlockScaled {
+  static_assert(detail::holds<Element<E>>, "mxq: an element is a Minifloat or a FixedPoint, such as E2M1 or Int4");
+  static_assert(std::is_same_v<Scale, E8M0> || std::is_same_v<Scale, E4M3> || std::is_same_v<Scale, UE5M3> ||
+                    std::is_same_v<Scale, float>,
+                "mxq: a block scale is E8M0, E4M3, UE5M3 or float");
+  static_assert(G == GlobalScale::none || !(std::is_same_v<Scale, E8M0> || std::is_same_v<Scale, float>),
+                "mxq: E8M0 and float scales already span the range of float, so they take no global scale");
+  static_assert(BlockLength > 0 && detail::AssertWholeBytes<E, BlockLength>::holds, "mxq: a block cannot be empty");
+
+  using element_type = E;
+  using scale_type = std::uint8_t;
+  static constexpr ScaleKind scale_kind = std::is_same_v<Scale, E8M0>
+                                              ? ScaleKind::e8m0
+                                              : (std::is_same_v<Scale, E4M3> ? ScaleKind::e4m3 : ScaleKind::ue5m3);
+  static constexpr GlobalScale global_scale = G;
+  static constexpr std::size_t block_rows = 1;
+  static constexpr std::size_t block_cols = BlockLength;
+  /// A row is padded with zero codes to a multiple of this many.
+  static constexpr std::size_t padded_to = BlockLength;
+  /// Global scales are not counted, since their cost per value depends on the shape.
+  static constexpr double bits_per_value = storage_bits<E> + 8.0 / BlockLength;
+  static constexpr std::string_view name{detail::block_name<E, BlockLength, Scale, G>.text,
+                                         detail::block_name<E, BlockLength, Scale, G>.length};
+};
+
+template <class E, std::size_t BlockLength>
+struct BlockScaled<E, BlockLength, float> : PerTile<E, 1, BlockLength> {};
+
+/// An OCP microscaling format.
+template <Element E, std::size_t BlockLength = 32>
+using MX = BlockScaled<E, BlockLength, E8M0>;
+
+using MXFP8_E4M3 = MX<E4M3>;
+using MXFP8_E5M2 = MX<E5M2>;
+using MXFP6_E2M3 = MX<E2M3>;
+using MXFP6_E3M2 = MX<E3M2>;
+using MXFP4 = MX<E2M1>;
+using MXINT8 = MX<Fixed8>;
+using MXINT4 = MX<Fixed4>;
+
+/// NVIDIA's FP4, and two published variants of it.
+using NVFP4 = BlockScaled<E2M1, 16, E4M3, GlobalScale::per_tensor>;
+using NVFP4_ROW = BlockScaled<E2M1, 16, E4M3, GlobalScale::per_row>;
+using NVFP4_UE5M3 = BlockScaled<E2M1, 16, UE5M3>;
+
+/// DeepSeek's format for activations.
+using FP8_1x128 = PerTile<E4M3, 1, 128>;
+
+namespace detail {
+
+/// A name that people try, but that could mean two formats. Any use of it gives one error that names both.
+template <class Guess>
+struct AmbiguousFormat : Guess {
+  static_assert(Guess::element_type::bits != 8, "mxq: there are two MXFP8 formats; write MXFP8_E4M3 or MXFP8_E5M2");
+  static_assert(Guess::element_type::bits != 6, "mxq: there are two MXFP6 formats; write MXFP6_E2M3 or MXFP6_E3M2");
+};
+
+}  // namespace detail
+
+using MXFP8 = detail::AmbiguousFormat<MXFP8_E4M3>;
+using MXFP6 = detail::AmbiguousFormat<MXFP6_E2M3>;
+
+/// An instance of BlockScaled or of PerTile.
 template <class F>
 concept Format = Element<typename F::element_type> && requires {
   F::scale_kind;
@@ -127,9 +144,11 @@ using CheckedFormat = typename AssertFormat<F>::type;
 template <class F>
 inline constexpr bool is_per_tensor = (F::block_rows == whole_axis) && (F::block_cols == whole_axis);
 
-/// Whether Nvfp4Recipe applies.
+/// Whether Nvfp4Recipe applies to the format of this name.
+constexpr bool is_nvfp4(std::string_view name) noexcept { return name == NVFP4::name || name == NVFP4_ROW::name; }
+
 template <class F>
-inline constexpr bool takes_recipe = F::name == NVFP4::name;
+inline constexpr bool takes_recipe = is_nvfp4(F::name);
 
 /// How many scales cover `extent` values. A block of whole_axis has one scale even if `extent` is 0.
 MXQ_DEVICE constexpr std::size_t block_count(std::size_t extent, std::size_t block) noexcept {

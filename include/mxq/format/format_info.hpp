@@ -26,7 +26,15 @@ struct FormatInfo {
   bool has_global_scale;
   bool takes_scale_rule;
   bool has_integer_elements;
+  GlobalScale global_scale;
 
+  [[nodiscard]] MXQ_MEMBER constexpr bool has_row_scales() const noexcept {
+    return global_scale == GlobalScale::per_row;
+  }
+  /// How many global scales a matrix of `rows` rows has.
+  [[nodiscard]] MXQ_MEMBER constexpr std::size_t global_scale_count(std::size_t rows) const noexcept {
+    return has_row_scales() ? rows : (has_global_scale ? 1 : 0);
+  }
   [[nodiscard]] MXQ_MEMBER constexpr bool has_float_scales() const noexcept { return scale_bytes == sizeof(float); }
   [[nodiscard]] MXQ_MEMBER constexpr bool is_per_tensor() const noexcept {
     return block_rows == whole_axis && block_cols == whole_axis;
@@ -46,10 +54,10 @@ struct FormatInfo {
     return detail::block_count(cols, block_cols);
   }
 
-  /// The bytes of a dense [rows, cols] matrix: elements, scales and any global scale.
+  /// The bytes of a dense [rows, cols] matrix: elements, scales and any global scales.
   [[nodiscard]] MXQ_MEMBER constexpr std::size_t size_in_bytes(std::size_t rows, std::size_t cols) const noexcept {
     return rows * row_bytes(cols) + scale_rows(rows) * scale_cols(cols) * scale_bytes +
-           (has_global_scale ? sizeof(float) : 0);
+           global_scale_count(rows) * sizeof(float);
   }
 };
 
@@ -76,7 +84,8 @@ constexpr FormatInfo describe() noexcept {
           sizeof(Scale),
           has_global_scale<F>,
           PolicyOf<F>::takes_rule,
-          E::is_integer};
+          E::is_integer,
+          F::global_scale};
 }
 
 }  // namespace detail::inline MXQ_ABI
@@ -99,6 +108,7 @@ struct StaticFormatInfo {
   static constexpr std::size_t block_rows = F::block_rows, block_cols = F::block_cols, padded_to = F::padded_to;
   static constexpr bool has_global_scale = detail::has_global_scale<F>;
 
+  MXQ_MEMBER static constexpr bool has_row_scales() noexcept { return detail::has_row_scales<F>; }
   MXQ_MEMBER static constexpr std::size_t row_bytes(std::size_t cols) noexcept { return mxq::row_bytes<F>(cols); }
   MXQ_MEMBER static constexpr std::size_t scale_rows(std::size_t rows) noexcept { return mxq::scale_rows<F>(rows); }
   MXQ_MEMBER static constexpr std::size_t scale_cols(std::size_t cols) noexcept { return mxq::scale_cols<F>(cols); }

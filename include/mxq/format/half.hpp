@@ -1,4 +1,4 @@
-// Float16 and BFloat16: storage types for 16-bit floats.
+// Float16 and BFloat16.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,14 @@
 
 #include "../base/config.hpp"
 #include "../base/float_bits.hpp"
+#include "small_number.hpp"
 
 namespace mxq {
 
 /// An IEEE-style float of 16 bits. It converts to float implicitly and exactly, and from float or double explicitly:
-/// one rounding, ties to even, overflow to infinity, and any NaN to the positive quiet NaN.
-/// It may be used to access another library's 16-bit floats in place.
+/// one rounding, ties to even, overflow to infinity, and any NaN to the positive quiet NaN. Comparisons, arithmetic and
+/// printing are those of float, and compound assignment rounds once. It may be used to access another library's 16-bit
+/// floats in place.
 template <int MantissaBits>
 struct MXQ_MAY_ALIAS BasicHalf {
   static constexpr int mantissa_bits = MantissaBits;
@@ -20,18 +22,15 @@ struct MXQ_MAY_ALIAS BasicHalf {
   static constexpr std::uint16_t infinity_bits = 0x7FFF >> MantissaBits << MantissaBits;
   static constexpr std::uint16_t quiet_nan_bits = infinity_bits | 1 << (MantissaBits - 1);
 
+  using is_small_number = void;
+
   std::uint16_t bits;
 
   BasicHalf() = default;
 
-  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  MXQ_MEMBER constexpr explicit BasicHalf(Number number) noexcept : bits(quiet_nan_bits) {
-    float value = 0;
-    if constexpr (std::is_same_v<Number, float>) {
-      value = number;
-    } else {
-      value = detail::narrow_to_odd(static_cast<double>(number));
-    }
+  template <detail::Number T>
+  MXQ_MEMBER constexpr explicit BasicHalf(const T& number) noexcept : bits(quiet_nan_bits) {
+    const float value = detail::narrowed(number);
     if (detail::is_nan(value)) return;
     const std::uint32_t rounded = detail::round_magnitude(detail::magnitude_bits(value), MantissaBits, bias);
     bits = static_cast<std::uint16_t>(detail::bits_of(value) >> 31 << 15 |
@@ -93,29 +92,19 @@ MXQ_DEVICE constexpr T to_output(double value) noexcept {
 }  // namespace mxq
 
 template <int MantissaBits>
-struct std::numeric_limits<mxq::BasicHalf<MantissaBits>> {
+struct std::numeric_limits<mxq::BasicHalf<MantissaBits>>
+    : mxq::detail::FloatLimits<MantissaBits + 1, 1 - mxq::BasicHalf<MantissaBits>::bias,
+                               mxq::BasicHalf<MantissaBits>::bias> {
  private:
   using Half = mxq::BasicHalf<MantissaBits>;
-  static constexpr int log10_of_2 = 30103;  // In units of 10^-5.
 
  public:
-  static constexpr bool is_specialized = true, is_signed = true, is_bounded = true;
-  static constexpr bool is_integer = false, is_exact = false, is_modulo = false;
+  static constexpr bool is_signed = true;
   static constexpr bool has_infinity = true, has_quiet_NaN = true, has_signaling_NaN = true;
-  static constexpr bool has_denorm_loss = false, traps = false, tinyness_before = false;
   static constexpr bool is_iec559 = MantissaBits == 10;
 #if __cplusplus <= 202002L  // C++23 deprecates it.
   static constexpr std::float_denorm_style has_denorm = std::denorm_present;
 #endif
-  static constexpr std::float_round_style round_style = std::round_to_nearest;
-  static constexpr int radix = 2;
-  static constexpr int digits = MantissaBits + 1;
-  static constexpr int digits10 = MantissaBits * log10_of_2 / 100000;
-  static constexpr int max_digits10 = 2 + digits * log10_of_2 / 100000;
-  static constexpr int min_exponent = 2 - Half::bias;
-  static constexpr int max_exponent = Half::bias + 1;
-  static constexpr int min_exponent10 = (min_exponent - 1) * log10_of_2 / 100000;
-  static constexpr int max_exponent10 = max_exponent * log10_of_2 / 100000;
 
   // The parentheses keep the min and max macros of <windows.h> from expanding.
   MXQ_MEMBER static constexpr Half(min)() noexcept { return Half::from_bits(1 << MantissaBits); }
@@ -129,4 +118,11 @@ struct std::numeric_limits<mxq::BasicHalf<MantissaBits>> {
   MXQ_MEMBER static constexpr Half quiet_NaN() noexcept { return Half::from_bits(Half::quiet_nan_bits); }
   MXQ_MEMBER static constexpr Half signaling_NaN() noexcept { return Half::from_bits(Half::infinity_bits | 1); }
   MXQ_MEMBER static constexpr Half denorm_min() noexcept { return Half::from_bits(1); }
+};
+
+template <int MantissaBits>
+struct std::hash<mxq::BasicHalf<MantissaBits>> {
+  MXQ_HOST_MEMBER constexpr std::size_t operator()(mxq::BasicHalf<MantissaBits> number) const noexcept {
+    return mxq::detail::hash_of(number);
+  }
 };

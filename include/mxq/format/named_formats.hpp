@@ -13,9 +13,10 @@
 namespace mxq {
 namespace detail {
 
-/// The only list of the named formats. The last is the activation format of the int8 GEMM.
-using NamedFormats = TypeList<MXFP8_E4M3, MXFP8_E5M2, MXFP6_E2M3, MXFP6_E3M2, MXFP4, MXINT8, NVFP4, PerRow<E4M3>,
-                              PerTensor<E4M3>, PerTile<E4M3, 128, 128>, PerTile<Int8, 1, 32>>;
+/// The only list of the named formats.
+using NamedFormats =
+    TypeList<MXFP8_E4M3, MXFP8_E5M2, MXFP6_E2M3, MXFP6_E3M2, MXFP4, MXINT8, NVFP4, PerRow<E4M3>, PerTensor<E4M3>,
+             PerTile<E4M3, 128, 128>, PerTile<Int8, 1, 32>, MXINT4, NVFP4_ROW, NVFP4_UE5M3, FP8_1x128>;
 
 inline namespace MXQ_ABI {
 
@@ -62,7 +63,7 @@ constexpr std::size_t position_of(const char* call, std::string_view name) {
 constexpr bool is_same_format(const FormatInfo& a, const FormatInfo& b) noexcept {
   return a.name == b.name && a.storage_bits == b.storage_bits && a.block_rows == b.block_rows &&
          a.block_cols == b.block_cols && a.padded_to == b.padded_to && a.scale_kind == b.scale_kind &&
-         a.scale_bytes == b.scale_bytes && a.has_global_scale == b.has_global_scale;
+         a.scale_bytes == b.scale_bytes && a.has_global_scale == b.has_global_scale && a.global_scale == b.global_scale;
 }
 
 /// The position of `format` in NamedFormats. Throws std::invalid_argument if it is not a named format.
@@ -91,7 +92,7 @@ decltype(auto) visit_scale_type(const FormatInfo& format, Visitor&& visitor) {
 
 inline namespace MXQ_ABI {
 
-/// The six MX formats, nvfp4, fp8_row, fp8_tensor, fp8_tile and int8_tile_1x32.
+/// The formats that run-time calls, checkpoints, the program and the Python package take.
 [[nodiscard]] constexpr std::span<const FormatInfo> named_formats() noexcept {
   return detail::InfoTable<detail::NamedFormats>::entries;
 }

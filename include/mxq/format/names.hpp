@@ -24,8 +24,11 @@ struct EnumeratorTable;
 
 template <>
 struct EnumeratorTable<ScaleRule> {
-  static constexpr Enumerator<ScaleRule> entries[] = {
-      {ScaleRule::floor, "floor"}, {ScaleRule::ceil, "ceil"}, {ScaleRule::even, "even"}, {ScaleRule::rceil, "rceil"}};
+  static constexpr Enumerator<ScaleRule> entries[] = {{ScaleRule::floor, "floor"},
+                                                      {ScaleRule::ceil, "ceil"},
+                                                      {ScaleRule::even, "even"},
+                                                      {ScaleRule::rceil, "rceil"},
+                                                      {ScaleRule::mx_v1_1, "mx_v1_1"}};
 };
 
 template <>

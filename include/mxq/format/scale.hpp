@@ -37,11 +37,11 @@ template <Element E>
 [[nodiscard]] inline float nvfp4_global_scale(float amax, ScaleSearch search) noexcept {
   if (search == ScaleSearch::none) return mxq::nvfp4_global_scale(amax);
   const detail::ScalarEnvironment environment{};
-  return environment.pin(detail::search_global_scale(environment.pin(amax), E2M1::max));
+  return environment.pin(detail::search_global_scale(environment.pin(amax), ScaleKind::e4m3, E2M1::max));
 }
 
 /// The code of `value` in a block of format F that has `scale`. Any scale is legal; a NaN scale gives the code 0.
-/// `global_scale` is the matrix's global_scale(), which is 1 in every format but NVFP4.
+/// `global_scale` is that of the block's matrix or row, and 1 in a format that has none.
 template <Format F, class T>
 [[nodiscard]] MXQ_DEVICE std::uint8_t encode_scaled(T value, typename F::scale_type scale,
                                                     float global_scale) noexcept {
@@ -60,9 +60,7 @@ template <Format F>
 [[nodiscard]] MXQ_DEVICE float decode_scaled(std::uint8_t code, typename F::scale_type scale,
                                              float global_scale) noexcept {
   const detail::ScalarEnvironment environment{};
-  const float factor = detail::PolicyOf<F>::decode_factor(environment.pin(scale), environment.pin(global_scale));
-  const float value = detail::exact_multiply(mxq::decode<typename F::element_type>(code), factor);
-  return environment.pin(detail::is_nan(value) ? detail::float_of(detail::quiet_nan_bits) : value);
+  return environment.pin(detail::scaled_value<F>(code, environment.pin(scale), environment.pin(global_scale)));
 }
 
 template <Format F, class T>

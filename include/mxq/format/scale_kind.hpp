@@ -7,9 +7,13 @@ namespace mxq {
 
 enum class ScaleKind {
   e8m0,     ///< A power of two per block.
-  e4m3,     ///< An E4M3 code per block, under one float for the whole matrix.
+  e4m3,     ///< An E4M3 code per block.
   float32,  ///< A float per block.
+  ue5m3,    ///< A UE5M3 code per block.
 };
+
+/// Whether floats multiply the block scales as a second level of scaling.
+enum class GlobalScale { none, per_tensor, per_row };
 
 /// How an MX block's amax becomes a power of two. Blocks decode the same way under every rule.
 enum class ScaleRule {
@@ -17,6 +21,8 @@ enum class ScaleRule {
   ceil,   ///< As floor, with amax first rounded up to a power of two.
   even,   ///< As floor, with amax first rounded to the element's mantissa width, halves up.
   rceil,  ///< The smallest scale that does not clip.
+  /// OCP MX v1.1's adjustment. As even, except that E4M3 also goes up where amax would round to the code of NaN.
+  mx_v1_1,
 };
 
 /// Whether a block's scale follows from its amax alone. Blocks decode the same way with or without a search.

@@ -27,13 +27,6 @@ namespace mxq::detail::inline MXQ_ABI {
 /// The entry of the permutation for a position that is padding.
 inline constexpr std::size_t no_column = whole_axis;
 
-/// Whether each scale is chosen when GPTQ reaches its scale block, as for NVFP4. The columns of a scale block must then
-/// stay together in the permutation. Power-of-two scales are too coarse to gain as much from that as they lose by the
-/// restricted order.
-constexpr bool chooses_scales_while_rounding(const FormatInfo& format) noexcept {
-  return format.scale_kind == ScaleKind::e4m3 && format.block_rows == 1 && format.block_cols == gptq_group_size;
-}
-
 /// The median of the non-zero entries of the diagonal. A few outlier channels can make the mean hundreds of times
 /// larger.
 inline double median_of_live_channels(std::vector<float> diagonal) {

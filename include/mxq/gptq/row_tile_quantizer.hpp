@@ -65,8 +65,10 @@ struct GptqFormat {
       const float multiplier = Policy::scaling == Scaling::divide ? finite_quotient(1.0F, encode) : encode;
       return is_nan(encode) ? Factors{0, 0} : Factors{multiplier, Policy::decode_factor(scale, global_scale)};
     };
-    const auto plain_scale = [](float amax, float global_scale) noexcept {
-      return E4M3Scales::choose<typename F::element_type>(amax, {ScaleRule::floor, global_scale});
+    const auto plain_scale = [](float amax, float global_scale) noexcept -> std::uint8_t {
+      if constexpr (MinifloatScales<Policy>)
+        return Policy::template choose<typename F::element_type>(amax, {ScaleRule::floor, global_scale});
+      return 0;
     };
     return {search_space<F>, factors, plain_scale};
   }
@@ -94,13 +96,14 @@ class RowTileQuantizer {
         factors_(ceil_div(matrix.scales.raw.cols, gptq_block_size)) {
     for (std::size_t code = 0; hessian.keeps_groups && code < std::size(by_code_); ++code) {
       const auto scale = static_cast<std::uint8_t>(code);
-      by_code_[code] = format.factors(&scale, matrix.global_scale());
+      by_code_[code] = format.factors(&scale, matrix.global_scales.at(0));
     }
   }
 
   void quantize(const GptqRowTile& tile, std::size_t refinements) noexcept {
     tile_ = tile;
     errors_.clear();
+    for (std::size_t row = 0; row < tile.rows; ++row) units_[row] = 1 / global_scale(row);
     load_scales();
     gptq_pass();
     for (std::size_t pass = 0; pass < refinements; ++pass) refinement_pass(pass);
@@ -122,6 +125,14 @@ class RowTileQuantizer {
     return matrix_.scales.at((tile_.first_row + row) / matrix_.format.block_rows, scale_block);
   }
 
+  [[nodiscard]] float global_scale(std::size_t row) const noexcept {
+    return matrix_.global_scales.at(tile_.first_row + row);
+  }
+
+  [[nodiscard]] GptqFormat::Factors factors_of(std::size_t row, std::uint8_t scale) const noexcept {
+    return matrix_.global_scales.is_uniform() ? by_code_[scale] : format_.factors(&scale, global_scale(row));
+  }
+
   void set_factors(std::size_t row, std::size_t scale_block, GptqFormat::Factors factors) const noexcept {
     multipliers_.row(scale_block)[row] = factors.multiplier;
     factors_.row(scale_block)[row] = factors.factor;
@@ -133,8 +144,8 @@ class RowTileQuantizer {
     const std::size_t length = smaller(matrix_.format.block_cols, matrix_.cols);
     for (std::size_t scale_block = 0; scale_block < matrix_.scales.raw.cols; ++scale_block) {
       for (std::size_t row = 0; row < kernels_.padded(tile_.rows); ++row) {
-        const auto factors = row < tile_.rows ? format_.factors(scale_at(row, scale_block), matrix_.global_scale())
-                                              : GptqFormat::Factors{};
+        const auto factors =
+            row < tile_.rows ? format_.factors(scale_at(row, scale_block), global_scale(row)) : GptqFormat::Factors{};
         set_factors(row, scale_block, factors);
         if (bits_of(factors.multiplier) != 0) continue;
         for (std::size_t col = scale_block * length; col < smaller((scale_block + 1) * length, matrix_.cols); ++col) {
@@ -213,7 +224,7 @@ class RowTileQuantizer {
                         .changes = changes_,
                         .losses = nullptr,
                         .loss_weights = &hessian_.loss_weights[position],
-                        .unit = 1 / matrix_.global_scale()};
+                        .units = units_};
     for (std::size_t i = 0; i < gptq_group_size; ++i) {
       const std::size_t col = hessian_.permutation[position + i];
       const std::size_t scale_block = col / matrix_.format.block_cols;
@@ -239,24 +250,26 @@ class RowTileQuantizer {
     float least_loss[gptq_block_size];
     for (std::size_t row = 0; row < tile_.rows; ++row) {
       const bool has_nan_scale = bits_of(multipliers_.row(scale_block)[row]) == 0;
-      plain[row] = format_.plain_scale(float_of(maxima[row]), matrix_.global_scale());
+      plain[row] = format_.plain_scale(float_of(maxima[row]), global_scale(row));
       least_loss[row] = has_nan_scale ? 0.0F : float_of(infinity_bits);
     }
     for (std::size_t index = 0; index < format_.space.count; ++index) {
       float losses[gptq_block_size] = {};
       trial.losses = losses;
       for (std::size_t row = 0; row < tile_.rows; ++row) {
-        set_factors(row, scale_block, by_code_[format_.space.candidate(plain[row], index)]);
+        set_factors(row, scale_block, factors_of(row, format_.space.candidate(plain[row], index)));
       }
       kernels_.round_group(trial);
       for (std::size_t row = 0; row < tile_.rows; ++row) {
-        if (plain[row] == E4M3::nan_code || !is_less_error(losses[row], least_loss[row])) continue;
+        if (plain[row] > format_.space.highest || bits_of(multipliers_.row(scale_block)[row]) == 0 ||
+            !is_less_error(losses[row], least_loss[row]))
+          continue;
         least_loss[row] = losses[row];
         *scale_at(row, scale_block) = format_.space.candidate(plain[row], index);
       }
     }
     for (std::size_t row = 0; row < tile_.rows; ++row)
-      set_factors(row, scale_block, by_code_[*scale_at(row, scale_block)]);
+      set_factors(row, scale_block, factors_of(row, *scale_at(row, scale_block)));
   }
 
   const HessianFactors& hessian_;
@@ -268,7 +281,9 @@ class RowTileQuantizer {
   BlockArray multipliers_, factors_;     ///< One row for each scale block.
   BlockArray feedback_{1};               ///< For the columns of the current block.
   alignas(cache_line) float changes_[gptq_group_size * gptq_block_size] = {};
-  GptqFormat::Factors by_code_[E4M3::nan_code + 1] = {};  ///< The factors of every E4M3 scale.
+  alignas(
+      cache_line) float units_[gptq_block_size] = {};  ///< For each row, what keeps its losses within float's range.
+  GptqFormat::Factors by_code_[256] = {};  ///< The factors of every scale byte, if all rows have the same global scale.
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

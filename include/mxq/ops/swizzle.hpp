@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "../base/buffer.hpp"
 #include "../core/swizzled_list.hpp"
@@ -14,6 +15,14 @@
 #include "backend.hpp"
 
 namespace mxq {
+namespace detail {
+
+/// std::span<T> as a dependent type. Each span's constructors take long to compile, and a function that takes this type
+/// compiles them only where it is called.
+template <class T, class Lazy>
+using LazySpan = std::span<std::conditional_t<std::is_void_v<Lazy>, T, Lazy>>;
+
+}  // namespace detail
 
 // All throw std::invalid_argument, before they write anything, if a buffer does not have its matrix's swizzled_size or
 // overlaps another argument.
@@ -35,9 +44,10 @@ void unswizzle(std::span<const std::uint8_t> tiled, MatrixView<Byte> scales, Swi
 }
 
 /// Swizzles scales[i] into buffers[i]. The total work is split evenly among the threads.
-template <class = void>  // A template is compiled only where it is called.
-void swizzle_many_into(std::span<const ScaleMatrix> scales, std::span<const std::span<std::uint8_t>> buffers,
-                       SwizzleOptions options = {}, const Context& context = {}) {
+template <class Lazy = void>
+void swizzle_many_into(detail::LazySpan<const ScaleMatrix, Lazy> scales,
+                       detail::LazySpan<const std::span<std::uint8_t>, Lazy> buffers, SwizzleOptions options = {},
+                       const Context& context = {}) {
   detail::require_size("swizzle_many_into", "the list of buffers", buffers.size(), scales.size());
   detail::require_buffers_apart("swizzle_many_into", scales, [&](std::size_t i) { return buffers[i]; },
                                 {"scale matrix", "buffer"});
@@ -45,11 +55,11 @@ void swizzle_many_into(std::span<const ScaleMatrix> scales, std::span<const std:
 }
 
 /// As swizzle_many_into, into one new allocation.
-template <class = void>
-[[nodiscard]] SwizzledList swizzle_many(std::span<const ScaleMatrix> scales, SwizzleOptions options = {},
+template <class Lazy = void>
+[[nodiscard]] SwizzledList swizzle_many(detail::LazySpan<const ScaleMatrix, Lazy> scales, SwizzleOptions options = {},
                                         const Context& context = {}) {
   SwizzledList result(detail::Uninitialized{}, scales, options.layout);
-  using Bytes = std::span<std::uint8_t>;
+  using Bytes = detail::LazySpan<std::uint8_t, Lazy>;
   const detail::HostBuffer buffers(scales.size() * sizeof(Bytes));
   for (std::size_t i = 0; i < scales.size(); ++i) ::new (buffers.data<Bytes>() + i) Bytes(result[i]);
   detail::Backend<detail::NoArgument>::swizzle_many(scales, {buffers.data<Bytes>(), scales.size()}, options.layout,
@@ -58,7 +68,7 @@ template <class = void>
 }
 
 /// Swizzles the scales [experts * N, blocks] of a stack [experts, N, K] expert by expert, each with its own padding.
-template <class = void>
+template <class Lazy = void>
 [[nodiscard]] SwizzledList swizzle_stack(ScaleMatrix scales, std::size_t experts, SwizzleOptions options = {},
                                          const Context& context = {}) {
   detail::require(experts == 0 ? scales.rows() == 0 : scales.rows() % experts == 0, "swizzle_stack: scales has ",
@@ -68,7 +78,7 @@ template <class = void>
   for (std::size_t i = 0; i < experts; ++i) {
     ::new (list + i) ScaleMatrix(scales.slice_rows(i * (scales.rows() / experts), scales.rows() / experts));
   }
-  return mxq::swizzle_many({list, experts}, options, context);
+  return mxq::swizzle_many<Lazy>({list, experts}, options, context);
 }
 
 }  // namespace MXQ_ABI

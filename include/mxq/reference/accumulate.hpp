@@ -50,7 +50,7 @@ Multiplicand multiplicand_at(const RawOperand& operand, std::size_t row, std::si
     const float scale = PolicyOf<K>::decode_factor(scale_at<K>(matrix, row, col), 1.0F);
     if constexpr (has_float_scales<K>) return {element, exponent, scale};
     const double wide_scale = opaque(static_cast<double>(opaque(scale)));
-    return {opaque(element * wide_scale), exponent + exponent_of(wide_scale, -127), matrix.global_scale()};
+    return {opaque(element * wide_scale), exponent + exponent_of(wide_scale, -127), matrix.global_scales.at(row)};
   } else {
     static_assert(!std::is_same_v<K, double>,
                   "mxq: an Accumulator takes no double operands, whose products are not exact");
@@ -71,7 +71,7 @@ struct MultiplicandSource {
     if (!raw.is_quantized) return {0, 0};
     const FormatInfo& format = raw.quantized.format;
     if (format.has_float_scales()) return {format.block_rows, format.block_cols};
-    return format.has_global_scale ? Shape2D{whole_axis, whole_axis} : Shape2D{0, 0};
+    return format.has_global_scale ? Shape2D{format.has_row_scales() ? 1 : whole_axis, whole_axis} : Shape2D{0, 0};
   }
 };
 

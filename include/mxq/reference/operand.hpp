@@ -28,7 +28,7 @@ double value_at(const RawOperand& operand, std::size_t row, std::size_t col) noe
   if constexpr (Format<K>) {
     const RawQuantized& matrix = operand.quantized;
     return exact_value(element_at<K>(matrix, row, col),
-                       PolicyOf<K>::decode_factor(scale_at<K>(matrix, row, col), matrix.global_scale()),
+                       PolicyOf<K>::decode_factor(scale_at<K>(matrix, row, col), matrix.global_scales.at(row)),
                        PolicyOf<K>::is_power_of_two);
   } else {
     return static_cast<double>(*reinterpret_cast<const K*>(operand.values.raw.at(row, col)));

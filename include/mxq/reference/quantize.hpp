@@ -77,17 +77,20 @@ inline std::uint8_t recipe_scale(const FloatSource& block, const RecipeScaling& 
 template <class F>
 std::uint8_t searched_scale(const FloatSource& block, std::uint8_t default_scale, float global_scale,
                             const float* importance) {
+  const auto factor_of = [&](std::uint8_t scale) {
+    return search_factor(search_space<F>, PolicyOf<F>::encode_factor(scale, global_scale));
+  };
   std::uint8_t best = default_scale;
   float least = float_of(infinity_bits);
   for (std::size_t index = 0; index < search_space<F>.count; ++index) {
     const std::uint8_t scale = search_space<F>.candidate(default_scale, index);
-    const float factor = PolicyOf<F>::encode_factor(scale, global_scale);
+    const float factor = factor_of(scale);
     float sum = 0;
     for (std::size_t col = 0; col < block.cols(); ++col) {
       const float weight = importance != nullptr ? importance[col] : 1.0F;
       sum = exact_add(sum, weighted_error<typename F::element_type>(block(0, col), factor, weight));
     }
-    const float error = comparable_error(sum, factor, PolicyOf<F>::encode_factor(default_scale, global_scale));
+    const float error = comparable_error(sum, factor, factor_of(default_scale));
     if (!is_less_error(error, least)) continue;
     best = scale;
     least = error;
@@ -95,23 +98,23 @@ std::uint8_t searched_scale(const FloatSource& block, std::uint8_t default_scale
   return best;
 }
 
-/// The scaling that applies to the whole matrix.
+/// The scaling that applies to the whole matrix, or with GlobalScale::per_row to one row.
 struct MatrixScaling {
   float global_scale = 1.0F;
   RecipeScaling recipe;
 };
 
 template <class F>
-MatrixScaling matrix_scaling(const FloatSource& source, const RawQuantized& out, const QuantizeOptions& options,
+MatrixScaling matrix_scaling(const FloatSource& source, float stored_scale, const QuantizeOptions& options,
                              Writes writes) {
   if (!has_global_scale<F>) return {};
   const Nvfp4Recipe recipe = options.recipe;
   const float amax = supplies_global_scale(options) ? supplied_matrix_amax(options) : ref::amax(source);
   if (writes == Writes::elements) {
-    return {out.global_scale(), RecipeScaling::of(recipe, amax_from_global_scale(recipe, out.global_scale(), amax))};
+    return {stored_scale, RecipeScaling::of(recipe, amax_from_global_scale(recipe, stored_scale, amax))};
   }
   if (supplies_global_scale(options)) return {supplied_global_scale(options), RecipeScaling::of(recipe, amax)};
-  if (searches(options)) return {search_global_scale(amax, F::element_type::max), {}};
+  if (searches(options)) return {search_global_scale(amax, F::scale_kind, F::element_type::max), {}};
   return {has_recipe(options) ? recipe_global_scale(recipe, amax) : global_scale_for<F>(amax),
           RecipeScaling::of(recipe, amax)};
 }
@@ -135,16 +138,16 @@ typename F::scale_type choose_scale(const FloatSource& source, std::size_t block
   return default_scale;
 }
 
+/// Writes the global scale and the rows [first, last) of the scales.
 template <class F>
-void write_scales(const FloatSource& source, const RawQuantized& out, const MatrixScaling& matrix,
-                  const QuantizeOptions& options) {
-  if (out.global_scale_at != nullptr) *out.global_scale_at = matrix.global_scale;
+void write_scales(const FloatSource& source, const RawQuantized& out, std::size_t first, std::size_t last,
+                  const MatrixScaling& matrix, const QuantizeOptions& options) {
+  if (out.global_scales.stored != nullptr) *out.global_scales.address(first) = matrix.global_scale;
   const RawMatrix& scales = out.scales.raw;
-  if (out.scales.is_swizzled && !scales.empty()) std::memset(scales.data, 0, out.scales.memory().cols);
   const auto scale = [&](std::size_t row, std::size_t col) -> auto& {
     return *reinterpret_cast<typename F::scale_type*>(out.scales.at(row, col));
   };
-  for (std::size_t row = 0; row < scales.rows; ++row) {
+  for (std::size_t row = first; row < last; ++row) {
     const bool repeats = row % options.shared_rows != 0;
     for (std::size_t col = 0; col < scales.cols; ++col) {
       scale(row, col) = repeats ? scale(row - 1, col) : ref::choose_scale<F>(source, row, col, matrix, options);
@@ -161,11 +164,11 @@ float encode_factor(typename F::scale_type scale, const MatrixScaling& matrix) {
 }
 
 template <class F>
-void write_elements(const FloatSource& source, const RawQuantized& out, const MatrixScaling& matrix,
-                    const RoundingSettings& rounding) {
+void write_elements(const FloatSource& source, const RawQuantized& out, std::size_t first, std::size_t last,
+                    const MatrixScaling& matrix, const RoundingSettings& rounding) {
   using E = typename F::element_type;
   const std::size_t padded_cols = round_up(source.cols(), F::padded_to);
-  for (std::size_t row = 0; row < source.rows(); ++row) {
+  for (std::size_t row = first; row < last; ++row) {
     for (std::size_t col = 0; col < padded_cols; ++col) {
       std::uint8_t code = 0;
       if (col < source.cols()) {
@@ -184,9 +187,21 @@ void quantize_as(const char* call, const FloatSource& source, const RawQuantized
   check_quantize(call, source.raw, out, options, writes);
   if (writes == Writes::elements) set_unchosen_global_scale(out, options);
   const ExactEnvironment environment;
-  const MatrixScaling matrix = ref::matrix_scaling<F>(source, out, options, writes);
-  if (writes != Writes::elements) ref::write_scales<F>(source, out, matrix, options);
-  if (writes != Writes::scales) ref::write_elements<F>(source, out, matrix, rounding_of(options));
+  if (writes != Writes::elements && out.scales.is_swizzled && !out.scales.raw.empty()) {
+    std::memset(out.scales.raw.data, 0, out.scales.memory().cols);
+  }
+  // With GlobalScale::per_row, each row is quantized as a matrix of one row would be.
+  constexpr bool by_row = has_row_scales<F>;
+  for (std::size_t first = 0; first < (by_row ? source.rows() : 1); ++first) {
+    const FloatSource part =
+        by_row && source.cols() != 0 ? FloatSource{source.raw.part({first, 0, 1, source.cols()}), source.read} : source;
+    const MatrixScaling matrix =
+        ref::matrix_scaling<F>(part, writes == Writes::elements ? out.global_scales.at(first) : 1.0F, options, writes);
+    if (writes != Writes::elements)
+      ref::write_scales<F>(source, out, first, by_row ? first + 1 : out.scales.raw.rows, matrix, options);
+    if (writes != Writes::scales)
+      ref::write_elements<F>(source, out, first, by_row ? first + 1 : source.rows(), matrix, rounding_of(options));
+  }
 }
 
 /// `source` is an input_view, and `destination` a writable_view.

@@ -17,17 +17,12 @@ class Int8Gemm {
   /// `W` is a format or a value type.
   template <class W>
   static constexpr bool takes_weights() noexcept {
-    if constexpr (Format<W>) {
-      using E = typename W::element_type;
-      return (E::is_integer || std::is_same_v<E, E2M1> || std::is_same_v<E, E2M3>)&&has_exact_factors<W>;
-    }
+    if constexpr (Format<W>) return fits_int8_kernels<typename W::element_type> && has_exact_factors<W>;
     return false;
   }
 
   static bool supports(const GemmOperands& operands) noexcept {
-    const std::uint32_t global_scale = magnitude_bits(operands.b.decoder.global_scale);
-    return operands.a.int8_step != 0 && global_scale >= bits_of(power_of_two(-max_int8_global_scale_exponent)) &&
-           global_scale <= bits_of(power_of_two(max_int8_global_scale_exponent));
+    return operands.a.int8_step != 0 && operands.b.has_moderate_global_scales();
   }
 
   MXQ_NOINLINE static Method method(const Int8Kernels& kernels, const GemmOperands& operands) noexcept {
@@ -113,7 +108,7 @@ class Int8Gemm {
                          scales.raw.row_stride,
                          smaller(height, region.rows - row),
                          region.cols,
-                         weights.decoder.global_scale};
+                         weights.decoder.global_scales.from(region.row + row)};
       WeightPrefetcher ahead;
       if (!kernels.prefetches && row + height < region.rows) {
         const std::ptrdiff_t panel_stride = as_signed(interleaved_rows) * codes.row_stride;

@@ -26,6 +26,18 @@ struct GemmOperand {
   [[nodiscard]] bool is_prescaled() const noexcept { return is_quantized() && decoder.kernels->is_power_of_two; }
   [[nodiscard]] float prescale() const noexcept { return is_quantized() ? decoder.kernels->prescale : 1.0F; }
 
+  /// Whether every global scale is zero, NaN, or within the limits in kernels/prescale.hpp.
+  [[nodiscard]] MXQ_NOINLINE bool has_moderate_global_scales() const noexcept {
+    constexpr std::uint32_t least = bits_of(power_of_two(min_moderate_scale_exponent));
+    constexpr std::uint32_t most = bits_of(power_of_two(max_moderate_scale_exponent));
+    const GlobalScales scales = decoder.global_scales;
+    for (std::size_t row = 0; row < (scales.is_uniform() ? 1 : rows); ++row) {
+      const std::uint32_t bits = magnitude_bits(scales.at(row));
+      if (bits - least > most - least && bits - 1 < infinity_bits) return false;
+    }
+    return true;
+  }
+
   /// Decodes `region`, times prescale(), into the float matrix `out`, and prefetches the codes of `next` meanwhile. The
   /// region must start on a block, or at a multiple of 64 columns inside a long block.
   MXQ_NOINLINE void read(Region region, const RawMatrix& out, Region next, TileBuffers& buffers) const noexcept {
@@ -58,7 +70,8 @@ struct GemmOperand {
   /// Writes the decode factors of a tile's blocks, times `multiplier`. `scales` is scratch for the stored scales.
   MXQ_NOINLINE void read_factors(const Tile& tile, float multiplier, void* scales, float* factors) const noexcept {
     move_scales(Direction::load, stored.scales, geometry(), tile, scales);
-    decoder.kernels->decode_factors(scales, tile.blocks(), decoder.global_scale, multiplier, factors);
+    decoder.kernels->decode_factors(
+        scales, tile.blocks(), block_globals(decoder.global_scales, tile, tile.blocks(), factors), multiplier, factors);
   }
 
   /// Copies the bytes of a region's codes to `to`, whose rows are contiguous. The region starts at a multiple of 64
@@ -107,7 +120,7 @@ MXQ_NOINLINE inline GemmOperand operand_of(const Values& values, Isa isa) noexce
           raw.cols,
           values,
           {raw.is_row_contiguous() ? bytes : RawMatrix{}, {}, byte_copier(isa)},
-          {{8 * raw.element_size, whole_axis, whole_axis, 1, 0}, 1.0F, nullptr}};
+          {{8 * raw.element_size, whole_axis, whole_axis, 1, 0}, {}, nullptr}};
 }
 
 MXQ_NOINLINE inline GemmOperand operand_of(const RawQuantized& matrix, const DecodeKernels& kernels, Isa isa) noexcept {
@@ -116,17 +129,18 @@ MXQ_NOINLINE inline GemmOperand operand_of(const RawQuantized& matrix, const Dec
 }
 
 /// Whether each value of format F is exactly an integer times the factor of its block, as the int8 GEMM assumes. Under
-/// a subnormal float scale, that holds only for whole numbers. max_int8_global_scale_exponent covers E4M3 scales.
+/// a subnormal float scale, that holds only for whole numbers. has_moderate_global_scales covers E4M3 and UE5M3 scales.
 template <class F>
-inline constexpr bool has_exact_factors = (F::scale_kind == ScaleKind::e8m0 || F::scale_kind == ScaleKind::e4m3 ||
+inline constexpr bool has_exact_factors = (F::scale_kind == ScaleKind::e8m0 || is_minifloat_kind(F::scale_kind) ||
                                            (F::scale_kind == ScaleKind::float32 &&
-                                            std::is_same_v<typename F::element_type, Int8>)) &&
+                                            unit_of<typename F::element_type>() >= 1)) &&
                                           (has_short_blocks<F> || F::block_cols == whole_axis);
 
 /// The value of the code 1 if the int8 GEMM accepts activations in format F, and 0 otherwise.
 template <class F>
 constexpr float int8_step_of() noexcept {
-  if constexpr (F::element_type::is_integer && has_exact_factors<F> && !has_global_scale<F>) {
+  if constexpr (F::element_type::is_integer && F::element_type::bits == 8 && has_exact_factors<F> &&
+                !has_global_scale<F>) {
     return F::element_type::step;
   } else {
     return 0;

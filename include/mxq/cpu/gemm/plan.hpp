@@ -50,8 +50,8 @@ const SmallMKernels& small_m_kernels(Isa isa) noexcept {
   }
 }
 
-/// The Planner for weights of type `B`, which is a format or a value type. The template arguments keep a program from
-/// compiling the methods that it cannot reach. `Int8Block` is the result of int8_block_of.
+/// The Planner for weights of type `B`, which is a KernelFormat or a value type. The template arguments keep a program
+/// from compiling the methods that it cannot reach. `Int8Block` is the result of int8_block_of.
 template <GemmLayout P, std::size_t Int8Block, class B>
 GemmPlan plan_gemm(const GemmOperands& operands) noexcept {
   const std::size_t m = operands.a.rows;
@@ -88,6 +88,8 @@ Planner planner_for(const RawOperand& weights) noexcept {
   return detail::visit_type<B>(weights, []<class W>(W /*type*/) -> Planner {
     if constexpr (std::is_same_v<W, double>) {
       return nullptr;
+    } else if constexpr (Format<W>) {
+      return &plan_gemm<P, int8_block_of(typename A::formats{}), KernelFormatOf<W>>;
     } else {
       return &plan_gemm<P, int8_block_of(typename A::formats{}), W>;
     }

@@ -83,7 +83,7 @@ class RowTileIterator {
     if (rows.rows == 0) return false;
     row = rows.row - region_.row;
     next_ = rows_from(row + rows.rows);
-    tile = {nullptr, 0, nullptr, 0, rows.rows, rows.cols, weights_.decoder.global_scale};
+    tile = {nullptr, 0, nullptr, 0, rows.rows, rows.cols, weights_.decoder.global_scales.from(rows.row)};
     place_codes(rows);
     if (weights_.is_quantized()) place_scales(rows);
     ahead = {};

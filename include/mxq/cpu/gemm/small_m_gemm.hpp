@@ -32,7 +32,9 @@ class SmallMGemm {
   }
 
   static bool supports(const GemmOperands& operands) noexcept {
-    return operands.b.is_quantized() || operands.b.values.raw.is_row_contiguous();
+    const GemmOperand& weights = operands.b;
+    if (!weights.is_quantized()) return weights.values.raw.is_row_contiguous();
+    return weights.decoder.global_scales.is_uniform() || weights.has_moderate_global_scales();
   }
 
   /// Sets the method up for `rows` rows of the activations.
@@ -71,9 +73,10 @@ class SmallMGemm {
     const SmallMKernels& kernels = *method.kernels.small_m;
     const bool nt = operands.layout == GemmLayout::nt;
     const GemmOperand& weights = operands.b;
+    const GlobalScales& globals = weights.decoder.global_scales;
     alignas(cache_line) float byte_factors[256];
     if (weights.stored.scales.raw.element_size == 1) {
-      weights.decoder.kernels->decode_factors(all_bytes.bytes, 256, weights.decoder.global_scale,
+      weights.decoder.kernels->decode_factors(all_bytes.bytes, 256, {globals.is_uniform() ? globals.at(0) : 1.0F},
                                               kernels.factor_prescale, byte_factors);
     }
     const FloatRows activations{static_cast<float*>(block.work), method.k_block + pitch_padding};
@@ -89,6 +92,10 @@ class SmallMGemm {
           weights, nt ? Region{block.col, first, block.cols, k_count} : Region{first, block.col, k_count, block.cols},
           kernels.granularity, passes, static_cast<std::uint8_t*>(block.work) + method.packed_bytes);
       read_activations(operands, {block.row, first, block.rows, k_count}, activations, block.buffers);
+      for (std::size_t m = 0; !nt && !globals.is_uniform() && m < block.rows; ++m) {
+        for (std::size_t k = 0; k < k_count; ++k)
+          activations.row(m)[k] = exact_multiply(activations.row(m)[k], *globals.address(first + k));
+      }
       while (tiles.advance()) {
         for (std::size_t pass = 0, m = 0; pass < passes; ++pass) {
           const std::size_t rows = fewest_rows + (pass < longer_passes ? 1 : 0);

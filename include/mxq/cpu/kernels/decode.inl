@@ -13,9 +13,9 @@ MXQ_INLINE std::size_t block_index(std::size_t step, std::size_t offset) noexcep
   }
 }
 
-/// Without vectors, looking an integer up is faster than converting it.
+/// Without vectors, looking an integer up is faster than converting it. Narrow integers decode as minifloats do.
 template <class E>
-inline constexpr bool converts_integers = E::is_integer&& lanes > 1;
+inline constexpr bool converts_integers = E::is_integer&& E::bits == 8 && lanes > 1;
 
 template <class E>
 constexpr float correction_of() noexcept {

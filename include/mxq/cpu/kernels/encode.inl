@@ -43,7 +43,10 @@ struct RoundToEven {
     U32 codes[4];
     MXQ_UNROLL
     for (std::size_t i = 0; i < 4; ++i) codes[i] = round_lanes(scaled[i]);
-    if constexpr (E::is_integer) {
+    if constexpr (offset != 0) {
+      const U32 clamped = smaller_bytes(unsigned_bytes(codes), splat(2 * offset * each_byte));
+      return (clamped + (code_mask<E> + 1 - offset) * each_byte) & code_mask<E> * each_byte;
+    } else if constexpr (E::is_integer) {
       return signed_bytes(codes);
     } else {
       return smaller_bytes(unsigned_bytes<shift>(codes), splat(code_limit<E, O> * each_byte));
@@ -53,13 +56,15 @@ struct RoundToEven {
  private:
   /// A Minifloat's code comes out of round_lanes with this many zeros below it.
   static constexpr int shift = E::mantissa_bits == 0 ? 0 : 7 - E::mantissa_bits;
+  /// An integer of fewer than 8 bits comes out with this added, so that it can be clamped as an unsigned byte.
+  static constexpr std::uint32_t offset = E::is_integer && E::bits < 8 ? E::max_code : 0;
 
   /// A result may exceed the largest code, since narrowing to bytes saturates it at less cost.
   MXQ_INLINE static U32 round_lanes(F32 scaled) noexcept {
     if constexpr (E::is_integer) {
       constexpr float magic = 0x1.8p23F * E::step;
       const U32 clamped_below = lane_min(as<U32>(scaled), splat(bits_of(E::max) | sign_bit));
-      return as<U32>(add(as<F32>(clamped_below), splat(magic))) - bits_of(magic);
+      return as<U32>(add(as<F32>(clamped_below), splat(magic))) - (bits_of(magic) - offset);
     } else if constexpr (E::mantissa_bits == 0) {
       // Which of two neighbours is even depends on the exponent, so the addend must hold the exponent field.
       return round_to_codes<E>(lane_min(magnitudes(scaled), splat(magnitude_limit<E, O>))) & 0xFFU;
@@ -69,8 +74,8 @@ struct RoundToEven {
       // bits of `magic` are a negative 16-bit number that cancels the exponent of the smallest binade.
       constexpr std::uint32_t min_normal = bits_of(E::min_normal);
       constexpr std::uint32_t dropped_bits = 23 - E::mantissa_bits;
-      constexpr std::uint32_t offset = ((min_normal >> 23) + dropped_bits) << E::mantissa_bits;
-      constexpr float magic = float_of(bits_of(power_of_two(dropped_bits)) + 0x10000U - offset);
+      constexpr std::uint32_t lowest = ((min_normal >> 23) + dropped_bits) << E::mantissa_bits;
+      constexpr float magic = float_of(bits_of(power_of_two(dropped_bits)) + 0x10000U - lowest);
       const U32 binade = lane_max(as<U32>(scaled) & infinity_bits, splat(min_normal));
       return add_halves<shift>(as<U32>(multiply_add(as<F32>(binade), splat(magic), as<F32>(magnitudes(scaled)))));
     }
@@ -104,7 +109,7 @@ struct RoundByMode {
       case Rounding::nearest_even: round_in<Rounding::nearest_even>(scaled, values, index, codes); break;
       default: round_in<Rounding::upward>(scaled, values, index, codes); break;
     }
-    if constexpr (E::is_integer) return signed_bytes(codes);
+    if constexpr (E::is_integer) return signed_bytes(codes) & code_mask<E> * each_byte;
     if (flushes) {
       MXQ_UNROLL
       for (U32& code : codes) code = if_above(code, (1U << E::mantissa_bits) - 1, code, U32{});

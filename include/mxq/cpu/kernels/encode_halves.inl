@@ -68,8 +68,16 @@ struct RoundByShift {
 /// their range is so wide that its subnormals would usually matter.
 template <class F, class T, class E = typename F::element_type>
 inline constexpr bool encodes_halves =
-    PolicyOf<F>::is_power_of_two&& short_block<F> >= 32 && !E::is_integer && E::mantissa_bits >= 1 &&
+    PolicyOf<F>::is_power_of_two&& short_block<F> >= 16 && !E::is_integer && E::mantissa_bits >= 1 &&
     (std::is_same_v<E, E2M1> || std::is_same_v<T, BFloat16>);
+
+/// For a vector of 16-bit values: `first` in the lanes of its first block, and `second` in those of any second block.
+template <std::size_t Block>
+MXQ_INLINE U32 spread_over_blocks(std::uint32_t first, std::uint32_t second) noexcept {
+  if constexpr (Block >= 2 * lanes) return splat(first);
+  const U32 is_first = load<U32>(leading_ones.words + kernel_step - lanes / 2);
+  return (splat(first) & is_first) | (splat(second) & ~is_first);
+}
 
 /// Writes each block's base to both halves of a word, in whole vectors. Returns false if a block that is not all zeros
 /// has a base below T's smallest normal value, since the rounders cannot normalize subnormals.
@@ -90,8 +98,10 @@ MXQ_INLINE bool find_bases(const T* values, std::size_t blocks, const float* fac
   }
   U32 seen{};
   for (std::size_t at = 0; at < blocks * Block; at += 2 * lanes) {
-    const std::uint32_t is_tiny = bits_of(factors[at / Block]) >> 23 >= at_field_0 ? 0x7FFF7FFFU : 0U;
-    seen |= load<U32>(values + at) & is_tiny;
+    const auto if_tiny = [&](std::size_t offset) {
+      return bits_of(factors[(at + offset) / Block]) >> 23 >= at_field_0 ? 0x7FFF7FFFU : 0U;
+    };
+    seen |= load<U32>(values + at) & spread_over_blocks<Block>(if_tiny(0), if_tiny(lanes));
   }
   return reduce_max(seen) == 0;
 }
@@ -116,7 +126,9 @@ void encode_halves(const void* erased, std::size_t count, const float* factors, 
       MXQ_UNROLL
       for (std::size_t i = 0; i < 2; ++i) {
         pair[i] = load<U16>(values + step * byte_lanes + i * 2 * lanes);
-        bases[i] = as<U16>(splat(block_bases[block_index<Block, byte_lanes>(step, i * 2 * lanes)]));
+        bases[i] =
+            as<U16>(spread_over_blocks<Block>(block_bases[block_index<Block, byte_lanes>(step, 2 * i * lanes)],
+                                              block_bases[block_index<Block, byte_lanes>(step, (2 * i + 1) * lanes)]));
       }
       const U32 signs = saturate_to_int8(as<I16>(pair[0]), as<I16>(pair[1]));
       store_step<bits>(packed, step, in_order<16>(with_signs<E>(Rounder::round(pair, bases), signs)), non_temporal);

@@ -5,9 +5,11 @@
 #include <cstdint>
 
 #include "../../base/buffer.hpp"
+#include "../../core/global_scales.hpp"
 #include "../../core/prepared_matrix.hpp"
 #include "../../format/element.hpp"
 #include "../../format/format.hpp"
+#include "../../format/scales/scaling.hpp"
 #include "prefetcher.hpp"
 #include "prescale.hpp"
 
@@ -28,8 +30,27 @@ struct RowTile {
   const std::uint8_t* scales;
   std::ptrdiff_t scale_stride;
   std::size_t rows, cols;
-  float global_scale;
+  GlobalScales global_scales;
 };
+
+/// What the GEMM kernels depend on in a format. Formats that agree in this share their kernels.
+template <class E, std::size_t BlockCols, ScaleKind Kind, bool HasGlobalScale>
+struct KernelFormat {
+  using element_type = E;
+  using scale_type = typename ScalePolicy<Kind, HasGlobalScale>::Scale;
+  static constexpr ScaleKind scale_kind = Kind;
+  static constexpr GlobalScale global_scale = HasGlobalScale ? GlobalScale::per_row : GlobalScale::none;
+  static constexpr std::size_t block_rows = 1, block_cols = BlockCols;
+};
+
+template <class F>
+using KernelFormatOf = KernelFormat<typename F::element_type, F::block_cols, F::scale_kind, has_global_scale<F>>;
+
+/// Whether the int8 GEMM takes weights of element E: integers, or floats whose values are small multiples of
+/// unit_of<E>.
+template <class E>
+inline constexpr bool fits_int8_kernels = E::is_integer || (E::specials == Specials::none && storage_bits<E> != 8 &&
+                                                            E::max <= 127 * unit_of<E>());
 
 /// A kernel takes `rows` rows of a RowTile at a time. It reads each row up to a multiple of `cols` codes and of
 /// `scales` scales, and ignores whatever lies past the row's end.
@@ -57,7 +78,7 @@ inline constexpr std::size_t max_rows_per_pass = 4;
 inline constexpr std::size_t max_int8_rows = 128;
 
 /// Maps each code to a byte: its value in multiples of unit_of<E>, plus `ZeroPoint`. For E2M1 and a zero point of 12,
-/// the values -6 to 6 become 0 to 24. Integer elements need no table.
+/// the values -6 to 6 become 0 to 24. Codes of a whole byte need no table.
 template <class E, unsigned ZeroPoint>
 struct WeightTable {
   alignas(cache_line) std::uint8_t bytes[64] = {};
@@ -93,8 +114,10 @@ enum class DotWidth {
 template <class Element, std::size_t Cols, DotKind Kind>
 struct SegmentLayout {
   using E = Element;
-  static constexpr unsigned zero_point =
-      Kind == DotKind::signed_to_int32 ? 0 : (E::is_integer ? 128 : static_cast<unsigned>(E::max / unit_of<E>()));
+  static constexpr unsigned zero_point = Kind == DotKind::signed_to_int32
+                                             ? 0
+                                             : (E::is_integer ? (storage_bits<E> == 8 ? 128 : E::sign_mask)
+                                                              : static_cast<unsigned>(E::max / unit_of<E>()));
   static constexpr DotWidth width =
       Kind == DotKind::unsigned_to_int16 && 2 * zero_point > 31 ? DotWidth::int16 : DotWidth::int8;
   static constexpr std::size_t cols = Cols;
@@ -107,9 +130,7 @@ struct SegmentLayout {
 
   /// The loaded word that word `word` is expanded from. For DotWidth::int16, the even bytes widen into the first half
   /// of the words, and the odd bytes into the second.
-  static constexpr std::size_t source_of(std::size_t word) noexcept {
-    return codes_per_word == 8 ? word / 2 : word % loaded_words;
-  }
+  static constexpr std::size_t source_of(std::size_t word) noexcept { return word % (cols / 4) / (codes_per_word / 4); }
 };
 
 /// The lane that gets segment `segment` of `Across` consecutive segments, which is a whole vector or 1. The segments

@@ -25,7 +25,7 @@ void round_group(const GroupRounding& group) noexcept {
       if (group.losses == nullptr) {
         store(group.errors + at, error);
       } else {
-        const F32 residual = multiply(subtract(target, value), splat(group.unit));
+        const F32 residual = multiply(subtract(target, value), load<F32>(group.units + row));
         store(group.losses + row, multiply_add(multiply(residual, residual), splat(group.loss_weights[col]),
                                                load<F32>(group.losses + row)));
       }

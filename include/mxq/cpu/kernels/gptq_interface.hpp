@@ -18,6 +18,13 @@ inline constexpr std::size_t gptq_block_size = 96;
 static_assert(gptq_block_size % gptq_group_size == 0 && gptq_block_size % micro_panel_rows == 0 &&
               gptq_block_size % max_panel_width == 0);
 
+/// Whether each scale is chosen when GPTQ reaches its scale block, as for NVFP4. The columns of a scale block must then
+/// stay together in the permutation. Power-of-two scales are too coarse to gain as much from that as they lose by the
+/// restricted order.
+constexpr bool chooses_scales_while_rounding(const FormatInfo& format) noexcept {
+  return is_minifloat_kind(format.scale_kind) && format.block_rows == 1 && format.block_cols == gptq_group_size;
+}
+
 /// One column of a row tile. Each array has an entry for each row.
 struct ScaledColumn {
   const float* weights;
@@ -36,10 +43,10 @@ struct GroupRounding {
   float* errors;              ///< E = W - Q, which the kernel updates.
   float* changes;             ///< Receives the new errors minus the old errors.
   /// If not null, the call is a trial that leaves `errors` unchanged. For each row, it adds to `losses` the sum over
-  /// the columns j of loss_weights[j] * (unit * (target - Q))^2.
+  /// the columns j of loss_weights[j] * (units[row] * (target - Q))^2.
   float* losses;
   const float* loss_weights;
-  float unit;
+  const float* units;
 };
 
 }  // namespace mxq::detail::inline MXQ_ABI

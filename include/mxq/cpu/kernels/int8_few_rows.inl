@@ -105,10 +105,12 @@ void few_rows_pass(const Int8Tile& arguments, std::size_t first_row) noexcept {
         // Past the tile's end its last row repeats. Those sums land in the padding of the accumulators.
         const std::uint8_t* codes[height];
         const std::uint8_t* scales[height];
+        float globals[height];
         MXQ_UNROLL
         for (std::size_t n = 0; n < height; ++n) {
           codes[n] = tile.codes + as_signed(smaller(top + row + n, tile.rows - 1)) * tile.code_stride;
           scales[n] = tile.scales + as_signed(smaller(top + row + n, tile.rows - 1)) * tile.scale_stride;
+          globals[n] = has_global_scale<F> ? tile.global_scales.at(smaller(top + row + n, tile.rows - 1)) : 1.0F;
         }
         // Past the last of the `lanes` rows comes the next range of steps of the first.
         const bool wraps = row + rows_ahead >= lanes && steps > cached_steps;
@@ -148,7 +150,7 @@ void few_rows_pass(const Int8Tile& arguments, std::size_t first_row) noexcept {
             prefetch_at(from, scales_ahead);
             const U32 bits = has_byte_scales<F> ? shuffle_bytes(repeat_16_bytes(from), load<U32>(shuffle))
                                                 : splat(load<std::uint32_t>(from));
-            const F32 factors = lane_factors(PolicyOf<F>{}, bits, tile.global_scale);
+            const F32 factors = lane_factors(PolicyOf<F>{}, bits, splat(globals[n]));
             MXQ_UNROLL
             for (std::size_t m = 0; m < Rows; ++m) {
               totals[m][n] = add_scaled<S>(totals[m][n], dots[m][n], load<F32>(groups[m].factors), factors);
@@ -180,6 +182,7 @@ void interleaved_pass(const Int8Tile& arguments, std::size_t first_row) noexcept
     // Near the end of the panels, the prefetches go on to the start of the next ones.
     const std::ptrdiff_t to_next =
         as_signed(round_up(height * lanes, interleaved_rows)) * tile.code_stride - as_signed(segments * segment_bytes);
+    const F32 globals[height] = {row_globals<F>(tile, top), row_globals<F>(tile, top + lanes)};
     F32 totals[Rows][height] = {};
     for (std::size_t segment = 0; segment < segments; ++segment, activations += stride) {
       const std::ptrdiff_t ahead = bytes_ahead + (segment + bytes_ahead / segment_bytes < segments ? 0 : to_next);
@@ -208,7 +211,7 @@ void interleaved_pass(const Int8Tile& arguments, std::size_t first_row) noexcept
         const std::uint8_t* const from = interleaved_row<1>(scales, tile.scale_stride, n * lanes) +
                                          segment * S::cols / F::block_cols * interleaved_rows;
         if (n * lanes % interleaved_rows == 0) prefetch_at(from, ahead / as_signed(F::block_cols / 2));
-        const F32 factors = lane_factors(PolicyOf<F>{}, as<U32>(load_lanes(from)), tile.global_scale);
+        const F32 factors = lane_factors(PolicyOf<F>{}, as<U32>(load_lanes(from)), globals[n]);
         MXQ_UNROLL
         for (std::size_t m = 0; m < Rows; ++m) {
           totals[m][n] = add_scaled<S>(totals[m][n], dots[m][n], splat(activations[m].factors[0]), factors);

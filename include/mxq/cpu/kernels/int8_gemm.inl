@@ -30,17 +30,18 @@
 /// Word `word` of a segment, given the words as they were loaded: each weight's integer plus the zero point.
 template <class S, class E = typename S::E>
 MXQ_INLINE U32 expand_word(const U32* loaded, std::size_t word) noexcept {
-  static_assert(S::width == DotWidth::int8 || S::codes_per_word == 4);
   const std::size_t i = S::source_of(word);
   U32 bytes;
-  if constexpr (E::is_integer) {
-    bytes = loaded[i] ^ S::zero_point * each_byte;  // Flipping the sign bit adds 128.
+  if constexpr (storage_bits<E> == 8) {
+    bytes = loaded[i];
+    if constexpr (E::bits == 7) bytes = (bytes & 0x7FU * each_byte) | (bytes << 1 & 0x80U * each_byte);
+    bytes ^= S::zero_point * each_byte;  // Flipping the sign bit adds 128.
   } else if constexpr (S::codes_per_word == 8) {
     bytes = lookup_bytes<4>(weight_table<E, S::zero_point>.bytes, loaded[i] >> word % 2 * 4);
   } else {
     bytes = lookup_bytes<6>(weight_table<E, S::zero_point>.bytes, loaded[i]);
   }
-  return S::width == DotWidth::int8 ? bytes : bytes >> (word == i ? 0 : 8) & 0x00FF00FFU;
+  return S::width == DotWidth::int8 ? bytes : bytes >> (word < S::cols / 4 ? 0 : 8) & 0x00FF00FFU;
 }
 
 /// Loads 4 * lanes bytes of words, from column `col` of a row. 4-bit codes stay in pairs.
@@ -55,6 +56,16 @@ template <class S>
 MXQ_INLINE F32 add_scaled(F32 total, I32 dots, F32 activation_factor, F32 weight_factor) noexcept {
   if constexpr (S::has_int16_accumulators) dots = as<I32>(add_halves<0>(as<U32>(dots)));
   return multiply_add(multiply(convert<F32>(dots), activation_factor), weight_factor, total);
+}
+
+/// The global scales of `lanes` rows of a tile, from row `top` on. Past the tile's end, its last row repeats.
+template <class F>
+MXQ_INLINE F32 row_globals(const RowTile& tile, std::size_t top) noexcept {
+  if constexpr (!has_global_scale<F>) return F32{};
+  if (tile.global_scales.is_uniform()) return splat(tile.global_scales.at(0));
+  float scales[lanes];
+  for (std::size_t i = 0; i < lanes; ++i) scales[i] = *tile.global_scales.address(smaller(top + i, tile.rows - 1));
+  return load<F32>(scales);
 }
 
 /// The factor that weights in format F contribute to Method::prescale.

@@ -42,12 +42,12 @@ class WeightLanes {
   }
 
   /// Writes the decode factors from column `col` on, as [blocks, weight_vectors] vectors.
-  MXQ_INLINE static void make_factors(const RowTile& tile, std::size_t top, std::size_t col, F32* factors) noexcept {
+  MXQ_INLINE static void make_factors(const RowTile& tile, std::size_t top, std::size_t col, const F32* globals,
+                                      F32* factors) noexcept {
     using Scale = typename F::scale_type;
     const std::uint8_t* scales[weight_vectors * lanes];
     find_rows(tile.scales + col / block_cols * sizeof(Scale), tile.scale_stride, top, tile.rows, scales);
     const std::size_t blocks = smaller(ceil_div(tile.cols - col, block_cols), kernel_step);
-    const float global_scale = tile.global_scale;
     for (std::size_t first = 0; first < blocks; first += lanes) {
       for (std::size_t v = 0; v < weight_vectors; ++v) {
         U32 square[lanes];
@@ -59,7 +59,7 @@ class WeightLanes {
         MXQ_UNROLL
         for (std::size_t i = 0; i < lanes; ++i) {
           if (first + i >= blocks) continue;
-          factors[(first + i) * weight_vectors + v] = lane_factors(PolicyOf<F>{}, square[i], global_scale);
+          factors[(first + i) * weight_vectors + v] = lane_factors(PolicyOf<F>{}, square[i], globals[v]);
         }
       }
     }
@@ -109,16 +109,18 @@ MXQ_NOINLINE void accumulate_lanes(const Int8Tile& arguments, std::size_t top, F
   WeightPrefetcher ahead = arguments.ahead;
   const Lanes source(tile, top);
   const bool is_interleaved = has_interleaved_form<F> && arguments.is_interleaved;
+  F32 globals[weight_vectors];
+  for (std::size_t v = 0; v < weight_vectors; ++v) globals[v] = row_globals<F>(tile, top + v * lanes);
   for (std::size_t start = 0; start < tile.cols; start += Lanes::factor_cols) {
     F32 factors[kernel_step * weight_vectors];
     const std::size_t end = smaller(start + Lanes::factor_cols, tile.cols);
-    if (!is_interleaved) Lanes::make_factors(tile, top, start, factors);
+    if (!is_interleaved) Lanes::make_factors(tile, top, start, globals, factors);
     for (std::size_t i = 0; is_interleaved && i < ceil_div(end - start, Lanes::block_cols) * weight_vectors; ++i) {
       const std::uint8_t* const scales =
           interleaved_row<1>(tile.scales, tile.scale_stride, top + i % weight_vectors * lanes);
       const U32 bytes =
           as<U32>(load_lanes(scales + (start / Lanes::block_cols + i / weight_vectors) * interleaved_rows));
-      factors[i] = lane_factors(PolicyOf<F>{}, bytes, tile.global_scale);
+      factors[i] = lane_factors(PolicyOf<F>{}, bytes, globals[i % weight_vectors]);
     }
     for (std::size_t first = start; first < end; first += Lanes::span_cols) {
       U32 span[weight_vectors][Lanes::span_words];

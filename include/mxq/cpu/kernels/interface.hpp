@@ -133,6 +133,17 @@ struct ColumnBand {
   std::size_t ahead_size;
 };
 
+/// The global scale of each block in a kernel call. `each` is read up to a multiple of kernel_step, and may be the
+/// array that the kernel writes its factors to.
+struct BlockGlobals {
+  float uniform;
+  const float* each = nullptr;  ///< Null if all blocks have the scale `uniform`.
+
+  [[nodiscard]] BlockGlobals from(std::size_t block) const noexcept {
+    return {uniform, each != nullptr ? each + block : nullptr};
+  }
+};
+
 /// Which input values an encode kernel must handle correctly.
 enum class Inputs {
   /// Enough if scales come from the values: a NaN or an infinity then gives its block a NaN scale, and the block's

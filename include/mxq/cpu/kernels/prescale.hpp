@@ -29,21 +29,13 @@ namespace mxq::detail::inline MXQ_ABI {
 /// Takes the smallest subnormal float, 2^-149, to the smallest normal float, 2^-126.
 inline constexpr float value_prescale = power_of_two(23);
 
-/// The smallest positive value of the element type. Every other value is a multiple of it.
-template <class E>
-constexpr float unit_of() noexcept {
-  if constexpr (E::is_integer) {
-    return E::step;
-  } else {
-    return E::min_subnormal;
-  }
-}
-
-/// Takes the smallest non-zero value of a format with E8M0 scales, unit * 2^-127, to 2^-126. It is at most 2^18. Other
-/// formats are not prescaled: their values are defined as the rounded product of element and scale, and prescaling
-/// would change that rounding for subnormal values.
+/// Takes the smallest non-zero value of a format with E8M0 scales, unit * 2^-127, to at least 2^-126. It is 1 to 2^18.
+/// Other formats are not prescaled: their values are defined as the rounded product of element and scale, and
+/// prescaling would change that rounding for subnormal values.
 template <class F>
-inline constexpr float format_prescale = PolicyOf<F>::is_power_of_two ? 2 / unit_of<typename F::element_type>() : 1.0F;
+inline constexpr float format_prescale = PolicyOf<F>::is_power_of_two
+                                             ? larger(2 / unit_of<typename F::element_type>(), 1.0F)
+                                             : 1.0F;
 
 // Inputs within these three powers of two cannot overflow an accumulator. Both prescales together are at most
 // 2^23 * 2^18 = 2^41, so a prescaled term is at most 2^27 * 2^27 * 2^41 = 2^95, and a float holds 2^32 such terms.
@@ -55,9 +47,11 @@ inline constexpr int max_safe_factor_exponent = 10;
 /// For the bias and the old output, which are at most 2^101 once they are prescaled.
 inline constexpr int max_safe_addend_exponent = 60;
 
-/// The int8 GEMM treats an NVFP4 weight as an integer times a factor, which is only right while the weight is a normal
-/// float. An element times its block scale lies between 2^-10 and 2^12, so a global scale between 2^-110 and 2^110
-/// keeps the weight between 2^-120 and 2^122. Under any other global scale a float GEMM runs instead.
-inline constexpr int max_int8_global_scale_exponent = 110;
+/// The int8 GEMM treats a weight as an integer times a factor, which is only right while the weight is a normal float.
+/// An element times its block scale lies between 2^-34 and 2^34, so a global scale of at least 2^-90 keeps it so. The
+/// small-M GEMM applies the global scale of a row to the finished sum, or to the activations. What underflows before
+/// that stays within the GEMM's error bound while the scale is at most 2^45. Under other global scales, another method
+/// runs.
+inline constexpr int min_moderate_scale_exponent = -90, max_moderate_scale_exponent = 45;
 
 }  // namespace mxq::detail::inline MXQ_ABI

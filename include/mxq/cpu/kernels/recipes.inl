@@ -46,7 +46,7 @@ void recipe_errors(const float* values, std::size_t blocks, const RecipeScaling&
     U32 columns[recipe_block];
     load_block_columns(values + first * recipe_block, blocks - first, recipe_block, columns);
     for (const Candidate& candidate : candidates) {
-      const F32 scale = lane_factors(E4M3Scales{}, as<U32>(load_lanes(candidate.scales + first)), 1.0F);
+      const F32 scale = decode_scale_lanes<E4M3>(as<U32>(load_lanes(candidate.scales + first)));
       const F32 factor = recipe_factor(scale, recipe);
       F32 sum{};
       for (const U32& column : columns) {

@@ -32,6 +32,11 @@ MXQ_INLINE F32 sum_weighted_errors(const U32* columns, const U32* importance, st
   return sum;
 }
 
+/// search_factor in each lane.
+MXQ_INLINE F32 search_factors(const float* encode_factors, const SearchSpace& space) noexcept {
+  return space.divides ? divide(splat(1.0F), load<F32>(encode_factors)) : load<F32>(encode_factors);
+}
+
 /// Writes each block's best candidate to `chosen`. Each lane has its own block, so that every sum is added in the
 /// reference's order.
 inline void search_scales(const SearchedBlocks& blocks, const SearchSpace& space, std::uint8_t* chosen,
@@ -46,13 +51,13 @@ inline void search_scales(const SearchedBlocks& blocks, const SearchSpace& space
     if (blocks.importance != nullptr) {
       load_block_columns(blocks.importance + first * length, blocks.count - first, length, importance);
     }
-    const F32 default_factor = load<F32>(blocks.factors + first);
+    const F32 default_factor = search_factors(blocks.factors + first, space);
     U32 least = splat(infinity_bits);
     U32 best = as<U32>(load_lanes(blocks.scales + first));
     for (std::size_t index = 0; index < space.count; ++index) {
       if (lanes > 1 && index < 2) prefetcher.fetch(lanes * length / 2);
       const std::size_t at = index * blocks.pitch + first;
-      const F32 factor = load<F32>(blocks.factors + at);
+      const F32 factor = search_factors(blocks.factors + at, space);
       const F32 sum = blocks.importance != nullptr ? sum_weighted_errors(columns, importance, length, factor, steps)
                                                    : sum_weighted_errors(columns, nullptr, length, factor, steps);
       const F32 ratio = divide(default_factor, factor);

@@ -10,6 +10,13 @@ constexpr std::size_t weight_bits() noexcept {
   }
 }
 
+/// Whether the rows of the weights may have global scales of their own, which `byte_factors` cannot include.
+template <class W>
+constexpr bool applies_row_scales() noexcept {
+  if constexpr (Format<W>) return has_global_scale<W>;
+  return false;
+}
+
 /// What the decode factors must be multiplied by, so that load_weights returns prescaled weights.
 template <class W>
 constexpr float factor_prescale() noexcept {
@@ -25,7 +32,7 @@ constexpr float factor_prescale() noexcept {
 /// could underflow where the true products do not.
 template <class W>
 MXQ_INLINE void load_weights(const std::uint8_t* codes, const std::uint8_t* scales, std::size_t step,
-                             const float* byte_factors, float global_scale, F32 (&quad)[4]) noexcept {
+                             const float* byte_factors, F32 (&quad)[4]) noexcept {
   codes += step * (byte_lanes * weight_bits<W>() / 8);
   if constexpr (Format<W>) {
     using Scale = typename W::scale_type;
@@ -36,7 +43,7 @@ MXQ_INLINE void load_weights(const std::uint8_t* codes, const std::uint8_t* scal
       if constexpr (has_byte_scales<W>) {
         quad[i] = multiply_by(quad[i], byte_factors + scale);
       } else {
-        const F32 factor = splat(PolicyOf<W>::decode_factor(scale, global_scale));
+        const F32 factor = splat(PolicyOf<W>::decode_factor(scale, 1.0F));
         quad[i] = multiply(quad[i], with_correction<typename W::element_type>(factor));
       }
     }
@@ -79,7 +86,7 @@ void small_m_nt(const RowTile& weights, const float* byte_factors, FloatRows act
       for (std::size_t row = 0;; codes += tile.code_stride, scales += tile.scale_stride) {
         if (lanes > 1) ahead.fetch_far(byte_lanes);
         F32 quad[4];
-        load_weights<W>(codes, scales, step, byte_factors, tile.global_scale, quad);
+        load_weights<W>(codes, scales, step, byte_factors, quad);
         if (count < byte_lanes) [[unlikely]] {
           keep_first(count, quad);
         }
@@ -98,12 +105,16 @@ void small_m_nt(const RowTile& weights, const float* byte_factors, FloatRows act
         if (++row == height) break;
       }
     }
+    for (std::size_t i = 0; applies_row_scales<W>() && !tile.global_scales.is_uniform() && i < height * Rows; ++i) {
+      totals[i] = multiply(totals[i], splat(*tile.global_scales.address(top + i / Rows)));
+    }
     for (std::size_t m = 0; m < Rows; ++m) add_sum_of_each(totals + m, Rows, accumulators.row(m) + top);
   }
   prefetcher = ahead;
 }
 
 /// accumulators[Rows, tile.cols] += activations[Rows, tile.rows] * tile, adding one row of the tile after the other.
+/// If the rows have global scales of their own, the activations must already be multiplied by those.
 template <class W, std::size_t Rows>
 void small_m_nn(const RowTile& weights, const float* byte_factors, FloatRows activations, FloatRows accumulators,
                 WeightPrefetcher& prefetcher) noexcept {
@@ -122,7 +133,7 @@ void small_m_nn(const RowTile& weights, const float* byte_factors, FloatRows act
         if (lanes > 1 && first == 0) ahead.fetch_far(byte_lanes);
         F32 quad[4];
         load_weights<W>(tile.codes + as_signed(k) * tile.code_stride, tile.scales + as_signed(k) * tile.scale_stride,
-                        step, byte_factors, tile.global_scale, quad);
+                        step, byte_factors, quad);
         MXQ_UNROLL
         for (std::size_t i = 0; i < Rows * width; ++i) {
           totals[i] = multiply_add(quad[first + i % width], splat(activations.row(i / width)[k]), totals[i]);

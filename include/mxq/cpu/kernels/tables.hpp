@@ -72,19 +72,19 @@ struct ValueKernels {
 
 struct QuantizeKernels {
   /// Turns scales into the factors that `encode` takes. Returns whether a factor is NaN or negative.
-  bool (*encode_factors)(const void* scales, std::size_t count, float global_scale, float* factors) noexcept;
+  bool (*encode_factors)(const void* scales, std::size_t count, BlockGlobals globals, float* factors) noexcept;
   ValueKernels floats;
   OptionKernels options;  ///< All null under OptionSet::defaults.
 
   // The remaining members are null in the tables of unscaled casts.
-  void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleSettings settings,
+  void (*choose_scales)(const std::uint32_t* maxima, std::size_t blocks, ScaleRule rule, BlockGlobals globals,
                         void* scales) noexcept = nullptr;
   float (*global_scale)(float amax) noexcept = nullptr;
 };
 
 struct DecodeKernels {
   /// Turns scales into the factors that `decode` takes, times `prescale`. Returns false if a factor may not be finite.
-  bool (*decode_factors)(const void* scales, std::size_t count, float global_scale, float prescale,
+  bool (*decode_factors)(const void* scales, std::size_t count, BlockGlobals globals, float prescale,
                          float* factors) noexcept;
   void (*decode)(const DecodeRows& rows, TilePrefetcher& next) noexcept;
   NonTemporalCopyKernel copy_non_temporal;

@@ -29,7 +29,7 @@ inline void run_encode_cast(const Values& values, const RawMatrix& codes, const 
   if (needs_check(rounding)) check_rounding(call, rounding, has_subnormals, codes.shape());
   require_apart(call, {"the destination", codes}, {"random_bits", rounding.random_bits});
   const PackedMemory stored = unscaled_codes(codes, context.isa);
-  Encoder encoder{unscaled_geometry, {ScaleRule::floor, no_scale}, kernels, rounding};
+  Encoder encoder{unscaled_geometry, ScaleRule::floor, {}, kernels, rounding};
   if (rounding.mode == Rounding::stochastic) encoder.read_random_bits = &read_random_bits;
   EncodeJob{values, encoder, GivenScales(stored.scales), ElementWriter(stored, codes.cols)}.run(context);
 }
@@ -37,7 +37,7 @@ inline void run_encode_cast(const Values& values, const RawMatrix& codes, const 
 inline void run_decode_cast(const RawMatrix& codes, const Values& values, const DecodeKernels& kernels,
                             const Context& context) {
   check_cast("decode_into", codes, values.raw, context);
-  run_decode(unscaled_codes(codes, context.isa), {unscaled_geometry, no_scale, &kernels}, values, context);
+  run_decode(unscaled_codes(codes, context.isa), {unscaled_geometry, {}, &kernels}, values, context);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

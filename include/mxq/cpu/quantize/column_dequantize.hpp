@@ -42,6 +42,7 @@ struct ColumnDecodeJob {
     ColumnCodes codes;
     ColumnScales scales;
     alignas(cache_line) float factors[tile_rows + max_lanes] = {};
+    alignas(cache_line) float globals[tile_rows];
     alignas(cache_line) float floats[tile_capacity];
     alignas(cache_line) std::uint16_t halves[tile_rows];
   };
@@ -51,11 +52,13 @@ struct ColumnDecodeJob {
     buffers.codes.load(tile, stored, geometry, *kernels);
     buffers.scales.move(Direction::load, tile, buffers.floats);
     Prefetcher input = Prefetcher::of(codes_part(stored.elements, geometry, next), tile.cols, Cache::second);
+    const BlockGlobals globals = block_globals(decoder.global_scales, tile, 1, tile.rows, buffers.globals);
     float element_prescale = 1.0F;
     for (std::size_t col = 0, block = 0; col < tile.cols; col += band_cols(geometry), ++block) {
       const Band band(destination.raw, tile, col, next, geometry);
       if (block < tile.blocks_per_row) {
-        element_prescale = decoder.make_output_factors(buffers.scales.of_block(block), tile.rows, buffers.factors);
+        element_prescale =
+            decoder.make_output_factors(buffers.scales.of_block(block), tile.rows, globals, buffers.factors);
       }
       input.fetch(band.values.cols);
       // Non-temporal stores go in place only from a row where every column starts a cache line.

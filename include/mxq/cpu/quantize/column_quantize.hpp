@@ -10,6 +10,25 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// Writes the amax of each row of `region`, a part of the column-major `source`. `maxima` is padded to kernel_step.
+MXQ_NOINLINE inline void find_row_maxima_by_column(const Values& source, const ValueKernels& floats,
+                                                   const RawMatrix& region, float* maxima) noexcept {
+  const RawMatrix values = region.transposed();
+  const ValueKernels& in_place = source.halves != nullptr ? *source.halves : floats;
+  std::memset(maxima, 0, round_up(region.rows, kernel_step) * sizeof(float));
+  const std::size_t whole = has_contiguous_rows(values, in_place.value_size) ? region.rows / max_lanes * max_lanes : 0;
+  in_place.column_maxima(values.data, values.row_stride, values.rows, whole, maxima);
+  for (std::size_t left = whole; left < values.cols; left += max_lanes) {
+    for (std::size_t top = 0; top < values.rows; top += max_lanes) {
+      const RawMatrix part =
+          values.part({top, left, smaller(max_lanes, values.rows - top), smaller(max_lanes, values.cols - left)});
+      float square[max_lanes * max_lanes] = {};
+      source.convert(part, detail::raw_matrix_of(square, part.rows, part.cols, max_lanes));
+      floats.column_maxima(square, max_lanes * sizeof(float), part.rows, max_lanes, maxima + left);
+    }
+  }
+}
+
 struct ColumnEncodeJob {
   const Values& source;
   const Encoder& encoder;
@@ -33,9 +52,11 @@ struct ColumnEncodeJob {
     return has_scales || (geometry.has_short_blocks() && geometry.short_block % geometry.shared_rows == 0);
   }
 
-  MXQ_NOINLINE void run(const Context& context) const {
+  /// `rows` is the whole matrix, or some of its rows if the blocks are short.
+  MXQ_NOINLINE void run(const Region& rows, const Context& context) const {
     const bool chooses_in_bands = !has_scales && encoder.geometry.has_short_blocks();
-    const Tiling tiling(source.raw, column_tile, false);
+    Tiling tiling(source.raw.part(rows), column_tile, false);
+    tiling.move_to(rows.row, 0);
     if (!has_scales && !chooses_in_bands) {
       const std::size_t pieces = ceil_div(source.raw.rows, column_tile.rows);
       parallel_ranges(context, smaller(tiling.tasks(context), pieces), pieces, [&](ThreadRange range) {
@@ -74,14 +95,14 @@ struct ColumnEncodeJob {
     Prefetcher output = non_temporal ? no_prefetch : Prefetcher::of(codes, tile.cols, Cache::second);
     if (!chooses) buffers.scales.move(Direction::load, tile, buffers.tile.values);
 
+    const BlockGlobals globals = block_globals(encoder.global_scales, tile, 1, tile.rows, buffers.tile.decode_factors);
     bool has_unusual_factor = false;
     for (std::size_t col = 0, block = 0; col < tile.cols; col += band_cols(geometry), ++block) {
       const Band band(source.raw, tile, col, next, geometry);
       if (block < tile.blocks_per_row) {
         std::uint8_t* const scales = buffers.scales.of_block(block);
-        if (chooses) choose_scales(band.values, buffers.factors, scales);
-        has_unusual_factor =
-            encoder.kernels.encode_factors(scales, tile.rows, encoder.settings.global_scale, buffers.factors);
+        if (chooses) choose_scales(band.values, globals, buffers.factors, scales);
+        has_unusual_factor = encoder.kernels.encode_factors(scales, tile.rows, globals, buffers.factors);
       }
       output.fetch(band.values.cols);
       band.visit_parts(0, buffers.factors, buffers.codes, buffers.tile.values,
@@ -113,23 +134,9 @@ struct ColumnEncodeJob {
   }
 
   /// Writes one scale for each row of `region`. `maxima` is scratch for those rows, padded to kernel_step.
-  MXQ_NOINLINE void choose_scales(const RawMatrix& region, float* maxima, void* scales) const noexcept {
-    const RawMatrix values = region.transposed();
-    const ValueKernels& floats = encoder.kernels.floats;
-    const ValueKernels& in_place = source.halves != nullptr ? *source.halves : floats;
-    std::memset(maxima, 0, round_up(region.rows, kernel_step) * sizeof(float));
-    const std::size_t whole =
-        has_contiguous_rows(values, in_place.value_size) ? region.rows / max_lanes * max_lanes : 0;
-    in_place.column_maxima(values.data, values.row_stride, values.rows, whole, maxima);
-    for (std::size_t left = whole; left < values.cols; left += max_lanes) {
-      for (std::size_t top = 0; top < values.rows; top += max_lanes) {
-        const RawMatrix part =
-            values.part({top, left, smaller(max_lanes, values.rows - top), smaller(max_lanes, values.cols - left)});
-        float square[max_lanes * max_lanes] = {};
-        source.convert(part, detail::raw_matrix_of(square, part.rows, part.cols, max_lanes));
-        floats.column_maxima(square, max_lanes * sizeof(float), part.rows, max_lanes, maxima + left);
-      }
-    }
+  MXQ_NOINLINE void choose_scales(const RawMatrix& region, BlockGlobals globals, float* maxima,
+                                  void* scales) const noexcept {
+    find_row_maxima_by_column(source, encoder.kernels.floats, region, maxima);
     const std::size_t shared_rows = encoder.geometry.shared_rows;
     for (std::size_t top = 0; shared_rows != 1 && top < region.rows; top += shared_rows) {
       const std::size_t bottom = smaller(top + shared_rows, region.rows);
@@ -138,8 +145,8 @@ struct ColumnEncodeJob {
         largest = larger(largest, portable::load<std::uint32_t>(maxima + row));
       for (std::size_t row = top; row < bottom; ++row) portable::store(maxima + row, largest);
     }
-    encoder.kernels.choose_scales(reinterpret_cast<const std::uint32_t*>(maxima), region.rows, encoder.settings,
-                                  scales);
+    encoder.kernels.choose_scales(reinterpret_cast<const std::uint32_t*>(maxima), region.rows, encoder.scale_rule,
+                                  globals, scales);
   }
 
   /// For blocks that are whole rows: a first pass that stores the scales of the rows [first, last).
@@ -149,7 +156,7 @@ struct ColumnEncodeJob {
     alignas(cache_line) float scales[most_rows];
     for (std::size_t row = first; row < last; row += most_rows) {
       const Region rows{row, 0, smaller(most_rows, last - row), source.raw.cols};
-      choose_scales(source.raw.part(rows), maxima, scales);
+      choose_scales(source.raw.part(rows), {encoder.global_scales.at(0)}, maxima, scales);
       move_scales(Direction::store, stored.scales, encoder.geometry, Tile(rows, encoder.geometry), scales);
     }
   }

@@ -30,7 +30,9 @@ MXQ_NOINLINE inline void decode_tile(const Decoder& decoder, const Tile& tile, c
 
 /// Turns buffers.scales into buffers.decode_factors, times `prescale`. Returns true if all factors are finite.
 inline bool make_factors(const Decoder& decoder, const Tile& tile, float prescale, TileBuffers& buffers) noexcept {
-  return decoder.kernels->decode_factors(buffers.scales, factor_count(tile, decoder.geometry), decoder.global_scale,
+  const std::size_t count = factor_count(tile, decoder.geometry);
+  return decoder.kernels->decode_factors(buffers.scales, count,
+                                         block_globals(decoder.global_scales, tile, count, buffers.decode_factors),
                                          prescale, buffers.decode_factors);
 }
 
@@ -70,8 +72,9 @@ class ValueSink {
                           TilePrefetcher prefetcher) const noexcept {
     const RawMatrix part = values_.raw.part(tile);
     float* const in_place = non_temporal_ ? nullptr : flat_floats(part, tile);
-    const float element_prescale =
-        decoder_.make_output_factors(buffers.scales, factor_count(tile, decoder_.geometry), buffers.decode_factors);
+    const std::size_t count = factor_count(tile, decoder_.geometry);
+    const BlockGlobals globals = block_globals(decoder_.global_scales, tile, count, buffers.decode_factors);
+    const float element_prescale = decoder_.make_output_factors(buffers.scales, count, globals, buffers.decode_factors);
     decode_tile(decoder_, tile, codes, element_prescale, buffers, in_place != nullptr ? in_place : buffers.values,
                 prefetcher);
     if (in_place != nullptr) return;

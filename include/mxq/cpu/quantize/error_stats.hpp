@@ -40,7 +40,7 @@ struct ErrorStatsOp {
       const Region& next = tiles.prefetch_region();
       const auto decode = [&](const std::uint8_t* codes, double* values) {
         const Values flat = {detail::raw_matrix_of(values, tile.rows, tile.cols, tile.cols), kernels.widen};
-        ValueSink(flat, decoder, ValueSink::Caching::keep)
+        ValueSink(flat, {geometry, decoder.global_scales.from(tile.row), decoder.kernels}, ValueSink::Caching::keep)
             .write(Tile({0, 0, tile.rows, tile.cols}, geometry), codes, buffers,
                    {values_prefetcher(original, next), codes_prefetcher(quantized, geometry, next)});
       };

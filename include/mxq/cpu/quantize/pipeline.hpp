@@ -80,6 +80,11 @@ struct TileStep {
   Prefetcher& ahead;
 
   [[nodiscard]] const TileValues& values() const noexcept { return reader.read(tile); }
+
+  /// The global scales of `count` blocks from the tile's first on. They may lie in buffers.encode_factors.
+  [[nodiscard]] BlockGlobals globals(std::size_t count) const noexcept {
+    return block_globals(encoder.global_scales, tile, count, buffers.encode_factors);
+  }
 };
 
 /// The stage that decides scales.
@@ -113,9 +118,13 @@ struct EncodeJob {
   const ScaleSource& scales;
   const TileSink& sink;
 
-  MXQ_NOINLINE void run(const Context& context) const {
+  void run(const Context& context) const { run({0, 0, source.raw.rows, source.raw.cols}, context); }
+
+  /// `rows` starts a row of blocks, and has all columns.
+  MXQ_NOINLINE void run(const Region& rows, const Context& context) const {
     if (source.raw.empty()) return;
-    const Tiling tiling = tiling_of(source.raw);
+    Tiling tiling = tiling_of(source.raw.part(rows));
+    tiling.move_to(rows.row, 0);
     tiling.share(context, [&](ThreadRange range) {
       TileBuffers buffers;
       run_tiles(tiling, range, buffers);

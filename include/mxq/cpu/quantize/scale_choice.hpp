@@ -82,6 +82,7 @@ MXQ_NOINLINE inline void search_tile(const TileStep& step) noexcept {
   alignas(cache_line) std::uint8_t scales[most_candidates * pitch];
   alignas(cache_line) float factors[most_candidates * pitch];
   std::memcpy(scales, default_scales, padded);
+  const BlockGlobals globals = step.globals(padded);
   for (std::size_t index = 0; index < space.count; ++index) {
     std::uint8_t* const candidates = scales + index * pitch;
     for (std::size_t first = 0; index != 0 && first < padded; first += kernel_step) {
@@ -89,7 +90,7 @@ MXQ_NOINLINE inline void search_tile(const TileStep& step) noexcept {
       for (std::size_t i = 0; i < kernel_step; ++i) batch[i] = space.candidate(default_scales[first + i], index);
       std::memcpy(candidates + first, batch, kernel_step);
     }
-    encoder.kernels.encode_factors(candidates, padded, encoder.settings.global_scale, factors + index * pitch);
+    encoder.kernels.encode_factors(candidates, padded, globals, factors + index * pitch);
     std::memset(candidates + padded, 0, max_lanes);
     std::memset(factors + index * pitch + padded, 0, max_lanes * sizeof(float));
   }
@@ -113,9 +114,9 @@ template <OptionSet S>
 void choose_from_maxima(const TileStep& step, const std::uint32_t* maxima, std::size_t count) noexcept {
   const Encoder& encoder = step.encoder;
   if constexpr (S == OptionSet::defaults) {
-    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+    encoder.kernels.choose_scales(maxima, count, encoder.scale_rule, step.globals(count), step.buffers.scales);
   } else if (encoder.recipe.recipe == Nvfp4Recipe::standard) {
-    encoder.kernels.choose_scales(maxima, count, encoder.settings, step.buffers.scales);
+    encoder.kernels.choose_scales(maxima, count, encoder.scale_rule, step.globals(count), step.buffers.scales);
     if (encoder.searches) search_tile(step);
   } else if (compares_errors(encoder.recipe.recipe)) {
     choose_by_error(step, maxima, count);

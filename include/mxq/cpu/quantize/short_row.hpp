@@ -55,9 +55,9 @@ MXQ_NOINLINE inline bool quantize_short_row(const RawMatrix& source, const RawQu
   const auto* const values = reinterpret_cast<const float*>(source.data);
   const RawMatrix& stored = destination.scales.raw;
   TilePrefetcher prefetcher{no_prefetch, no_prefetch};
-  ScaleSettings settings{rule, value_or(global_scale, 1.0F)};
+  float global = value_or(global_scale, 1.0F);
   if (destination.format.has_global_scale && !global_scale.has_value()) {
-    settings.global_scale = kernels.global_scale(float_of(kernels.floats.amax(values, source.cols, prefetcher.values)));
+    global = kernels.global_scale(float_of(kernels.floats.amax(values, source.cols, prefetcher.values)));
   }
 
   constexpr std::size_t most_blocks = max_short_row / min_short_block;
@@ -73,14 +73,14 @@ MXQ_NOINLINE inline bool quantize_short_row(const RawMatrix& source, const RawQu
   for (std::size_t at = 0; at < round_up(stored.cols, kernel_step) * stored.element_size; at += cache_line) {
     std::memset(scales + at, 0, cache_line);
   }
-  kernels.choose_scales(maxima, stored.cols, settings, scales);
-  if (kernels.encode_factors(scales, stored.cols, settings.global_scale, factors)) return false;
+  kernels.choose_scales(maxima, stored.cols, rule, {global}, scales);
+  if (kernels.encode_factors(scales, stored.cols, {global}, factors)) return false;
   kernels.floats.encode(values, source.cols, factors, destination.elements.data, false, prefetcher, {});
 
   std::memcpy(stored.data, scales, stored.cols * stored.element_size);
   // Slices that share the global scale may be written concurrently, so an unchanged value is not stored again.
-  float* const shared = destination.global_scale_at;
-  if (shared != nullptr && bits_of(*shared) != bits_of(settings.global_scale)) *shared = settings.global_scale;
+  float* const shared = destination.global_scales.stored;
+  if (shared != nullptr && bits_of(*shared) != bits_of(global)) *shared = global;
   return true;
 }
 

@@ -40,7 +40,7 @@ inline bool make_encode_factors(const TileStep& step) noexcept {
   const std::size_t count = factor_count(step.tile, encoder.geometry);
   TileBuffers& buffers = step.buffers;
   if (encoder.recipe.recipe == Nvfp4Recipe::standard) {
-    return encoder.kernels.encode_factors(buffers.scales, count, encoder.settings.global_scale, buffers.encode_factors);
+    return encoder.kernels.encode_factors(buffers.scales, count, step.globals(count), buffers.encode_factors);
   }
   return encoder.kernels.options.recipes->encode_factors(reinterpret_cast<const std::uint8_t*>(buffers.scales), count,
                                                          encoder.recipe, buffers.encode_factors);

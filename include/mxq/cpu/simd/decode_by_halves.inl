@@ -1,12 +1,23 @@
-// Decodes minifloats through the CPU's Float16 conversion, for instruction sets whose lookup tables are too small.
+// Decodes minifloats and narrow integers through the CPU's Float16 conversion, for instruction sets whose lookup tables
+// are too small.
 
 template <class E>
-inline constexpr float minifloat_correction = power_of_two(Float16::bias - E::bias);
+inline constexpr float minifloat_correction = E::is_integer ? unit_of<E>() : power_of_two(Float16::bias - bias_of<E>());
 
-/// Decodes 2 * lanes codes. Moving a minifloat's sign, exponent and mantissa into the fields of a Float16 gives its
-/// value divided by minifloat_correction, even for subnormals. Only infinities and NaNs need more work.
+/// Decodes 2 * lanes integers. Flipping the sign bit makes an integer unsigned, and in the mantissa of the Float16
+/// 1024, whose ulp is 1, it adds its own value.
 template <class E, std::size_t Bits>
-MXQ_INLINE Pair decode_pair(const std::uint8_t* packed) noexcept {
+MXQ_INLINE Pair decode_pair(const std::uint8_t* packed) noexcept requires(E::is_integer) {
+  constexpr Float16 zero(1024 + E::sign_mask);
+  const Pair values =
+      widen_halves((load_fields<Bits>(packed) << (Bits - E::bits) >> (16 - E::bits)) ^ splat_half(zero.bits));
+  return {subtract(values.low, splat(float{zero})), subtract(values.high, splat(float{zero}))};
+}
+
+/// Decodes 2 * lanes minifloats. Moving a minifloat's sign, exponent and mantissa into the fields of a Float16 gives
+/// its value divided by minifloat_correction, even for subnormals. Only infinities and NaNs need more work.
+template <class E, std::size_t Bits>
+MXQ_INLINE Pair decode_pair(const std::uint8_t* packed) noexcept requires(!E::is_integer) {
   constexpr unsigned sign = 0x8000;
   constexpr unsigned magnitude = (E::sign_mask - 1U) << (10 - E::mantissa_bits);
   constexpr unsigned exponent = magnitude & Float16::infinity_bits;

@@ -88,7 +88,8 @@ struct Tile;
 
 struct Encoder {
   Geometry geometry;
-  ScaleSettings settings;
+  ScaleRule scale_rule;
+  GlobalScales global_scales;
   const QuantizeKernels& kernels;
   RoundingSettings rounding;
   RecipeScaling recipe = {};
@@ -106,15 +107,16 @@ struct Encoder {
 
 struct Decoder {
   Geometry geometry;
-  float global_scale;
+  GlobalScales global_scales;
   const DecodeKernels* kernels;
 
   /// Turns `count` scales into the factors for dequantizing, and returns the element_prescale that goes with them. An
   /// all-zero MX block has the subnormal factor 2^-127, which Intel's CPUs multiply slowly. So the factors are doubled
   /// and the elements halved, unless a doubled factor is not finite.
-  float make_output_factors(const void* scales, std::size_t count, float* factors) const noexcept {
-    if (kernels->is_power_of_two && kernels->decode_factors(scales, count, global_scale, 2.0F, factors)) return 0.5F;
-    kernels->decode_factors(scales, count, global_scale, 1.0F, factors);
+  float make_output_factors(const void* scales, std::size_t count, BlockGlobals globals,
+                            float* factors) const noexcept {
+    if (kernels->is_power_of_two && kernels->decode_factors(scales, count, globals, 2.0F, factors)) return 0.5F;
+    kernels->decode_factors(scales, count, globals, 1.0F, factors);
     return 1.0F;
   }
 
@@ -125,7 +127,7 @@ struct Decoder {
 };
 
 inline Decoder decoder_of(const RawQuantized& matrix, const DecodeKernels& kernels) noexcept {
-  return {geometry_of(matrix.format), matrix.global_scale(), &kernels};
+  return {geometry_of(matrix.format), matrix.global_scales, &kernels};
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

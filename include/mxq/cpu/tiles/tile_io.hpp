@@ -33,6 +33,34 @@ inline std::size_t factor_count(const Tile& tile, const Geometry& geometry) noex
   return smaller(tile.blocks() + most_spare, tile_block_capacity);
 }
 
+/// block_globals for rows with scales of their own.
+MXQ_NOINLINE inline const float* spread_row_scales(const GlobalScales& scales, const Region& rows, std::size_t across,
+                                                   std::size_t count, float* buffer) noexcept {
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    const float scale = *scales.address(rows.row + row);
+    const float eight[] = {scale, scale, scale, scale, scale, scale, scale, scale};
+    float* const blocks = buffer + row * across;
+    std::size_t block = 0;
+    for (; block + 8 <= across; block += 8) std::memcpy(blocks + block, eight, sizeof(eight));
+    for (; block < across; ++block) blocks[block] = scale;
+  }
+  for (std::size_t i = rows.rows * across; i < round_up(count, kernel_step); ++i) buffer[i] = 1.0F;
+  return buffer;
+}
+
+/// The global scales of `count` blocks, of which each of the region's rows has `across`. The result may point to
+/// `buffer`, which holds `count` floats rounded up to kernel_step.
+inline BlockGlobals block_globals(const GlobalScales& scales, const Region& rows, std::size_t across, std::size_t count,
+                                  float* buffer) noexcept {
+  if (scales.is_uniform() || rows.rows == 1) return {scales.at(rows.row)};
+  return {1.0F, spread_row_scales(scales, rows, across, count, buffer)};
+}
+
+inline BlockGlobals block_globals(const GlobalScales& scales, const Tile& tile, std::size_t count,
+                                  float* buffer) noexcept {
+  return block_globals(scales, tile, tile.blocks_per_row, count, buffer);
+}
+
 /// Whether a kernel for values of `size` bytes can read the rows in place.
 inline bool has_contiguous_rows(const RawMatrix& raw, std::size_t size) noexcept {
   return raw.element_size == size && raw.is_row_contiguous() &&

@@ -87,7 +87,7 @@ __device__ __forceinline__ std::uint32_t convert_four(const float* values) {
 /// Adds the signs of the floats in `bits` to four unsigned codes, one per byte. Integer codes already have their signs.
 template <class E>
 __device__ __forceinline__ std::uint32_t join_signs(std::uint32_t codes, const std::uint32_t (&bits)[4]) {
-  if constexpr (E::is_integer) return codes;
+  if constexpr (E::is_integer) return codes & code_mask<E> * each_byte;
   std::uint32_t signs = gpu::collect_bytes<3>(bits);
   if constexpr (E::specials == Specials::fnuz) signs &= codes + 0x7F * each_byte;  // Zero has no sign.
   return codes | (signs >> (8 - E::bits) & E::sign_mask * each_byte);
@@ -149,8 +149,8 @@ __device__ __forceinline__ CodeWords<E, 16> encode_vector(const Floats<16>& valu
 template <class E>
 __device__ float decode_top(std::uint32_t word) {
   if constexpr (E::is_integer) {
-    constexpr std::uint32_t zero = 0x4B000080U;  // 2^23 + 128, a float whose ulp is 1.
-    return fmaf(float_of(word >> 24 ^ zero), E::step, -float_of(zero) * E::step);
+    constexpr std::uint32_t zero = bits_of(0x1p23F) + E::sign_mask;  // A float whose ulp is 1.
+    return fmaf(float_of(word >> (32 - E::bits) ^ zero), E::step, -float_of(zero) * E::step);
   } else {
     // Moving the code's fields into a float's fields gives its value times a power of two, even for subnormals.
     constexpr int shift = 23 - E::mantissa_bits;
@@ -162,8 +162,11 @@ __device__ float decode_top(std::uint32_t word) {
       constexpr float largest = float_of(std::uint32_t{E::max_code} << shift);
       if (fabsf(float_of(bits)) > largest) bits |= E::specials == Specials::ieee ? infinity_bits : quiet_nan_bits;
     }
-    constexpr float rebias = power_of_two(127 - E::bias);
-    return exact_multiply(float_of(bits), rebias);
+    // With a negative bias, that power is no float.
+    constexpr float rebias = power_of_two(127 - larger(E::bias, 0));
+    constexpr float rest = power_of_two(-smaller(E::bias, 0));
+    const float value = exact_multiply(float_of(bits), rebias);
+    return E::bias < 0 ? exact_multiply(value, rest) : value;
   }
 }
 
@@ -178,11 +181,23 @@ __device__ __forceinline__ float decode_at(const Words<Count>& codes, int index)
                                 : __funnelshift_l(codes.at[larger(last, 1) - 1], codes.at[last], spare));
 }
 
-/// Returns the factor that turns a block's decoded elements into values.
+/// Decodes a scale of type E4M3 or UE5M3 without the loop that decode() has for subnormals.
+template <class S>
+__device__ float decode_scale(std::uint32_t scale) {
+  if constexpr (S::sign_mask != 0) {
+    return gpu::decode_top<S>(scale << 24);
+  } else {
+    constexpr float rebias = power_of_two(127 - S::bias);
+    return exact_multiply(float_of(scale == S::nan_code ? quiet_nan_bits : scale << (23 - S::mantissa_bits)), rebias);
+  }
+}
+
+/// Returns the factor that turns a block's decoded elements into values, as the policy's decode_factor() does.
 template <class F>
 __device__ float factor_of(typename F::scale_type scale, float global_scale) {
-  if constexpr (std::is_same_v<PolicyOf<F>, E4M3Scales>) {  // Equals decode_factor(), but has no loop for subnormals.
-    return exact_multiply(global_scale, gpu::decode_top<E4M3>(std::uint32_t{scale} << 24));
+  if constexpr (MinifloatScales<PolicyOf<F>>) {
+    const float value = gpu::decode_scale<typename PolicyOf<F>::Type>(scale);
+    return has_global_scale<F> ? exact_multiply(global_scale, value) : value;
   } else {
     return PolicyOf<F>::decode_factor(scale, global_scale);
   }

@@ -78,6 +78,20 @@ struct DeviceScalar {
   [[nodiscard]] __device__ float get() const { return stored != nullptr ? *stored : fixed; }
 };
 
+/// A factor for each row of an operand. With a stride of 0, all rows have the same factor.
+struct RowFactors {
+  DeviceScalar first = {nullptr, 1.0F};
+  std::ptrdiff_t stride = 0;  ///< In floats.
+
+  [[nodiscard]] __device__ DeviceScalar of_row(std::size_t row) const {
+    return {first.stored != nullptr ? first.stored + as_signed(row) * stride : nullptr, first.fixed};
+  }
+
+  [[nodiscard]] __device__ float at(std::size_t row) const {
+    return first.stored != nullptr ? first.stored[as_signed(row) * stride] : first.fixed;
+  }
+};
+
 /// Plain or swizzled scales. One formula, offset(), serves both layouts: the three extra strides are 0 for plain
 /// scales.
 struct DeviceScales {
@@ -105,7 +119,7 @@ struct DeviceQuantized {
   RawMatrix elements;
   Access access;
   DeviceScales scales;
-  DeviceScalar global_scale;
+  RowFactors global_scales;
 };
 
 inline DeviceScales scales_of(const RawScales& scales) noexcept {
@@ -130,7 +144,7 @@ DeviceQuantized quantized_of(const View& view) {
   return {matrix.elements,
           access_of(matrix.elements, alignment),
           scales_of(matrix.scales),
-          {matrix.global_scale_at, matrix.fixed_global_scale}};
+          {{matrix.global_scales.stored, matrix.global_scales.fixed}, matrix.global_scales.stride}};
 }
 
 /// Consecutive values of one row that one thread processes together, starting at (row, col).

@@ -8,25 +8,26 @@
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
-/// A factor for each row of an operand. With a stride of 0, all rows have the same factor.
-struct RowFactors {
-  DeviceScalar first = {nullptr, 1.0F};
-  std::ptrdiff_t stride = 0;  ///< In floats.
-
-  [[nodiscard]] __device__ float at(std::size_t row) const {
-    return first.stored != nullptr ? first.stored[as_signed(row) * stride] : first.fixed;
-  }
-};
-
 /// Whether each row has a single float scale, which the epilogue can apply after the sum over K.
 template <class F>
 inline constexpr bool scales_whole_rows = has_float_scales<F> && (F::block_cols == whole_axis) &&
                                           (F::block_rows == 1 || F::block_rows == whole_axis);
 
+/// Without the factors that the epilogue applies, a weight may exceed the range of half although its true value does
+/// not. Then the weight-only kernels divide the weights by this power of two, and multiply the sums by it.
+template <class F>
+inline constexpr float epilogue_gain = [] {
+  float largest = scales_whole_rows<F> ? F::element_type::max : 0;
+  if constexpr (has_global_scale<F>) largest = F::element_type::max * PolicyOf<F>::Type::max;
+  float gain = 1;
+  while (largest / gain > 65504) gain *= 2;
+  return gain;
+}();
+
 /// Returns the part of a matrix's scaling that the epilogue applies: per-row or per-tensor scales, or the global scale.
 template <class F>
 RowFactors row_factors(const DeviceQuantized& blocks) noexcept {
-  if (!scales_whole_rows<F>) return {blocks.global_scale, 0};
+  if (!scales_whole_rows<F>) return blocks.global_scales;
   const RawMatrix& scales = blocks.scales.raw;
   return {{reinterpret_cast<float*>(scales.data), 0.0F},
           F::block_rows == 1 ? scales.row_stride / as_signed(sizeof(float)) : 0};

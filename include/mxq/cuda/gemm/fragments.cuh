@@ -34,14 +34,14 @@ inline constexpr int lane_codes = 32;
 inline constexpr std::uint32_t each_half = 0x00010001U;
 inline constexpr std::uint32_t nan_pair = 0x7FFF * each_half;  // Two NaNs, both as half and as bfloat16.
 
-/// Whether every finite code stays finite when its fields are moved into a half's fields.
+/// Whether every finite code stays finite when its fields are moved into a half's fields, and when it is then rebiased.
 template <class E>
 constexpr bool fits_in_halves() noexcept {
   if constexpr (E::is_integer) {
     return false;
   } else {
     return E::bits == storage_bits<E> && E::specials != Specials::fnuz && E::max_code >> E::mantissa_bits < 31 &&
-           (E::bits == 8 || E::specials == Specials::none);
+           E::bias >= 0 && E::max_exponent < 16 && (E::bits == 8 || E::specials == Specials::none);
   }
 }
 
@@ -120,9 +120,11 @@ struct Multiplier {
 template <class F>
 using LoadedScale = std::conditional_t<has_float_scales<F>, float, std::uint32_t>;
 
+/// The part of a block's scale that is applied before the sum over K.
 template <class F>
 __device__ __forceinline__ float block_factor(LoadedScale<F> scale) {
-  return scales_whole_rows<F> ? 1.0F : gpu::factor_of<F>(static_cast<typename F::scale_type>(scale), 1.0F);
+  constexpr float lowering = 1 / epilogue_gain<F>;
+  return scales_whole_rows<F> ? lowering : gpu::factor_of<F>(static_cast<typename F::scale_type>(scale), lowering);
 }
 
 template <class F, class T>

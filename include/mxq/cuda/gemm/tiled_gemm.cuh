@@ -81,6 +81,7 @@ struct TiledGemm {
   RawMatrix activations;
   DeviceQuantized weights;  ///< In a grouped GEMM, expert 0.
   RowFactors factors;
+  float gain;      ///< The format's epilogue_gain.
   RawMatrix bias;  ///< A row for each expert, or null.
   DeviceValues output;
   Output mode;
@@ -112,7 +113,7 @@ struct TiledGemm {
   }
 
   [[nodiscard]] __device__ ColumnEpilogue column(const TokenTile& tile, std::size_t col) const {
-    return {RowFactors{tile.weights.first_factor, factors.stride}.at(col),
+    return {exact_multiply(RowFactors{tile.weights.first_factor, factors.stride}.at(col), gain),
             bias.data != nullptr ? *gpu::address<float>(bias, tile.expert, col) : -0.0F};
   }
 

@@ -47,6 +47,7 @@ cuda::GemmMethod try_weight_only(const GemmLauncher& launcher, const RawMatrix& 
   const TiledGemm gemm{activations,
                        weights,
                        gpu::row_factors<F>(weights),
+                       epilogue_gain<F>,
                        detail::raw_matrix_of(epilogue.bias, 1, weights.elements.rows, 0),
                        epilogue.output,
                        epilogue.mode};

@@ -27,6 +27,9 @@ inline void require_same_layout(const char* call, std::size_t index, const Devic
   };
   require_strides("elements", expert.elements, first.elements);
   require_strides("scales", expert.scales.raw, first.scales.raw);
+  require(first.elements.rows <= 1 || expert.global_scales.stride == first.global_scales.stride, call,
+          ": the global scales of expert ", index, " have a stride of ", expert.global_scales.stride,
+          ", expected that of expert 0: ", first.global_scales.stride);
 }
 
 /// The arguments of a grouped GEMM. The constructor checks all but the workspace, which run() checks.

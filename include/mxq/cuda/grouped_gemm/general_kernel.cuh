@@ -34,12 +34,12 @@ __device__ __forceinline__ Words<4> load_weights(const DeviceQuantized& layout, 
 
   constexpr bool spans_blocks = F::block_cols != whole_axis && F::block_cols % general_codes != 0;
   float values[general_codes];
-  float factor = 1;
+  float factor = gpu::block_factor<F>({});  // For scales_whole_rows.
 #pragma unroll
   for (int i = 0; i < general_codes; ++i) {
     if (!scales_whole_rows<F> && (i == 0 || (spans_blocks && i < count))) {
       const std::ptrdiff_t offset = layout.scales.offset(first.row / F::block_rows, (first.col + i) / F::block_cols);
-      factor = gpu::factor_of<F>(*reinterpret_cast<const typename F::scale_type*>(place.scales + offset), 1.0F);
+      factor = gpu::block_factor<F>(*reinterpret_cast<const typename F::scale_type*>(place.scales + offset));
     }
     values[i] = i < count ? exact_multiply(gpu::decode_at<E>(codes, i), factor) : 0.0F;
   }

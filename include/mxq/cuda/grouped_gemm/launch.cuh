@@ -107,7 +107,8 @@ void launch_grouped_gemm(GemmLauncher& launcher, const A& a, const Expert& exper
         launcher.arena.take<TokenTile>(TokenDistribution{routes, grouped.experts}.most_tiles(min_mma_tile_m)),
         launcher.arena.take<OutputRow>(routes)};
     const Output mode = reduces_routes ? Output::overwrite : grouped.mode;
-    gemm = TiledGemm{source, expert(0), gpu::row_factors<F>(expert(0)), grouped.bias, route_outputs, mode, routing};
+    gemm = TiledGemm{source, expert(0), gpu::row_factors<F>(expert(0)), epilogue_gain<F>, grouped.bias, route_outputs,
+                     mode,   routing};
     if (!launcher.is_dry_run)
       gpu::launch_routes<F, T>(launcher, gemm, SortParams{routing, source, sorted, list, 0}, expert);
   }

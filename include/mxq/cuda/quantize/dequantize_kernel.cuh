@@ -61,7 +61,13 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
   }
 
   constexpr bool spans_blocks = F::block_cols != whole_axis && F::block_cols % cols != 0;
-  const float global_scale = has_global_scale<F> ? source.global_scale.get() : 1.0F;
+  float global_scales[rows];
+#pragma unroll
+  for (unsigned r = 0; r < rows; ++r) {
+    global_scales[r] = has_row_scales<F>     ? source.global_scales.at(first.row + min(r, last))
+                       : has_global_scale<F> ? source.global_scales.first.get()
+                                             : 1.0F;
+  }
 #pragma unroll
   for (int top = 0; top < rows; top += 2) {
     ThreadVector vecs[2];
@@ -70,6 +76,7 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
     for (int r = 0; r < 2; ++r) {
       const int stored = top + r <= static_cast<int>(last) ? count : 0;
       vecs[r] = {first.row + top + r, first.col, stored, stored};
+      const float global_scale = global_scales[top + r];
       float factor = gpu::factor_of<F>(scales[top + r], global_scale);
 #pragma unroll
       for (int i = 0; i < cols; ++i) {

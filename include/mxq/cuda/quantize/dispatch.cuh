@@ -9,26 +9,31 @@
 #include "few_rows_kernel.cuh"
 #include "kernels.cuh"
 #include "options_kernel.cuh"
+#include "row_scales_kernel.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
 /// Allocates the float in which a first pass stores the matrix's amax. Returns nothing if no such pass is needed.
 inline std::optional<float*> take_amax(Arena& arena, const FormatInfo& format,
                                        const BasicQuantizeOptions<Device>& options) noexcept {
-  if (!(format.is_per_tensor() || format.has_global_scale) || supplies_scale(options)) return {};
+  if (!(format.is_per_tensor() || format.global_scale == GlobalScale::per_tensor) || supplies_scale(options)) return {};
   return arena.take<float>(1);
 }
 
 struct GlobalScaleParams {
-  float* stored;
+  RowFactors stored;
+  std::size_t count;
   float first;
 };
 
-/// Sets a global scale that is still 0 to `first`, as quantize_with_scales_into does on the host.
+/// Sets each global scale that is still 0 to `first`, as quantize_with_scales_into does on the host.
 template <class Params>
-__global__ void set_default_global_scale(const __grid_constant__ Params params) {
+__global__ void set_default_global_scales(const __grid_constant__ Params params) {
   pdl_wait_and_trigger();
-  if (bits_of(*params.stored) == 0) *params.stored = params.first;
+  for (std::size_t row = threadIdx.x; row < params.count; row += blockDim.x) {
+    float& scale = *params.stored.of_row(row).stored;
+    if (bits_of(scale) == 0) scale = params.first;
+  }
 }
 
 /// Fills in the rest of `params`, whose source and destination are set and checked, and launches the kernels.
@@ -52,13 +57,19 @@ void quantize(const Launcher& launcher, QuantizeParams params, const Footprint& 
   if constexpr (To == Sink::matrix && has_few_row_kernel<F>) {
     if (suits_default_kernels(options) && gpu::try_few_rows<F>(launcher, params)) return;
   }
-  if (To == Sink::elements && params.matrix.global_scale.stored != nullptr) {
-    const GlobalScaleParams unchosen{params.matrix.global_scale.stored, first_global_scale(options)};
-    launcher.launch(set_default_global_scale<GlobalScaleParams>, 1, 1, unchosen, 0, Pdl::enabled);
+  if (const std::size_t count = destination.global_scales.rows; To == Sink::elements && count != 0) {
+    const GlobalScaleParams unchosen{params.matrix.global_scales, count, first_global_scale(options)};
+    const auto threads = static_cast<unsigned>(smaller<std::size_t>(count, max_cta_threads));
+    launcher.launch(set_default_global_scales<GlobalScaleParams>, 1, threads, unchosen, 0, Pdl::enabled);
   }
   if (amax) launch_amax(launcher, params.source, *amax);
-  if (suits_default_kernels(options)) return gpu::launch_quantize<F, To>(launcher, params);
-  gpu::launch_with_options<F, To>(launcher, params, options);
+  if constexpr (has_row_scales<F>) {
+    if (suits_default_kernels(options)) return gpu::launch_with_row_scales<F, To>(launcher, params);
+    gpu::launch_with_row_scales<F, Sink::any>(launcher, gpu::options_params<F, To>(params, options));
+  } else {
+    if (suits_default_kernels(options)) return gpu::launch_quantize<F, To>(launcher, params);
+    gpu::launch_with_options<F, To>(launcher, gpu::options_params<F, To>(params, options));
+  }
 }
 
 /// Implements quantize_into, choose_scales_into or quantize_with_scales_into, depending on `To`.

@@ -18,7 +18,7 @@ template <class F>
 inline constexpr std::size_t few_row_lanes = F::block_cols == whole_axis ? 0 : lanes_per_block<F, Sink::matrix>;
 
 template <class F>
-inline constexpr bool has_few_row_kernel = few_row_lanes<F> != 0 || is_per_tensor<F> ||
+inline constexpr bool has_few_row_kernel = (few_row_lanes<F> != 0 && !has_row_scales<F>) || is_per_tensor<F> ||
                                            (F::block_rows == 1 && F::block_cols == whole_axis && !has_global_scale<F>);
 
 template <class F>

@@ -9,6 +9,7 @@
 
 #include "option_steps.cuh"
 #include "steps.cuh"
+#include "thread_groups.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
@@ -70,26 +71,16 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
   if constexpr (To != Sink::scales) gpu::encode_and_store<F, To>(params, vecs, values, scales, global_scale);
 }
 
-inline constexpr int max_large_block_threads = 256;
-
 /// A group of threads quantizes one block in two passes: forward to find amax, then backward to encode, so that the
-/// values that were read last are still in registers. The groups of a CTA take vertically adjacent blocks, and their
-/// threads are interleaved: thread i belongs to group i % thread_groups.
+/// values that were read last are still in registers.
 template <class F, Sink To>
-__global__ void __launch_bounds__(max_large_block_threads, 3)
+__global__ void __launch_bounds__(max_grouped_threads, 3)
     quantize_large_blocks(const __grid_constant__ ParamsFor<To> params) {
-  __shared__ std::uint32_t group_amax[warp_size];
-  const unsigned thread_groups = 1U << params.thread_group_bits;
-  const unsigned thread_group = threadIdx.x & (thread_groups - 1);
-  const unsigned rank = threadIdx.x >> params.thread_group_bits;
-  const unsigned group_size = blockDim.x >> params.thread_group_bits;
-  if (threadIdx.x < thread_groups) group_amax[thread_group] = 0;
-  pdl_wait_and_trigger();
-  __syncthreads();
-
+  const ThreadGroup group = ThreadGroup::join(params);
+  const unsigned rank = group.rank;
   const RawMatrix& raw = params.source.raw;
   const std::size_t shared_rows = gpu::shared_rows_of(params);
-  const Position block{(std::size_t{blockIdx.x} * thread_groups + thread_group) * shared_rows, outer_cta()};
+  const Position block{group.index_in_grid() * shared_rows, outer_cta()};
   const bool exists = params.matrix.scales.has(block);
   const Position first{block.row * F::block_rows, block.col * F::block_cols};
   const std::size_t height = exists ? smaller(F::block_rows * shared_rows, raw.rows - first.row) : 0;
@@ -103,7 +94,7 @@ __global__ void __launch_bounds__(max_large_block_threads, 3)
   const auto load = [&](std::size_t start) {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const std::size_t index = start + r * group_size;
+      const std::size_t index = start + r * group.size;
       Position at{0, index};  // In thread vectors. Consecutive threads take them in memory order.
       if (F::block_rows * shared_rows != 1) {
         at = raw.col_stride == as_signed(raw.element_size) ? Position{index / across, index % across}
@@ -118,27 +109,23 @@ __global__ void __launch_bounds__(max_large_block_threads, 3)
 
   float amax = 0;
   std::size_t next = rank;
-  for (; next < count; next += 2 * group_size) {
+  for (; next < count; next += 2 * group.size) {
     load(next);
     amax = larger_magnitude(amax, larger_magnitude(gpu::amax_of(values[0]), gpu::amax_of(values[1])));
   }
-  for (unsigned distance = thread_groups; distance < warp_size; distance *= 2) {
-    amax = larger_magnitude(amax, __shfl_xor_sync(full_mask, amax, distance));
-  }
-  if (threadIdx.x % warp_size < thread_groups) atomicMax(&group_amax[thread_group], bits_of(amax));
-  __syncthreads();
+  amax = *group.reduce_amax(amax);
 
   const float global_scale = gpu::resolve_global_scale<F, To>(params, gpu::stored_amax<F>(params),
                                                               block.row == 0 && block.col == 0 && rank == 0);
-  const auto scale = gpu::choose_scale<F, To>(params, block, float_of(group_amax[thread_group]), global_scale);
-  for (std::size_t row = rank; writes_scales(gpu::sink_of<To>(params)) && row < shared_rows; row += group_size) {
+  const auto scale = gpu::choose_scale<F, To>(params, block, amax, global_scale);
+  for (std::size_t row = rank; writes_scales(gpu::sink_of<To>(params)) && row < shared_rows; row += group.size) {
     gpu::store_scale(params.matrix.scales, {block.row + row, block.col}, scale);
   }
   if constexpr (To != Sink::scales) {
     while (gpu::sink_of<To>(params) != Sink::scales && next != rank) {
-      next -= 2 * group_size;
+      next -= 2 * group.size;
       gpu::encode_and_store<F, To>(params, vecs, values, {scale, scale}, global_scale);
-      if (next != rank) load(next - 2 * group_size);
+      if (next != rank) load(next - 2 * group.size);
     }
   }
 }
@@ -178,23 +165,14 @@ void launch_large_blocks(const Launcher& launcher, ParamsFor<To> params) {
   Shape2D written = params.matrix.scales.written;
   if (has_global_scale<F>) written = {larger<std::size_t>(written.rows, 1), larger<std::size_t>(written.cols, 1)};
   if (written.rows == 0 || written.cols == 0) return;
-  // Here a thread's two vectors are not vertically adjacent, and they are aligned only if the blocks are.
-  for (Access* const access : {&params.source.access, &params.matrix.access, &params.values.access}) {
-    if (*access == Access::column_pairs || (F::block_cols != whole_axis && F::block_cols % vector_length != 0)) {
-      *access = Access::scalar;
-    }
-  }
   const std::size_t height = F::block_rows * gpu::shared_rows_of(params);
   const std::size_t vector_count =
       smaller(height, source.rows) * ceil_div(smaller(F::block_cols, source.cols), vector_length);
-  const std::size_t group_size = larger<std::size_t>(ceil_div(vector_count, 2), 1);
-  params.thread_group_bits = source.is_column_major() && height == 1 ? 4 : larger(5 - ceil_log2(group_size), 0);
-  const std::size_t threads =
-      smaller<std::size_t>(round_up(group_size << params.thread_group_bits, warp_size), max_large_block_threads);
+  const unsigned threads = gpu::lay_out_thread_groups<F>(params, height, vector_count);
   launcher.launch(
       quantize_large_blocks<F, To>,
       launcher.grid(ceil_div(written.rows, gpu::shared_rows_of(params) << params.thread_group_bits), written.cols),
-      static_cast<unsigned>(threads), params, 0, Pdl::enabled);
+      threads, params, 0, Pdl::enabled);
 }
 
 template <class F, Sink To>

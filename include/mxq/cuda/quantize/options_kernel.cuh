@@ -46,11 +46,11 @@ __device__ __forceinline__ RecipeScaling resolve_recipe(const OptionsParams& par
                                                         float& global_scale) {
   float amax = params.matrix_amax != nullptr ? *params.matrix_amax : params.supplied_amax;
   if (params.sink == Sink::elements) {
-    global_scale = params.matrix.global_scale.get();
+    global_scale = params.matrix.global_scales.first.get();
     amax = amax_from_global_scale(params.recipe, global_scale, amax);
   } else {
     global_scale = params.matrix_amax != nullptr ? recipe_global_scale(params.recipe, amax) : params.supplied;
-    if (is_first && params.matrix.global_scale.stored != nullptr) *params.matrix.global_scale.stored = global_scale;
+    if (is_first) store_global_scale(params, global_scale);
   }
   return RecipeScaling::of(params.recipe, amax);
 }
@@ -295,23 +295,26 @@ void launch_options_kernel(const Launcher& launcher, OptionsParams params) {
   launcher.launch(kernel, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads, params, 0, Pdl::enabled);
 }
 
-/// Launches the kernel for `options` that differ from the defaults. `plain` has the other parameters.
+/// The parameters for `options` that differ from the defaults. `plain` has the other parameters.
 template <class F, Sink To>
-void launch_with_options(const Launcher& launcher, const QuantizeParams& plain,
-                         const BasicQuantizeOptions<Device>& options) {
+OptionsParams options_params(const QuantizeParams& plain, const BasicQuantizeOptions<Device>& options) {
   // Stored scales are read for each row, so shared_rows does not matter for them. shared_rows may exceed the matrix's
   // height, so clamp it to keep row indices from overflowing.
   const std::size_t shared_rows =
       To == Sink::elements ? 1 : smaller(options.shared_rows, larger(plain.source.raw.rows, recipe_block));
   const bool blocks_hold_vectors = F::block_cols == whole_axis || F::block_cols % vector_length == 0;
-  const OptionsParams params{plain,
-                             To,
-                             rounding_of(options),
-                             blocks_hold_vectors ? access_of(raw_matrix_of(options.random_bits), 16) : Access::scalar,
-                             shared_rows,
-                             0,
-                             options.recipe,
-                             supplies_global_scale(options) ? supplied_matrix_amax(options) : 0.0F};
+  return {plain,
+          To,
+          rounding_of(options),
+          blocks_hold_vectors ? access_of(raw_matrix_of(options.random_bits), 16) : Access::scalar,
+          shared_rows,
+          0,
+          options.recipe,
+          supplies_global_scale(options) ? supplied_matrix_amax(options) : 0.0F};
+}
+
+template <class F, Sink To>
+void launch_with_options(const Launcher& launcher, const OptionsParams& params) {
   if constexpr (lanes_per_block<F, Sink::matrix> != 0) {
     gpu::launch_options_kernel<F, To>(launcher, params);
   } else {

@@ -30,7 +30,7 @@ struct QuantizeParams {
   float supplied;             ///< Otherwise the caller's scale or global scale, or 0 if there is none.
   RawMatrix supplied_scales;  ///< The caller's scale for each block, or empty.
   ThreadLayout layout;
-  int thread_group_bits;  ///< A CTA of quantize_large_blocks has 2^thread_group_bits thread groups.
+  int thread_group_bits;  ///< In kernels with ThreadGroups, a CTA has 2^thread_group_bits of them.
 };
 
 /// Returns the matrix amax that a first pass has stored, or 0 if there was no such pass.
@@ -39,17 +39,20 @@ __device__ float stored_amax(const QuantizeParams& params) {
   return (is_per_tensor<F> || has_global_scale<F>)&&params.matrix_amax != nullptr ? *params.matrix_amax : 0.0F;
 }
 
+__device__ inline void store_global_scale(const QuantizeParams& params, float scale) {
+  if (params.matrix.global_scales.first.stored != nullptr) *params.matrix.global_scales.first.stored = scale;
+}
+
 /// Returns the global scale. If the kernel writes scales, the thread with `is_first` also stores it.
 template <class F, Sink To>
 __device__ float resolve_global_scale(const QuantizeParams& params, float matrix_amax, bool is_first) {
   if constexpr (!has_global_scale<F>) {
     return 1.0F;
   } else if constexpr (To == Sink::elements) {
-    return params.matrix.global_scale.get();
+    return params.matrix.global_scales.first.get();
   } else {
     const float scale = params.matrix_amax != nullptr ? global_scale_for<F>(matrix_amax) : params.supplied;
-    if (writes_scales(To) && is_first && params.matrix.global_scale.stored != nullptr)
-      *params.matrix.global_scale.stored = scale;
+    if (writes_scales(To) && is_first) store_global_scale(params, scale);
     return scale;
   }
 }

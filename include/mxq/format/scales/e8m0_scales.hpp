@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../../base/float_bits.hpp"
 #include "../element.hpp"
@@ -21,9 +22,12 @@ MXQ_DEVICE constexpr ScaleThresholds scale_thresholds(ScaleRule rule) noexcept {
   // torchao and TransformerEngine compute rceil from the float quotient amax / max. For this one amax, that quotient
   // rounds down to 2^-127 and they give the scale byte 0. mxq does the same, so that the bytes are identical.
   constexpr std::uint32_t rceil_exception = (std::uint32_t{E::max_exponent} << 23) + max_fraction + 1;
+  constexpr std::uint32_t half_step = 1U << (22 - E::mantissa_bits);
   switch (rule) {
     case ScaleRule::ceil: return {fraction_mask, fraction_mask};
-    case ScaleRule::even: return {1U << (22 - E::mantissa_bits), fraction_mask};
+    case ScaleRule::even: return {half_step, fraction_mask};
+    // A tie above E4M3's largest significand, 1.75, rounds back down to it.
+    case ScaleRule::mx_v1_1: return {std::is_same_v<E, E4M3> ? 3 * half_step - 1 : half_step, fraction_mask};
     case ScaleRule::rceil: return {fraction_mask - max_fraction, larger(rceil_exception, 0U + fraction_mask)};
     case ScaleRule::floor: break;
   }
@@ -36,7 +40,6 @@ struct ScalePolicy<ScaleKind::e8m0> {
   static constexpr Scaling scaling = Scaling::multiply;
   static constexpr bool takes_rule = true;
   static constexpr bool is_power_of_two = true;
-  static constexpr bool has_global_scale = false;
 
   template <Element E>
   MXQ_DEVICE static constexpr Scale choose(float amax, ScaleSettings settings) noexcept {

@@ -16,10 +16,9 @@ struct ScalePolicy<ScaleKind::float32> {
   static constexpr Scaling scaling = Scaling::divide;
   static constexpr bool takes_rule = false;
   static constexpr bool is_power_of_two = false;
-  static constexpr bool has_global_scale = false;
 
   template <Element E>
-  MXQ_DEVICE static Scale choose(float amax, ScaleSettings /*settings*/) noexcept {
+  MXQ_DEVICE static constexpr Scale choose(float amax, ScaleSettings /*settings*/) noexcept {
     if (!is_finite(amax)) return float_of(quiet_nan_bits);
     const std::uint32_t bits = magnitude_bits(exact_divide(amax, E::max));
     return bits == 0 ? 1.0F : float_of(bits);

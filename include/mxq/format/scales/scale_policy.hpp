@@ -12,7 +12,7 @@ enum class Scaling { multiply, divide };
 /// What the choice of a scale depends on, besides the block's values.
 struct ScaleSettings {
   ScaleRule rule;
-  float global_scale;  ///< 1 if the kind has none.
+  float global_scale;  ///< 1 if the format has none.
 };
 
 /// Each kind specializes this with all of the following, so a kind that lacks anything does not compile. The functions
@@ -23,15 +23,14 @@ struct ScaleSettings {
 ///   takes_rule                 Whether `choose` reads ScaleSettings::rule.
 ///   is_power_of_two            Whether a value is the exact product of element and factor, even beyond float's range.
 ///                              Otherwise it is that product as one float operation.
-///   has_global_scale           Whether one float multiplies the whole matrix.
-///   global_scale<E>(amax)      That float, only if there is one.
+///   global_scale<E>(amax)      With HasGlobalScale: the global scale of a matrix or a row.
 ///   choose<E>(amax, settings)  The scale of a block. If amax is not finite, a scale whose factors are NaN.
 ///   encode_factor(scale, global_scale)
 ///                              What values are multiplied or divided by before encoding. NaN makes every code 0. Any
 ///                              other result must keep a zero a zero: no infinite multiplier, and no zero divisor.
 ///   decode_factor(scale, global_scale)
 ///                              What decoded elements are multiplied by.
-template <ScaleKind Kind>
+template <ScaleKind Kind, bool HasGlobalScale = false>
 struct ScalePolicy;
 
 }  // namespace mxq::detail::inline MXQ_ABI

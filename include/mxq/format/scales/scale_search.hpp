@@ -8,7 +8,8 @@
 #include "../../base/float_bits.hpp"
 #include "../element.hpp"
 #include "../scale_kind.hpp"
-#include "e4m3_scales.hpp"
+#include "minifloat_scales.hpp"
+#include "scaling.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
 
@@ -34,6 +35,7 @@ struct SearchSpace {
   int offsets[most_candidates] = {};
   int lowest = 0, highest = 0;
   ElementSteps steps = {};
+  bool divides = false;  ///< Whether the format divides by its encode factors. The search then takes their reciprocals.
 
   [[nodiscard]] constexpr std::uint8_t candidate(std::uint8_t default_scale, std::size_t index) const noexcept {
     return index == 0 ? default_scale
@@ -42,30 +44,49 @@ struct SearchSpace {
 };
 
 constexpr bool can_search(ScaleKind kind, std::size_t block_rows, std::size_t block_cols) noexcept {
-  return (kind == ScaleKind::e8m0 || kind == ScaleKind::e4m3) && block_rows == 1 && block_cols >= 16 &&
+  return (kind == ScaleKind::e8m0 || is_minifloat_kind(kind)) && block_rows == 1 && block_cols >= 16 &&
          block_cols <= longest_searched_block && (block_cols & (block_cols - 1)) == 0;
 }
 
 template <class F>
 inline constexpr bool takes_search = can_search(F::scale_kind, F::block_rows, F::block_cols);
 
-/// For E8M0, no scale is tried under which an element would overflow float. The best E4M3 scale usually maps a block's
-/// amax to the largest element or to the second largest, which for E2M1 needs a scale that is four or five codes
-/// higher.
-template <class F, class E = typename F::element_type>
-inline constexpr SearchSpace search_space =
-    F::scale_kind == ScaleKind::e8m0
-        ? SearchSpace{3, {0, 1, -1}, 0, E8M0::max_code - larger(E::max_exponent, 0), ElementSteps::of<E>()}
-        : SearchSpace{10, {0, -2, -1, 1, 2, 3, 4, 5, 6, 7}, 8, E4M3::max_code, ElementSteps::of<E>()};
-
-/// The default scale of the block that holds the matrix's amax. It leaves headroom for that block's larger candidates.
-inline constexpr float largest_default_scale = 256;
-
-inline float search_global_scale(float amax, float element_max) noexcept {
-  return E4M3Scales::global_scale_within(amax, exact_multiply(largest_default_scale, element_max));
+/// For E8M0, no scale is tried under which an element would overflow float. The best E4M3 or UE5M3 scale usually maps a
+/// block's amax to the largest element or to the second largest, which for E2M1 needs a scale that is four or five
+/// codes higher.
+template <class Policy, class E>
+constexpr SearchSpace make_search_space() noexcept {
+  if constexpr (MinifloatScales<Policy>) {
+    return {10,
+            {0, -2, -1, 1, 2, 3, 4, 5, 6, 7},
+            larger<int>(Policy::min_code, 1),
+            Policy::Type::max_code,
+            ElementSteps::of<E>(),
+            Policy::scaling == Scaling::divide};
+  } else {
+    return {3, {0, 1, -1}, 0, E8M0::max_code - E::max_exponent, ElementSteps::of<E>()};
+  }
 }
 
-/// One term of a block's error, in the units of the candidate whose encode factor is `factor`.
+template <class F>
+inline constexpr SearchSpace search_space = make_search_space<PolicyOf<F>, typename F::element_type>();
+
+/// What the search multiplies values by, under a scale with this encode factor.
+inline float search_factor(const SearchSpace& space, float encode_factor) noexcept {
+  return space.divides ? exact_divide(1.0F, encode_factor) : encode_factor;
+}
+
+/// The default scale of the block that holds the amax under a global scale. It leaves headroom for that block's larger
+/// candidates.
+constexpr float largest_default_scale(ScaleKind kind) noexcept {
+  return power_of_two(kind == ScaleKind::ue5m3 ? UE5M3::max_exponent : E4M3::max_exponent);
+}
+
+inline float search_global_scale(float amax, ScaleKind kind, float element_max) noexcept {
+  return global_scale_within(amax, exact_multiply(largest_default_scale(kind), element_max), min_global_scale_of(kind));
+}
+
+/// One term of a block's error, in the units of the candidate whose search_factor is `factor`.
 template <class E>
 float weighted_error(float value, float factor, float importance) noexcept {
   const float scaled = exact_multiply(float_of(magnitude_bits(value)), factor);

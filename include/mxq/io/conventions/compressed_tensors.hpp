@@ -18,6 +18,8 @@ inline constexpr StorageLayout compressed_tensors_layouts[] = {
      Evidence::declared},
     {Convention::compressed_tensors, "nvfp4", {"weight", "weight_packed", "weight_scale", "", "weight_global_scale"},
      DType::u8, DType::f8_e4m3},
+    {Convention::compressed_tensors, "nvfp4_ue5m3", {"weight", "weight_packed", "weight_scale"}, DType::u8, DType::u8,
+     Evidence::exclusive},
     {Convention::compressed_tensors, "mxfp8_e4m3", weight_and_scale, DType::f8_e4m3, DType::u8},
     {Convention::compressed_tensors, "fp8_row",    weight_and_scale, DType::f8_e4m3, DType::f32},
     {Convention::compressed_tensors, "fp8_tile",   weight_and_scale, DType::f8_e4m3, DType::f32, Evidence::declared},
@@ -27,6 +29,9 @@ inline constexpr StorageLayout compressed_tensors_layouts[] = {
 
 inline constexpr const char* only_linear_layers = "compressed-tensors stores only the matrices of Linear layers";
 
+/// Whether the settings, or one of their groups, have the format that auto-round has added for UE5M3 scales.
+inline bool declares_ue5m3(const Json& scope) { return member(scope, "format") == "nvfp4-e5m3-pack-quantized"; }
+
 inline std::string compressed_tensors_settings_fault(const Json& settings) {
   for (const Json& group : member(settings, "config_groups")) {
     const Json& weights = member(group, "weights");
@@ -34,14 +39,21 @@ inline std::string compressed_tensors_settings_fault(const Json& settings) {
     if (member(weights, "symmetric") == false || order == "group" || order == "dynamic") {
       return "declares weights with zero points or reordered columns, which mxq does not read";
     }
+    const bool has_ue5m3 = declares_ue5m3(member(group, "format").is_null() ? settings : group);
+    if (has_ue5m3 && member(weights, "num_bits") == 4 && member(weights, "group_size") != NVFP4_UE5M3::block_cols) {
+      return "declares UE5M3 scales for groups of other than 16 values, which mxq does not read";
+    }
   }
   const Json& sparsity = member(member(settings, "sparsity_config"), "format");
   return sparsity.is_null() || sparsity == "dense" ? "" : "declares sparse storage, which mxq does not read";
 }
 
-/// Packed integers can have the same shapes as packed floats, so some group in the settings must declare floats.
+/// Packed integers can have the same shapes as packed floats, so some group in the settings must declare floats. Nor
+/// do the tensors show that a byte is a UE5M3 scale.
 inline bool compressed_tensors_allows(const Json& settings, const StorageLayout& layout, const std::string& /*name*/) {
   const Json& groups = member(settings, "config_groups");
+  if (layout.format == NVFP4_UE5M3::name)
+    return declares_ue5m3(settings) || std::any_of(groups.begin(), groups.end(), declares_ue5m3);
   return groups.empty() || std::any_of(groups.begin(), groups.end(), [&](const Json& group) {
            const Json& weights = member(group, "weights");
            return layout.elements != DType::u8 || member(weights, "type") != "int";
@@ -53,17 +65,18 @@ inline bool compressed_tensors_allows(const Json& settings, const StorageLayout&
 /// is special, its plain reciprocal is used.
 inline float global_reciprocal_for(const FormatInfo& format, float amax, float global_scale,
                                    ScaleSearch search) noexcept {
-  const float largest_scale = search == ScaleSearch::none ? E4M3::max : mxq::detail::largest_default_scale;
+  const float largest_scale =
+      search == ScaleSearch::none ? E4M3::max : mxq::detail::largest_default_scale(ScaleKind::e4m3);
   const bool is_limited = !mxq::detail::is_finite(amax) || mxq::detail::magnitude_bits(amax) == 0 ||
-                          global_scale == mxq::detail::min_global_scale;
+                          global_scale == mxq::detail::min_global_scale<E4M3>;
   return format.name != NVFP4::name || is_limited ? reciprocal_of(global_scale)
                                                   : exact_quotient(largest_scale * E2M1::max, amax);
 }
 
-/// Returns null if compressed-tensors does not store `format`.
+/// Returns null if compressed-tensors does not store `format`. The library itself cannot load auto-round's addition.
 inline const StorageLayout* compressed_tensors_layout(const FormatInfo& format) noexcept {
   for (const StorageLayout& layout : compressed_tensors_layouts) {
-    if (layout.format == format.name) return &layout;
+    if (layout.format == format.name && format.name != NVFP4_UE5M3::name) return &layout;
   }
   return nullptr;
 }

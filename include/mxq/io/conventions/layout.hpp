@@ -49,7 +49,8 @@ inline constexpr Endings weight_and_scale = {"weight", "weight", "weight_scale"}
 
 inline bool accepts_scales(const StorageLayout& layout, DType dtype) noexcept {
   if (layout.scales == DType::f32) return io::is_value_type(dtype) || dtype == DType::f8_e8m0;
-  return dtype == layout.scales || (layout.scales == DType::u8 && dtype == DType::f8_e8m0 && layout.format != "nvfp4");
+  return dtype == layout.scales ||
+         (layout.scales == DType::u8 && dtype == DType::f8_e8m0 && !layout.format.starts_with("nvfp4"));
 }
 
 /// Returns `shape` with its last two extents replaced.

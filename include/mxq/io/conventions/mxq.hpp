@@ -22,14 +22,17 @@ inline DType mxq_scale_type(const FormatInfo& format) noexcept {
   return format.scale_bytes == 1 ? DType::u8 : DType::u16;
 }
 
-/// Lists a weight's tensors: elements and scales, and for NVFP4 the global scales and their reciprocals.
+/// Lists a weight's tensors: elements and scales, and any global scales. Those of whole matrices come with their
+/// reciprocals.
 inline std::vector<TensorSpec> mxq_tensors(const std::string& name, const FormatInfo& format, const Shape& shape,
                                            Axis axis) {
   const StackShape stack = stack_of(shape, axis);
   std::vector<TensorSpec> tensors = {
       {name + ".elements", DType::u8, with_matrix(shape, stack.rows, format.row_bytes(stack.cols))},
       {name + ".scales", mxq_scale_type(format), scales_shape(format, shape, axis)}};
-  if (format.has_global_scale) {
+  if (format.has_row_scales()) {
+    tensors.push_back({name + ".global_scale", DType::f32, with_matrix(shape, stack.rows, 1)});
+  } else if (format.has_global_scale) {
     tensors.push_back({name + ".global_scale", DType::f32, {stack.matrices}});
     tensors.push_back({name + ".global_scale_inv", DType::f32, {stack.matrices}});
   }
@@ -41,6 +44,7 @@ inline std::vector<TensorSpec> mxq_tensors(const std::string& name, const Format
 inline TensorSpec mxq_placeholder(const std::string& name) { return {name, DType::u8, {0}}; }
 
 inline Roles mxq_roles(const FormatInfo& format) noexcept {
+  if (format.has_row_scales()) return {1, 2};
   return format.has_global_scale ? Roles{1, 2, 3} : Roles{1};
 }
 

@@ -44,7 +44,7 @@ class Calibrator {
   /// The result stays valid until a call with another input.
   const GptqQuantizer& gptq_quantizer(const InputHessian& input, const FormatInfo& format) {
     switch_to(input);
-    GptqQuantizer& kept = gptq_quantizers_[format.has_global_scale ? 1 : 0];
+    GptqQuantizer& kept = gptq_quantizers_[mxq::detail::chooses_scales_while_rounding(format) ? 1 : 0];
     if (!kept) {
       kept = statistics_.gptq_quantizer(input, format, context_);
       input.tensor.release();
@@ -83,7 +83,7 @@ class Calibrator {
   const CalibrationFile& statistics_;
   const Context& context_;
   const InputHessian* input_ = nullptr;
-  GptqQuantizer gptq_quantizers_[2];  ///< NVFP4 needs a factorization of its own, at index 1.
+  GptqQuantizer gptq_quantizers_[2];  ///< Indexed by chooses_scales_while_rounding().
   std::vector<float> importance_;
 };
 

@@ -31,9 +31,17 @@ inline float largest_value(const ConstDynamicView& rows) {
     // The scales are not negative, so they are ordered like their bits, with NaN as the largest.
     using Bits = std::conditional_t<std::is_same_v<Scale, float>, std::uint32_t, Scale>;
     const MatrixView<const Scale> scales = rows.scales<Scale>();
-    Bits largest = 0;
-    for (std::size_t i = 0; i < scales.size(); ++i) largest = std::max(largest, std::bit_cast<Bits>(scales.data()[i]));
-    return mxq::decode_scaled<F>(F::element_type::max_code, std::bit_cast<Scale>(largest), rows.global_scale());
+    // Scales are compared within each span that has one global scale.
+    const std::size_t span = mxq::detail::has_row_scales<F> ? scales.cols() : scales.size();
+    std::uint32_t largest = 0;
+    for (std::size_t first = 0; first < scales.size(); first += span) {
+      Bits top = 0;
+      for (std::size_t i = first; i < first + span; ++i) top = std::max(top, std::bit_cast<Bits>(scales.data()[i]));
+      const float value =
+          mxq::decode_scaled<F>(F::element_type::max_code, std::bit_cast<Scale>(top), rows.global_scale(first / span));
+      largest = std::max(largest, mxq::detail::magnitude_bits(value));
+    }
+    return mxq::detail::float_of(largest);
   });
 }
 
@@ -45,14 +53,16 @@ inline void keep_finite(const DynamicView& rows, float largest, DType dtype) {
   };
   if (!overflows(largest)) return;
   mxq::visit_format(rows.format().name, [&]<class F>(F /*format*/) {
+    using E = typename F::element_type;
     const auto scales = rows.scales<typename F::scale_type>();
     for (std::size_t i = 0; i < rows.rows() * rows.cols(); ++i) {
       const std::size_t row = i / rows.cols();
       const std::size_t col = i % rows.cols();
       const auto scale = scales(row / F::block_rows, col / F::block_cols);
       for (std::uint8_t code = rows.code(row, col);
-           overflows(mxq::decode_scaled<F>(code, scale, rows.global_scale()));) {
-        code = static_cast<std::uint8_t>(F::element_type::is_integer && code >= 0x80 ? code + 1 : code - 1);
+           overflows(mxq::decode_scaled<F>(code, scale, rows.global_scale(row)));) {
+        code = static_cast<std::uint8_t>(E::is_integer && code >= E::sign_mask ? (code + 1) & mxq::detail::code_mask<E>
+                                                                               : code - 1);
         rows.set_code(row, col, code);
       }
     }
@@ -81,7 +91,9 @@ class ChunkQuantizer {
   [[nodiscard]] const FormatInfo& format() const noexcept { return format_; }
 
   /// Whether a scale depends on the whole matrix. If so, call start_matrix before the first chunk of each matrix.
-  [[nodiscard]] bool needs_amax() const noexcept { return format_.has_global_scale || format_.is_per_tensor(); }
+  [[nodiscard]] bool needs_amax() const noexcept {
+    return format_.global_scale == GlobalScale::per_tensor || format_.is_per_tensor();
+  }
 
   void start_matrix(float amax) {
     amax_ = amax;
@@ -111,7 +123,7 @@ class ChunkQuantizer {
   void quantize_rows(const ChunkValues& values, std::size_t first, const DynamicView& rows,
                      const InputHessian* input) const {
     QuantizeOptions options = options_;
-    if (format_.has_global_scale) options.global_scale = rows.global_scale();
+    if (format_.global_scale == GlobalScale::per_tensor) options.global_scale = rows.global_scale();
     // The options cannot carry a NaN as the matrix's scale, so that case sets every block's scale to NaN directly.
     const bool is_nan = needs_amax() && !mxq::detail::is_finite(amax_);
     if (format_.is_per_tensor() || is_nan) copy_scale(of_amax_, rows);

@@ -84,7 +84,7 @@ class Converter {
       writer_.write_rows(step.spec.name, rows, place.matrix, place.first);
       return true;
     }
-    if (quantizer && plan_.stores_only_reciprocal && step.format->has_global_scale) {
+    if (quantizer && plan_.stores_only_reciprocal && step.format->global_scale == GlobalScale::per_tensor) {
       rows.view = dense_view<const std::uint8_t>(*step.format, chunk.count, rows.view.cols(), scratch_.elements.data(),
                                                  scratch_.scales.data(), reciprocal_of(rows.global_reciprocal));
     }

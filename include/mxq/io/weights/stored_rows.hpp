@@ -31,6 +31,7 @@ struct StoredRows {
 struct RowScratch {
   ScratchMemory elements;
   ScratchMemory scales;
+  ScratchMemory row_scales;  ///< For GlobalScale::per_row.
 };
 
 inline float exact_quotient(float dividend, float divisor) noexcept {
@@ -44,14 +45,19 @@ inline float reciprocal_of(float scale) noexcept {
   return mxq::detail::magnitude_bits(scale) == 0 ? 0 : exact_quotient(1.0F, scale);
 }
 
-/// Returns a view of dense elements and scales. `global_scale` is ignored unless the format has one.
+/// Returns a view of dense elements and scales. A format uses `global_scale`, or `row_scales` if each row has its own,
+/// or neither.
 template <class Byte>
 BasicDynamicView<Byte> dense_view(const FormatInfo& format, std::size_t rows, std::size_t cols, Byte* elements,
-                                  Byte* scales, float global_scale) {
+                                  Byte* scales, float global_scale, float* row_scales = nullptr) {
   return mxq::detail::visit_scale_type(format, [&]<class Scale>(Scale /*type*/) -> BasicDynamicView<Byte> {
     using Item = std::conditional_t<std::is_const_v<Byte>, const Scale, Scale>;
     const auto codes = mxq::view(elements, rows, format.row_bytes(cols));
     const auto typed = mxq::view(reinterpret_cast<Item*>(scales), format.scale_rows(rows), format.scale_cols(cols));
+    if (format.has_row_scales()) {
+      return {format, codes, typed, cols,
+              typename BasicDynamicView<Byte>::GlobalScales(mxq::view(row_scales, rows, 1))};
+    }
     if (format.has_global_scale) return {format, codes, typed, cols, global_scale};
     return {format, codes, typed, cols};
   });
@@ -81,11 +87,17 @@ inline StoredGlobalScale global_scale_of(const StoredWeight& weight, std::size_t
   return scale;
 }
 
+inline float* reserve_row_scales(RowScratch& scratch, const FormatInfo& format, std::size_t rows) {
+  if (format.has_row_scales()) scratch.row_scales.reserve(rows * sizeof(float));
+  return scratch.row_scales.data<float>();
+}
+
 /// Returns an uninitialized [rows, cols] matrix in `scratch`.
 inline DynamicView reserve_rows(RowScratch& scratch, const FormatInfo& format, std::size_t rows, std::size_t cols,
                                 float global_scale) {
   return dense_view(format, rows, cols, scratch.elements.reserve(rows * format.row_bytes(cols)),
-                    scratch.scales.reserve(scales_size(format, rows, cols)), global_scale);
+                    scratch.scales.reserve(scales_size(format, rows, cols)), global_scale,
+                    reserve_row_scales(scratch, format, rows));
 }
 
 /// Converts rows [first, first + count), counted over the whole stack, from ggml's blocks into `scratch`. No global
@@ -124,9 +136,15 @@ inline StoredRows read_rows(const StoredWeight& weight, std::size_t matrix, std:
   const FormatInfo& format = *weight.format;
   const StackShape stack = stack_of(weight.shape, weight.axis);
   const std::size_t row = matrix * stack.rows + first;
-  const StoredGlobalScale global_scale = global_scale_of(weight, matrix, first);
+  const StoredGlobalScale global_scale =
+      format.has_row_scales() ? StoredGlobalScale{} : global_scale_of(weight, matrix, first);
+  float* const row_scales = reserve_row_scales(scratch, format, count);
+  for (std::size_t i = 0; format.has_row_scales() && i < count; ++i) {
+    row_scales[i] = scale_at(weight.tensors[weight.roles.global_scale], row + i);
+  }
   const auto rows_in = [&](const std::uint8_t* elements, const std::uint8_t* scales) -> StoredRows {
-    return {dense_view(format, count, stack.cols, elements, scales, global_scale.value), global_scale.reciprocal};
+    return {dense_view(format, count, stack.cols, elements, scales, global_scale.value, row_scales),
+            global_scale.reciprocal};
   };
   if (weight.roles.scales == Roles::absent) {
     read_ggml_rows(weight, row, count, scratch);

@@ -83,7 +83,8 @@ class Weight {
   /// needs view(index).
   [[nodiscard]] ConstDynamicView view() const& {
     require_format(format());
-    if (matrix_count() != 1 && (stored().format->block_rows != 1 || stored().format->has_global_scale)) {
+    if (matrix_count() != 1 &&
+        (stored().format->block_rows != 1 || stored().format->global_scale == GlobalScale::per_tensor)) {
       detail::misuse({"weight ", detail::quote(name()), " is a stack of ", matrix_count(), " ", format(),
                       " matrices, which do not fold into one; expected the index of a matrix"});
     }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -68,12 +69,13 @@ class WeightWriter {
     const DeclaredWeight& plan = plan_of(name);
     check_rows(name, plan, part, matrix, first_row);
     const FormatInfo& format = *plan.format;
-    const float global_scale = part.global_scale();
+    std::vector<float> global_scales(format.global_scale_count(part.rows()));
+    for (std::size_t row = 0; row < global_scales.size(); ++row) global_scales[row] = part.global_scale(row);
     std::vector<std::uint8_t> element_copy;
     std::vector<std::uint8_t> scale_copy;
     const Bytes scales = mxq::detail::visit_scale_type(
         format, [&]<class Scale>(Scale /*type*/) { return dense_bytes(part.scales<Scale>(), scale_copy); });
-    if (format.has_global_scale) check_shared_scale(name, matrix, bytes_of(global_scale));
+    if (format.global_scale == GlobalScale::per_tensor) check_shared_scale(name, matrix, bytes_of(global_scales));
     if (format.is_per_tensor()) check_shared_scale(name, matrix, scales);
 
     shards_->write(plan.tensors[0], (matrix * plan.stack.rows + first_row) * part.elements().cols(),
@@ -82,9 +84,11 @@ class WeightWriter {
         plan.tensors[plan.roles.scales],
         matrix * scales_size(format, plan.stack.rows, part.cols()) + scales_offset(format, first_row, part.cols()),
         scales);
-    for (const auto& [role, scale] : {std::pair(plan.roles.global_scale, global_scale),
-                                      std::pair(plan.roles.global_reciprocal, rows.global_reciprocal)}) {
-      if (role != Roles::absent) shards_->write(plan.tensors[role], matrix * sizeof(float), bytes_of(scale));
+    const std::size_t place = format.has_row_scales() ? matrix * plan.stack.rows + first_row : matrix;
+    for (const auto& [role, bytes] :
+         {std::pair(plan.roles.global_scale, bytes_of(global_scales)),
+          std::pair(plan.roles.global_reciprocal, bytes_of({&rows.global_reciprocal, 1}))}) {
+      if (role != Roles::absent) shards_->write(plan.tensors[role], place * sizeof(float), bytes);
     }
   }
 
@@ -130,8 +134,8 @@ class WeightWriter {
     return std::move(storage.group);
   }
 
-  static Bytes bytes_of(const float& value) noexcept {
-    return {reinterpret_cast<const std::uint8_t*>(&value), sizeof(value)};
+  static Bytes bytes_of(std::span<const float> values) noexcept {
+    return {reinterpret_cast<const std::uint8_t*>(values.data()), values.size_bytes()};
   }
 
   /// Returns the bytes of `matrix` in row-major order. They are borrowed if the matrix is dense, and otherwise copied

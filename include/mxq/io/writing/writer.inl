@@ -16,7 +16,8 @@ MXQ_IO_API void CheckpointWriter::write_bytes(const std::string& name, std::span
 
 MXQ_IO_API void CheckpointWriter::write_rows(const std::string& name, const ConstDynamicView& rows, std::size_t matrix,
                                              std::size_t first_row) {
-  writer_->write_rows(name, {rows, detail::reciprocal_of(rows.global_scale())}, matrix, first_row);
+  writer_->write_rows(name, {rows, rows.format().has_row_scales() ? 1 : detail::reciprocal_of(rows.global_scale())},
+                      matrix, first_row);
 }
 
 MXQ_IO_API void CheckpointWriter::commit() { writer_->commit(); }

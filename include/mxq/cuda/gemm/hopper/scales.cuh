@@ -47,7 +47,7 @@ class ScaleTable {
 
   /// NVFP4's scales reach 448, so their multipliers fit in T only if a factor of 2^headroom is applied to the
   /// accumulators instead.
-  static constexpr int headroom = std::is_same_v<PolicyOf<F>, E4M3Scales> && E::bias == 1 ? 7 : 0;
+  static constexpr int headroom = F::scale_kind == ScaleKind::e4m3 && E::bias == 1 && epilogue_gain<F> == 1 ? 7 : 0;
 
  public:
   static constexpr unsigned entries_per_k_tile = tile_k / entry_cols<F>;
