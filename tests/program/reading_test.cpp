@@ -77,15 +77,15 @@ TEST_F(Reading, TakesScalesAsUe5m3OnlyWhereTheSettingsSaySo) {
   write_with(16, "auto-round", mixed + R"(,"group_size":16}})");
   EXPECT_THAT(decoded(), Each(4));
   write_with(32, "auto-round", mixed + "}}");
-  expect_refusal("with a group_size other than 16");
+  expect_failure(1, "dequantize in -o out", "with a group_size other than 16");
   write_with(16, "auto-round", R"("data_type":"mx_fp","group_size":16)");
-  expect_refusal("fit no format");
+  expect_failure(1, "dequantize in -o out", "fit no format");
 
   const std::string groups = R"("config_groups":{"a":{"weights":{"num_bits":4,"type":"float","group_size":)";
   write_with(16, "compressed-tensors", groups + "16}}}");
-  expect_refusal("fit no format");
+  expect_failure(1, "dequantize in -o out", "fit no format");
   write_with(32, "compressed-tensors", R"("format":"nvfp4-e5m3-pack-quantized",)" + groups + "32}}}");
-  expect_refusal("for groups of other than 16 values");
+  expect_failure(1, "dequantize in -o out", "for groups of other than 16 values");
 }
 
 TEST_F(Reading, KnowsScalesUnderEachProjectsNames) {
