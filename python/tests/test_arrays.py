@@ -38,7 +38,8 @@ def test_a_view_gives_the_bytes_of_its_rows(format, x, options):
     assert (q.shape, q.format, q.dtype) == (x.shape, format, x.dtype.name)
     assert q.elements.tobytes() == expected.elements.tobytes()
     assert q.scales.tobytes() == expected.scales.tobytes()
-    assert q.global_scale == expected.global_scale
+    if q.global_scale is not None:
+        assert q.global_scale.tobytes() == expected.global_scale.tobytes()
     values = expected.dequantize().reshape(x.shape)
     assert_same_bits(q.dequantize(), values)
     assert_same_bits(mxq.fake_quantize(x, format, **options), values)

@@ -43,12 +43,17 @@ check_toolchain() {
   "${emulator[@]}" "./$variant-readme$ending"
 }
 
+has_no_other_line() { [[ -s $2 ]] && ! tr -d '\r' <"$2" | grep -vxFf "$1"; }
+
 # expect_digests ISA COMMAND...: it passes, gives the plain build's digests, and says that it chose ISA (a pattern).
 expect_digests() {
   local isa=$1
   shift
   "$@" 2>&1 >"$variant.digests" | tee "$variant.log"
-  diff --strip-trailing-cr plain.digests "$variant.digests" || fail "$* differs from the plain build"
+  # A build with FEWER_FORMATS prints only some of the lines.
+  local compare=(diff --strip-trailing-cr)
+  [[ ${common[*]} != *FEWER_FORMATS* ]] || compare=(has_no_other_line)
+  "${compare[@]}" plain.digests "$variant.digests" || fail "$* differs from the plain build"
   grep -qE "instruction set is ($isa)\b" "$variant.log" || fail "$* did not choose $isa"
 }
 
@@ -80,6 +85,9 @@ mix() {
 }
 
 native=$([[ $variant == plain ]] || sed -n 's/.*instruction set is //p' plain.log)
+case $variant in
+  generic | mixed* | clang14_tsan | libcxx | x86_32 | windows) common+=(-DFEWER_FORMATS) ;;
+esac
 case $variant in
   plain)
     build "$cxx" -O0 -DMXQ_DEBUG
@@ -134,7 +142,7 @@ case $variant in
     ;;
   wasm)
     require_toolchain zig
-    common=(-target wasm32-wasi -O1 -g0 -std=c++20 -fno-exceptions -I"$here/../../include" "$@")
+    common=(-target wasm32-wasi -O1 -g0 -DFEWER_FORMATS -std=c++20 -fno-exceptions -I"$here/../../include" "$@")
     emulator=("$toolchains/zig/bin/python" "$here/run_wasi.py")
     check_toolchain portable zig_cxx
     ;;

@@ -250,6 +250,18 @@ void check_format(Checker& check) {
   if (!check.config().is_quick) check_gemm_ops<F>(check, 6, 200, 520, ordinary, Hash::no);
 }
 
+/// To save compile time, some builds leave out the formats whose kernels are close to those of another format.
+#ifdef FEWER_FORMATS
+template <class F, class... Others>
+constexpr bool is_any_of = (std::is_same_v<F, Others> || ...);
+template <class F>
+constexpr bool is_left_out = is_any_of<F, mxq::MXFP8_E5M2, mxq::MXFP6_E3M2, mxq::MXINT8, mxq::NVFP4_UE5M3,
+                                       mxq::PerRow<mxq::E4M3>, mxq::PerTensor<mxq::E4M3>, mxq::FP8_1x128>;
+#else
+template <class F>
+constexpr bool is_left_out = false;
+#endif
+
 template <class T>
 void check_value_type(Checker& check, const char* name) {
   check.begin(name);
@@ -405,7 +417,9 @@ void check_elements(Checker& check) {
 void contract::SWEEP(const SweepConfig& config, Outcome& outcome) {
   Checker check(config, outcome);
   check_shared_matrix(check);
-  mxq::for_each_format([&]<class F>(F /*format*/) { check_format<F>(check); });
+  mxq::for_each_format([&]<class F>(F /*format*/) {
+    if constexpr (!is_left_out<F>) check_format<F>(check);
+  });
   check_format<mxq::PerRow<mxq::E4M3FNUZ>>(check);
 
   check_value_type<double>(check, "double");

@@ -1,4 +1,5 @@
-// The int8 GEMM in formats that have no name: scales for whole rows, and blocks of 16 or of more than 32.
+// The int8 GEMM in formats that have no name: scales for whole rows, blocks of 16 or of more than 32, and other
+// elements.
 #include <cmath>
 
 #include "support/support.hpp"
@@ -54,6 +55,7 @@ void check_pair() {
 TEST(Int8Gemm, TakesScalesForWholeRows) { check_pair<PerRow<Int8>, PerRow<Int8>>(); }
 TEST(Int8Gemm, TakesBlocksOf16) { check_pair<PerTile<Int8, 1, 16>, MX<Fixed8, 16>>(); }
 TEST(Int8Gemm, TakesLongerBlocksAndTiles) { check_pair<PerTile<Int8, 2, 128>, MX<E2M1, 64>>(); }
+TEST(Int8Gemm, Takes4BitCodesOfLargeIntegers) { check_pair<PerTile<Int8, 1, 32>, MX<Minifloat<3, 0>>>(); }
 
 TEST(Int8Gemm, TakesActivationBlocksThatAreShorterThanThoseOfTheWeights) {
   check_pair<MX<Fixed8, 16>, MXFP4>();

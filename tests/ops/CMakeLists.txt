@@ -13,3 +13,12 @@ foreach(isa portable avx2 avx_vnni avx512 neon neon_dotprod neon_i8mm)
   add_test(NAME core_test_${isa} COMMAND core_test --gtest_brief=1 --gtest_filter=*_on_${isa})
   set_tests_properties(core_test_${isa} PROPERTIES SKIP_REGULAR_EXPRESSION "this machine cannot run|SKIPPED")
 endforeach()
+
+# Sanitized tests are five times slower. So there, each pair of a test and a format runs on one of these three.
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(sharded portable avx2 avx512)
+  foreach(shard RANGE 2)
+    list(GET sharded ${shard} isa)
+    set_tests_properties(core_test_${isa} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=3;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+endif()

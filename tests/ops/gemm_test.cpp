@@ -171,6 +171,7 @@ TEST(GemmOfTwoQuantized, EveryFormatCanBeTheLeftOperand) {
 TEST(GemmOfTwoQuantized, TheInt8GemmStaysWithinTheBound) {
   check_both_quantized<Int8Rows, MXFP4>(33);
   check_both_quantized<Int8Rows, NVFP4>(33);
+  check_both_quantized<Int8Rows, NVFP4_ROW>(24);
   check_both_quantized<Int8Rows, MXINT8>(24);
   check_both_quantized<MXINT8, MXFP6_E2M3>(33);
   check_both_quantized<MXINT8, MXINT8>(33);
@@ -183,10 +184,10 @@ TEST(PreparedMatrix, StaysWithinTheBoundInEveryGemm) {
   for (std::size_t trial = 0; trial < 72 && !HasFailure(); ++trial) {
     const Sizes sizes = trial < 54 ? random_sizes(random) : long_sizes[trial / 2 % std::size(long_sizes)];
     const auto data = static_cast<Data>(trial < 54 ? trial % 3 : 0);
-    const char* const names[] = {"mxfp4", "nvfp4", "mxfp4", "nvfp4", "fp8_tile"};
+    const char* const names[] = {"mxfp4", "nvfp4", "mxint4", "nvfp4_row", "nvfp4_ue5m3", "fp8_tile", "mxfp4"};
     const bool transposes = trial % 4 != 3;
     const TestOperand a(entry_named(trial % 2 == 0 ? "int8_tile_1x32" : "mxfp8_e4m3"), sizes.m, sizes.k, data, random);
-    const TestOperand b(entry_named(names[trial % 5]), transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n,
+    const TestOperand b(entry_named(names[trial % 7]), transposes ? sizes.n : sizes.k, transposes ? sizes.k : sizes.n,
                         data, random);
     const PreparedMatrix prepared(b.quantized.view());
     check_gemm<float>(

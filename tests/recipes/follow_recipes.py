@@ -51,11 +51,11 @@ def build(compiler: str, tree: Path, output: str, sources: list[Path], *librarie
     """Compiles `sources` unoptimized and as one file, and links them with any `libraries`."""
     (tree / "joined.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     flags = ["-std=c++20", "-pthread", "-DMXQ_DEBUG", "-DMXQ_DYNAMIC_COMPILED", "-Iinclude", "-I/usr/include/eigen3"]
-    run(compiler, *flags, "joined.cpp", *(libraries or ["-c"]), "-o", output, cwd=tree)
+    run(compiler, *flags, "-DFEWER_FORMATS", "joined.cpp", *(libraries or ["-c"]), "-o", output, cwd=tree)
 
 
 def try_library(compiler: str, tree: Path) -> None:
-    """The contract program compares every op with the reference, in each named format on each instruction set."""
+    """The contract program compares every op with the reference, in the named formats, on each instruction set."""
     contract = ROOT / "tests" / "contract"
     build(compiler, tree, "kernels.o", [ROOT / "src" / "dynamic.cpp"])
     build(compiler, tree, "sweep.o", [contract / "sweep.cpp"])

@@ -12,13 +12,12 @@ const std::vector<Entry>& all_formats() {
     std::vector<Entry> all;
     for_each_format([&]<class F>(F /*format*/) { all.push_back(make_entry<F>()); });
     all.push_back(make_entry<PerRow<E5M2>>());
-    all.push_back(make_entry<PerTile<E5M2FNUZ, 1, 128>>());
     all.push_back(make_entry<PerTile<E4M3FNUZ, 3, 16>>());
     all.push_back(make_entry<PerTile<E2M3, 5, 20>>());
     all.push_back(make_entry<MX<Minifloat<3, 4, Specials::ieee>, 7>>());
     all.push_back(make_entry<MX<Minifloat<2, 2, Specials::none, -9>, 64>>());
     all.push_back(make_entry<MX<Minifloat<3, 0>, 2500>>());
-    all.push_back(make_entry<TwoLevelFp6>());
+    all.push_back(make_entry<TwoLevelFp8>());
     all.push_back(make_entry<RowScaledInt3>());
     all.push_back(make_entry<OneLevelBiasedFp4>());
     all.push_back(make_entry<TwoLevelTiles>());

@@ -22,7 +22,7 @@ struct ByteScaled {
   static constexpr double bits_per_value = storage_bits<E> + 8.0 / (Rows * Cols);
 };
 
-using TwoLevelFp6 = BlockScaled<E3M2, 16, E4M3, GlobalScale::per_tensor>;
+using TwoLevelFp8 = BlockScaled<E5M2FNUZ, 16, E4M3, GlobalScale::per_tensor>;
 using RowScaledInt3 = BlockScaled<FixedPoint<1, 3>, 24, UE5M3, GlobalScale::per_row>;
 using OneLevelBiasedFp4 = BlockScaled<Minifloat<2, 1, Specials::none, -2>, 32, E4M3>;
 

@@ -43,10 +43,12 @@ def compile_program(compiler: list[str], warnings: list[str], folder: Path) -> N
     headers.mkdir()
     for library in ("CLI", "eigen3/Eigen", "nlohmann"):
         (headers / Path(library).name).symlink_to(Path("/usr/include", library))
-    source = join_sources((ROOT / "tools/program").glob("*.cpp"), folder / "program.cpp")
+    # One object would be simpler, but the names of its sections would overflow the 10 MB that MinGW's assembler takes.
+    parser = ROOT / "tools/program/main.cpp"
+    commands = join_sources({*parser.parent.glob("*.cpp")} - {parser}, folder / "commands.cpp")
     includes = [f"-I{ROOT}/include", "-isystem", str(headers), "-isystem", str(RE2)]
     flags = ["-std=c++20", "-O0", "-DMXQ_DEBUG", *includes, *warnings]
-    subprocess.run([*compiler, *flags, "-c", source, "-oprogram.o"], cwd=folder, check=True)
+    subprocess.run([*compiler, *flags, "-c", parser, commands], cwd=folder, check=True)
 
 
 def link_with_re2(compiler: list[str], folder: Path) -> Path:

@@ -87,7 +87,7 @@ struct Allocation {
     } else if constexpr (sizeof(Scale) == 1) {
       stored = {first, scales_size, scales.rows, scales.cols};
     }
-    GlobalScales global;
+    GlobalScales global{};
     if (const std::size_t count = static_cast<const FormatInfo&>(format).global_scale_count(rows);
         count != 0 && base != nullptr) {
       global = {reinterpret_cast<float*>(base + size) - count, 1.0F, format.has_row_scales() ? 1 : 0};

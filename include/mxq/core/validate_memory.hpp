@@ -70,6 +70,7 @@ MXQ_NOINLINE inline void require_readable(const char* call, const Argument& inpu
 MXQ_NOINLINE inline void require_writable(const char* call, const Argument& output) {
   require_readable(call, output);
   const RawMatrix& raw = output.raw;
+  if (raw.empty()) return;  // An absent argument has no element size to divide by.
   require(!overlaps_itself(raw), call, ": ", output.name, " has strides ", raw.row_stride / as_signed(raw.element_size),
           " and ", raw.col_stride / as_signed(raw.element_size), ", under which shape ", raw.shape(),
           " overlaps itself; expected a distinct address for each element");

@@ -20,6 +20,7 @@ struct OperandLine {
   const GemmOperand& operand;
   std::size_t line;
   bool is_column;
+  float factor = 0;  ///< The decode factor of the value that next() returned last.
 
   /// Whether a finite value or decode factor is so large that a prescaled dot product with this line could overflow.
   [[nodiscard]] MXQ_COLD bool may_overflow() const noexcept {
@@ -46,7 +47,8 @@ struct OperandLine {
     return false;
   }
 
-  [[nodiscard]] MXQ_COLD double operator[](std::size_t k) const noexcept {
+  /// Value `k`, which counts up from 0 from call to call.
+  [[nodiscard]] MXQ_COLD double next(std::size_t k) noexcept {
     const std::size_t row = is_column ? k : line;
     const std::size_t col = is_column ? line : k;
     if (!operand.is_quantized()) {
@@ -56,9 +58,12 @@ struct OperandLine {
     }
     const std::uint8_t code =
         code_at(operand.stored.elements, operand.stored.scales, operand.geometry().bits, row, col);
-    float factors[kernel_step];
-    read_factors({row, col, 1, 1}, factors);
-    return operand.decoder.exact_value(code, factors[0]);
+    if (k % (is_column ? operand.geometry().block_rows : operand.geometry().block_cols) == 0) {
+      float factors[kernel_step];
+      read_factors({row, col, 1, 1}, factors);
+      factor = factors[0];
+    }
+    return operand.decoder.exact_value(code, factor);
   }
 
   /// Reads the decode factors of a region of at most kernel_step blocks, and returns their number.
@@ -72,9 +77,9 @@ struct OperandLine {
 };
 
 /// The dot product in double, where no product of two floats overflows.
-MXQ_COLD inline double exact_dot(const OperandLine& a, const OperandLine& b, std::size_t length) noexcept {
+MXQ_COLD inline double exact_dot(OperandLine a, OperandLine b, std::size_t length) noexcept {
   double sum = 0;
-  for (std::size_t k = 0; k < length && !is_nan(sum); ++k) sum += a[k] * b[k];
+  for (std::size_t k = 0; k < length && !is_nan(sum); ++k) sum += a.next(k) * b.next(k);
   return sum;
 }
 

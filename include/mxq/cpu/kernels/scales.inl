@@ -13,7 +13,7 @@ MXQ_INLINE F32 decode_scale_lanes(U32 bytes) noexcept {
   const U32 normal = (code << (23 - S::mantissa_bits)) + (std::uint32_t{127 - S::bias} << 23);
   const F32 subnormal = multiply(convert<F32>(as<I32>(code)), splat(S::min_subnormal));
   U32 magnitude = if_above(code, 1U << S::mantissa_bits, normal, as<U32>(subnormal));
-  magnitude = if_above(code, S::max_code, splat(quiet_nan_bits), magnitude);
+  magnitude = if_above(code, S::max_code, splat(opaque_bits(quiet_nan_bits)), magnitude);
   return as<F32>(S::sign_mask == 0 ? magnitude : magnitude | (bytes ^ code) << 24);
 }
 
@@ -59,7 +59,7 @@ MXQ_INLINE void choose_lanes(FloatScales /*kind*/, U32 amax, ScaleRule /*rule*/,
                              float* scales) noexcept {
   const U32 quotient = as<U32>(divide(as<F32>(amax), splat(E::max)));
   const U32 scale = if_above(quotient, 0, quotient, splat(bits_of(1.0F)));
-  store(scales, if_above(amax, infinity_bits - 1, splat(quiet_nan_bits), scale));
+  store(scales, if_above(amax, infinity_bits - 1, splat(opaque_bits(quiet_nan_bits)), scale));
 }
 
 /// The arrays are read and written in whole vectors.
@@ -97,7 +97,7 @@ MXQ_INLINE F32 finite_quotients(F32 a, F32 b) noexcept {
 /// code gets NaN.
 MXQ_INLINE F32 power_of_two_factors(U32 byte, U32 bits) noexcept {
   constexpr std::uint32_t smallest = bits_of(mxq::decode<E8M0>(0));
-  return as<F32>(if_above(byte, E8M0::max_code, splat(quiet_nan_bits), lane_max(bits, splat(smallest))));
+  return as<F32>(if_above(byte, E8M0::max_code, splat(opaque_bits(quiet_nan_bits)), lane_max(bits, splat(smallest))));
 }
 
 template <FactorUse U>
@@ -126,7 +126,7 @@ MXQ_INLINE void factor_vectors(Policy /*kind*/, const typename Policy::Scale* sc
     }
     if constexpr (!is_two_level<Policy>) {
       if (U == FactorUse::encode)
-        factor = as<F32>(if_above(magnitudes(factor), 0, as<U32>(factor), splat(quiet_nan_bits)));
+        factor = as<F32>(if_above(magnitudes(factor), 0, as<U32>(factor), splat(opaque_bits(quiet_nan_bits))));
     } else if constexpr (U == FactorUse::decode) {
       factor = multiply(factor, global_lanes(globals, i * lanes));
     } else {
@@ -214,7 +214,7 @@ inline constexpr float lane_factor_prescale = Policy::is_power_of_two
                                                   : (std::is_base_of_v<FloatScales, Policy> ? 128.0F : 1.0F);
 
 MXQ_INLINE F32 lane_factors(E8M0Scales /*kind*/, U32 bytes, F32 /*global*/) noexcept {
-  return as<F32>(lane_min((bytes + 1U) << 23, splat(quiet_nan_bits)));
+  return as<F32>(lane_min((bytes + 1U) << 23, splat(opaque_bits(quiet_nan_bits))));
 }
 
 MXQ_INLINE F32 lane_factors(FloatScales /*kind*/, U32 bits, F32 /*global*/) noexcept {

@@ -63,7 +63,7 @@ MXQ_INLINE F32 canonical(F32 values) noexcept {
   // One nibble for each class of input. Quiet and signaling NaNs (0) give the first operand, and all others (1) the
   // input.
   constexpr std::uint32_t unless_nan = 0x11111100U;
-  return vfixupimmps(as<F32>(splat(quiet_nan_bits)), values, splat(unless_nan));
+  return vfixupimmps(as<F32>(splat(opaque_bits(quiet_nan_bits))), values, splat(unless_nan));
 }
 
 template <std::size_t Bits>

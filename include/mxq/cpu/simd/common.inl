@@ -57,7 +57,7 @@ MXQ_INLINE U32 if_above(U32 a, std::uint32_t b, U32 yes, U32 no) noexcept {
 /// Turns every NaN into the positive quiet NaN. An instruction set with a faster way overloads this function.
 template <class V>
 MXQ_INLINE V canonical(V values) noexcept {
-  return as<V>(if_above(magnitudes(values), infinity_bits, splat(quiet_nan_bits), as<U32>(values)));
+  return as<V>(if_above(magnitudes(values), infinity_bits, splat(opaque_bits(quiet_nan_bits)), as<U32>(values)));
 }
 
 /// The same for four vectors.
