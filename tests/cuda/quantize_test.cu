@@ -250,12 +250,14 @@ TEST_F(Cuda, EveryScaleByteEncodesAsInTheReference) {
 
 TEST_F(Cuda, AGlobalScaleOfZeroIsSetByTheSecondStep) {
   for (const std::optional<float> supplied : {std::optional<float>(), std::optional(0.5F)}) {
+    const mxq::QuantizeOptions host{.global_scale = supplied};
+    const mxq::cuda::QuantizeOptions device{.global_scale = supplied};
     for_each_type<mxq::NVFP4, mxq::NVFP4_ROW>([&]<class F>(F) {
       Source<float> source({{1100, 45}, Order::dense, Order::dense, Flavour(0), 0});
       QuantizedMirror<F> result({1100, 45}, Order::dense);
       result.global_scale.fill([](std::size_t, std::size_t) { return 0.0F; });
-      mxq::reference::quantize_with_scales_into(source.host(), result.host(), {.global_scale = supplied});
-      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), {.global_scale = supplied});
+      mxq::reference::quantize_with_scales_into(source.host(), result.host(), host);
+      mxq::cuda::quantize_with_scales_into(source.values.device(), result.device(), device);
       ASSERT_EQ(result.host().global_scale(1099), supplied.value_or(1));
       result.check_same();
     });

@@ -30,7 +30,7 @@ struct RowTile {
   const std::uint8_t* scales;
   std::ptrdiff_t scale_stride;
   std::size_t rows, cols;
-  GlobalScales global_scales;
+  GlobalScales global_scales{};
 };
 
 /// What the GEMM kernels depend on in a format. Formats that agree in this share their kernels.
