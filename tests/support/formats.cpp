@@ -19,7 +19,6 @@ const std::vector<Entry>& all_formats() {
     all.push_back(make_entry<MX<Minifloat<3, 0>, 2500>>());
     all.push_back(make_entry<TwoLevelFp8>());
     all.push_back(make_entry<RowScaledInt3>());
-    all.push_back(make_entry<OneLevelBiasedFp4>());
     all.push_back(make_entry<TwoLevelTiles>());
     all.push_back(make_entry<MxTiles>());
     return all;

@@ -24,7 +24,6 @@ struct ByteScaled {
 
 using TwoLevelFp8 = BlockScaled<E5M2FNUZ, 16, E4M3, GlobalScale::per_tensor>;
 using RowScaledInt3 = BlockScaled<FixedPoint<1, 3>, 24, UE5M3, GlobalScale::per_row>;
-using OneLevelBiasedFp4 = BlockScaled<Minifloat<2, 1, Specials::none, -2>, 32, E4M3>;
 
 struct TwoLevelTiles : ByteScaled<E3M2, ScaleKind::e4m3, GlobalScale::per_tensor, 3, 24> {
   static constexpr std::string_view name = "two_level_tiles";
