@@ -140,6 +140,9 @@ def grouped_gemm_nt(
 
     `experts` is a stack [E, N, K], or a list of matrices in one format. `a` has a row for each token, or for each route
     at token * top_k + slot. The result is [T, N], summed over each token's routes; or with `per_route` [T * top_k, N].
+
+    An index of -1 skips its route, whose route weight and row of `a` may then hold anything. A row of the result whose
+    routes are all skipped is 0, or with `accumulate` stays as it was.
     """
     left = GemmOperand(a, "a")
     name = result_dtype(dtype, out, left.value.dtype, "the dtype of a")

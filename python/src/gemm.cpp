@@ -176,7 +176,7 @@ void gemm_with_accumulator(nb::handle a, nb::handle b, nb::handle out, nb::handl
 }
 
 /// The experts of a grouped GEMM. Each given operand is a matrix [N, K] or a stack [E, N, K], and all have the same
-/// format or dtype.
+/// format or dtype. A stack may be empty.
 class ExpertArrays {
  public:
   ExpertArrays(const std::vector<nb::object>& given, const Executor& executor) {
@@ -192,15 +192,15 @@ class ExpertArrays {
       for (std::size_t index = 0; index < product_of(shape, 0, dims); ++index)
         experts_.push_back({&stack, {dims, index}});
     }
-    if (experts_.empty()) throw std::invalid_argument("mxq: there are no experts, expected at least 1");
-    const auto differs = [&](const Expert& expert) {
-      return expert.stack->format() != format() || expert.stack->array().type() != experts_[0].stack->array().type();
+    if (stacks_.empty()) throw std::invalid_argument("mxq: the list of experts is empty, expected a matrix or a stack");
+    const auto differs = [&](const OperandArray& stack) {
+      return stack.format() != format() || stack.array().type() != stacks_[0].array().type();
     };
-    if (std::ranges::any_of(experts_, differs)) refuse("the experts", "must have one format or dtype");
+    if (std::ranges::any_of(stacks_, differs)) refuse("the experts", "must have one format or dtype");
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return experts_.size(); }
-  [[nodiscard]] const FormatInfo* format() const noexcept { return experts_[0].stack->format(); }
+  [[nodiscard]] const FormatInfo* format() const noexcept { return stacks_[0].format(); }
 
   /// Calls `visitor` with a vector of the experts' views.
   template <class Visitor>
@@ -211,7 +211,7 @@ class ExpertArrays {
       for (const auto& [stack, item] : experts_) views.push_back(std::get<View>(stack->on_host(item)));
       visitor(views);
     };
-    std::visit(collect, experts_[0].stack->on_host(experts_[0].item));
+    std::visit(collect, experts_.empty() ? HostOperand() : experts_[0].stack->on_host(experts_[0].item));
   }
 
   [[nodiscard]] std::vector<DynamicViewIn<Device>> quantized_on_device() const {

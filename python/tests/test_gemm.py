@@ -67,6 +67,40 @@ def test_the_grouped_gemm(format, index_type):
             np.testing.assert_allclose(found, routes.reshape(10, 6), atol=1e-4)
 
 
+@pytest.mark.parametrize("per_route", [False, True])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_the_index_minus_one_skips_a_route(library, index_type, per_route):
+    wrap = np.asarray if library == "numpy" else pytest.importorskip("torch").from_numpy
+    indices = np.array([[1, -1], [-1, -1], [-1, 0], [1, 0]], index_type)
+    a = np.float32([[1], [np.nan], [2], [3]]).repeat(32, 1)
+    experts = mxq.quantize(wrap(np.float32([2, 3]).repeat(32).reshape(2, 1, 32) / 32), "mxfp4")
+    gates = np.float32([[2, np.nan], [np.nan, np.nan], [np.inf, -1], [1, 0.5]])
+    arguments = wrap(a), experts, wrap(indices)
+    options = {"bias": wrap(np.float32([[10], [20]])), "route_weights": wrap(gates), "per_route": per_route}
+    expected = np.float32([46, 0, 0, 0, 0, -14, 29, 8] if per_route else [46, 0, -14, 37])[:, None]
+    assert np.asarray(mxq.reference.grouped_gemm_nt(*arguments, **options)).tolist() == expected.tolist()
+
+    out = np.full_like(expected, np.nan)
+    mxq.grouped_gemm_nt(*arguments, **options, out=wrap(out))
+    assert out.tobytes() == expected.tobytes()
+    out[:] = -0.0
+    mxq.grouped_gemm_nt(*arguments, **options, out=wrap(out), accumulate=True)
+    assert out.tobytes() == np.where(expected == 0, np.float32(-0.0), expected).tobytes()
+
+
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("format", [None, "mxfp4", "nvfp4"])
+def test_all_routes_may_be_skipped_even_without_experts(format, count):
+    a, weights, bias = gaussian(3, 32), gaussian(count, 5, 32), gaussian(count, 5)
+    experts = weights if format is None else mxq.quantize(weights, format)
+    for multiply in (mxq.grouped_gemm_nt, mxq.reference.grouped_gemm_nt):
+        assert multiply(a, experts, np.full((3, 2), -1), bias=bias).tolist() == [[0] * 5] * 3
+        for index in (-2, count):
+            with pytest.raises(ValueError, match=f"is {index}, expected .* or -1 to skip the route"):
+                multiply(a, experts, np.full((3, 2), index))
+
+
 def test_hopper_drops_what_is_far_below_the_largest_product():
     a = mxq.quantize(np.float32([[256] + [2**-6] * 31]), "fp8_tensor", scale=1)
     b = mxq.quantize(np.ones((1, 32), np.float32), "fp8_tensor", scale=1)

@@ -179,10 +179,10 @@ void check_gemm_op(Checker& check, const A& a, const B& b, Hash hash) {
   });
 }
 
-/// Three experts, of which the last gets no token, and five tokens with two routes each.
+/// Three experts, of which the last gets no token, and seven tokens with two routes each, three of them skipped.
 template <class F>
 void check_grouped_gemm(Checker& check) {
-  constexpr std::size_t tokens = 5, top_k = 2, n = 7, k = 70;
+  constexpr std::size_t tokens = 7, top_k = 2, n = 7, k = 70;
   const Matrix<float> source(3 * n, k);
   const Matrix<float> x(tokens, k);
   const Matrix<float> gates(tokens, top_k);
@@ -193,7 +193,7 @@ void check_grouped_gemm(Checker& check) {
     return mxq::reference::quantize<F>(source.view.slice_rows(index * n, n));
   };
   const mxq::QuantizedMatrix<F> experts[] = {expert(0), expert(1), expert(2)};
-  constexpr int routes[tokens * top_k] = {1, 0, 0, 1, 1, 1, 0, 0, 0, 1};
+  constexpr int routes[tokens * top_k] = {1, 0, 0, 1, 1, 1, 0, 0, 0, 1, -1, 1, -1, -1};
   const auto indices = mxq::view(+routes, tokens, top_k);
   const Matrix<double> exact(tokens, n);
   const Matrix<double> magnitudes(tokens, n);

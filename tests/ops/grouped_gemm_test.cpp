@@ -1,5 +1,7 @@
 // The grouped GEMM against its reference, and the reference against small examples with known results.
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include <mxq/dynamic.hpp>
 #include <mxq/mxq.hpp>
@@ -37,8 +39,96 @@ TEST(GroupedGemm, GathersWeighsAndSums) {
   });
 }
 
+/// Calls `check` with the reference, and with the fast path on each instruction set.
+template <class Check>
+void for_each_grouped_gemm(const Check& check) {
+  check([](const auto&... arguments) { reference::grouped_gemm_nt(arguments...); });
+  for (const Context& context : all_contexts()) {
+    SCOPED_TRACE(isa_name(context.isa));
+    check([&](const auto&... arguments) { mxq::grouped_gemm_nt(arguments..., context); });
+  }
+}
+
+/// The rows of an output with `n` columns, where all of row i is values[i].
+template <class T>
+std::vector<T> constant_rows(std::initializer_list<float> values, std::size_t n) {
+  std::vector<T> rows;
+  for (const float value : values) rows.insert(rows.end(), n, static_cast<T>(value));
+  return rows;
+}
+
+template <class T>
+bool same_bits(const std::vector<T>& found, const std::vector<T>& expected) {
+  return std::ranges::equal(std::as_bytes(std::span(found)), std::as_bytes(std::span(expected)));
+}
+
+template <class T, class Index>
+void check_skipped_routes(std::size_t n) {
+  constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+  const std::vector<float> stack = constant_rows<float>({2, 3}, n);
+  const std::vector experts = {view(stack.data(), n, 1), view(stack.data() + n, n, 1)};
+  const std::vector<Index> slots = {1, -1, /**/ -1, -1, /**/ -1, 0, /**/ 1, 0};
+  const auto indices = view(slots, 4, 2);
+  const std::vector<float> tokens = {1, nan, 2, 3};
+  const std::vector<float> routes = {1, nan, nan, nan, nan, 2, 3, 3};
+  const std::vector<float> gates = {2, nan, nan, nan, nan, -1, 1, 0.5F};
+  const std::vector<float> bias = constant_rows<float>({10, 20}, n);
+  const GroupedOptions overwrite{view(bias, 2, n), view(gates, 4, 2)};
+  const GroupedOptions accumulate{view(bias, 2, n), view(gates, 4, 2), Output::accumulate};
+
+  // Any arithmetic would change -0, and a signaling NaN.
+  const auto with_signaling_nan = [&](std::vector<T> rows) {
+    rows[rows.size() / 4] = std::numeric_limits<T>::signaling_NaN();
+    return rows;
+  };
+  for_each_grouped_gemm([&](const auto& multiply) {
+    for (const MatrixView<const float> a : {view(tokens, 4, 1), view(routes, 8, 1)}) {
+      const auto result = [&](std::vector<T> y, const GroupedOptions& options) {
+        multiply(a, experts, indices, view(y, y.size() / n, n), options);
+        return y;
+      };
+      const auto rows = [&](std::initializer_list<float> values) { return constant_rows<T>(values, n); };
+      EXPECT_TRUE(same_bits(result(rows({7, nan, 7, 7}), overwrite), rows({46, 0, -14, 37})));
+      EXPECT_TRUE(same_bits(result(rows({7, 7, 7, 7, 7, 7, 7, 7}), overwrite), rows({46, 0, 0, 0, 0, -14, 29, 8})));
+      EXPECT_TRUE(same_bits(result(with_signaling_nan(rows({1, -0.0F, 1, 1})), accumulate),
+                            with_signaling_nan(rows({47, -0.0F, -13, 38}))));
+      EXPECT_TRUE(same_bits(result(with_signaling_nan(rows({1, -0.0F, 5, 6, 7, 1, 1, 1})), accumulate),
+                            with_signaling_nan(rows({47, -0.0F, 5, 6, 7, -13, 30, 9}))));
+    }
+  });
+
+  std::vector<T> magnitudes = constant_rows<T>({-1, -1, -1, -1}, n);
+  reference::abs_grouped_gemm_nt(view(tokens, 4, 1), experts, indices, view(magnitudes, 4, n), accumulate);
+  EXPECT_TRUE(same_bits(magnitudes, constant_rows<T>({47, 1, 15, 38}, n)));
+}
+
+TEST(GroupedGemm, ASkippedRouteAddsNothing) {
+  check_skipped_routes<float, std::int32_t>(3);
+  check_skipped_routes<float, std::int32_t>(64);  // Only whole vectors of floats are summed in place.
+  check_skipped_routes<BFloat16, std::int64_t>(64);
+}
+
+TEST(GroupedGemm, AllRoutesMayBeSkippedEvenWithoutExperts) {
+  const std::vector<float> x(64, std::numeric_limits<float>::quiet_NaN());
+  const std::vector<std::int64_t> indices(4, -1);
+  for (const std::size_t count : {std::size_t{0}, std::size_t{2}}) {
+    const std::vector experts(count, QuantizedMatrix<MXFP4>(3, 32));
+    for_each_grouped_gemm([&](const auto& multiply) {
+      for (const std::size_t rows : {std::size_t{2}, std::size_t{4}}) {
+        std::vector<float> y(rows * 3, -0.0F);
+        const MatrixView<float> by_column = view(y, 3, rows).transposed();
+        multiply(view(x, 2, 32), experts, view(indices, 2, 2), by_column, GroupedOptions{.output = Output::accumulate});
+        EXPECT_TRUE(same_bits(y, std::vector(rows * 3, -0.0F)));
+        multiply(view(x, 2, 32), experts, view(indices, 2, 2), by_column, GroupedOptions{});
+        EXPECT_TRUE(same_bits(y, std::vector(rows * 3, 0.0F)));
+      }
+    });
+  }
+}
+
 struct GroupedSizes {
   std::size_t tokens, top_k, experts, n, k;
+  std::size_t skipped_percent = 0;
 };
 
 /// These cover no tokens, no routes, unused experts, several batches of one expert, and several windows.
@@ -46,6 +136,10 @@ constexpr GroupedSizes grouped_sizes[] = {{0, 2, 3, 5, 32},    {3, 0, 2, 5, 32},
                                           {2, 2, 3, 5, 0},     {1, 4, 9, 200, 700}, {7, 1, 3, 33, 46},
                                           {40, 3, 5, 70, 200}, {900, 2, 2, 37, 33}, {300, 8, 64, 9, 64},
                                           {5, 2, 3, 48, 40},   {40, 3, 4, 592, 33}};
+
+/// These cover a few skipped routes, most of them, several windows, and enough empty rows to clear them on threads.
+constexpr GroupedSizes skipping_sizes[] = {
+    {7, 1, 3, 33, 46, 50}, {40, 3, 5, 64, 200, 20}, {900, 2, 2, 37, 33, 30}, {64, 8, 4, 592, 33, 90}};
 
 /// A quantized matrix, and its exact values.
 struct GaussianOperand {
@@ -86,7 +180,8 @@ void check_grouped(std::string_view left, std::string_view right, GroupedSizes s
   const TestMatrix<std::int32_t> indices(sizes.tokens, sizes.top_k, random_order(random));
   for (std::size_t i = 0; i < indices.view().size(); ++i) {
     const std::size_t expert = std::min(random() % sizes.experts, random() % sizes.experts);
-    indices.view()(i / sizes.top_k, i % sizes.top_k) = static_cast<std::int32_t>(expert);
+    const bool is_skipped = sizes.skipped_percent != 0 && random() % 100 < sizes.skipped_percent;
+    indices.view()(i / sizes.top_k, i % sizes.top_k) = is_skipped ? -1 : static_cast<std::int32_t>(expert);
   }
   const TestMatrix<float> bias = optional_values(sizes.experts, sizes.n, random);
   const TestMatrix<float> weights = optional_values(sizes.tokens, sizes.top_k, random);
@@ -141,6 +236,17 @@ TEST(GroupedGemm, StaysWithinTheBoundOnAnyThreads) {
   }
 }
 
+TEST(GroupedGemm, SkipsRoutesOnAnyThreads) {
+  Random random(2);
+  for (const GroupedSizes sizes : skipping_sizes) {
+    for (const std::string_view left : {{}, MXINT8::name, NVFP4::name, std::string_view("fp8_tile")}) {
+      check_grouped<float>(left, "mxfp4", sizes, random);
+      check_grouped<BFloat16>(left, "nvfp4", sizes, random);
+    }
+    check_grouped<double>("", "nvfp4", sizes, random);
+  }
+}
+
 TEST(GroupedGemm, TakesTypedMatricesAndReusesItsScratch) {
   const std::vector<float> values = gaussian(std::size_t{40} * 64);
   const auto x = quantize_swizzled<MXINT8>(view(values, 40, 64));
@@ -175,8 +281,12 @@ TEST(GroupedGemm, RefusesBadArgumentsBeforeItWrites) {
   std::vector<std::int64_t> routes = {0, 1, 2, 4};
   const MatrixView<std::int64_t> indices = view(routes, 2, 2);
   EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is 4, expected at least 0 and less than 4");
-  routes[3] = -1;
-  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is -1");
+  routes[3] = -2;
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y),
+                 "indices(1, 1) is -2, expected at least 0 and less than 4, the number of experts, or -1 to skip");
+  EXPECT_REFUSED(reference::grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is -2");
+  routes[3] = 0xFFFFFFFF;
+  EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is 4294967295");
   routes[3] = std::int64_t{1} << 32;
   EXPECT_REFUSED(grouped_gemm_nt(x, experts, indices, y), "indices(1, 1) is 4294967296");
   routes[3] = 3;
@@ -195,8 +305,8 @@ TEST(GroupedGemm, RefusesBadArgumentsBeforeItWrites) {
 }
 
 TEST(GroupedGemm, ASmallRouteWeightBringsAnOverflowedOutputBackInRange) {
-  const std::vector<int> indices = {0, 0};
-  const std::vector<float> gates = {0x1p-8F, 0}, x(32, 0x1p63F);
+  const std::vector<int> indices = {0, -1, 0};
+  const std::vector<float> gates = {0x1p-8F, 1, 0}, x(32, 0x1p63F);
   for (const std::size_t n : {std::size_t{3}, std::size_t{64}}) {  // Only whole vectors are summed in place.
     std::vector<float> weights(n * 32, 0x1p62F);
     std::fill_n(weights.begin(), 32, 1.0F);
@@ -204,10 +314,10 @@ TEST(GroupedGemm, ASmallRouteWeightBringsAnOverflowedOutputBackInRange) {
     std::vector<float> expected(n, 0x1p122F);
     expected[0] = 0x1p60F;
     for (const Context& context : all_contexts()) {
-      for (const std::size_t rows : {std::size_t{1}, std::size_t{2}}) {
+      for (const std::size_t rows : {std::size_t{1}, std::size_t{3}}) {
         std::vector<float> y(rows * n, -1);
-        grouped_gemm_nt(view(x, 1, 32), experts, view(indices, 1, 2), view(y, rows, n),
-                        {.route_weights = view(gates, 1, 2)}, context);
+        grouped_gemm_nt(view(x, 1, 32), experts, view(indices, 1, 3), view(y, rows, n),
+                        {.route_weights = view(gates, 1, 3)}, context);
         EXPECT_THAT(std::span(y).first(n), testing::ElementsAreArray(expected));
         EXPECT_THAT(std::span(y).subspan(n), Each(0.0F));
       }

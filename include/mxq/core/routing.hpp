@@ -13,6 +13,9 @@
 
 namespace mxq::detail::inline MXQ_ABI {
 
+/// The index of a route that goes to no expert.
+inline constexpr std::int64_t skipped_route = -1;
+
 /// A route is a (token, expert) pair. Route token * top_k + slot goes to the expert at indices(token, slot).
 struct Routing {
   RawMatrix indices;  ///< Signed integers of 32 or 64 bits.
@@ -38,6 +41,20 @@ struct Routing {
   /// The route's row in a matrix of `rows` rows, which has either one row for each token or one row for each route.
   [[nodiscard]] std::size_t row_in(std::size_t rows, std::size_t route) const noexcept {
     return rows == routes() ? route : route / top_k();
+  }
+
+  [[nodiscard]] bool is_skipped(std::size_t route) const noexcept {
+    return index(route / top_k(), route % top_k()) == skipped_route;
+  }
+
+  /// How many routes add to `row` of an output of `rows` rows. Skipped routes do not count.
+  [[nodiscard]] std::size_t routes_into(std::size_t rows, std::size_t row) const noexcept {
+    if (rows == routes()) return is_skipped(row) ? 0 : 1;
+    std::size_t count = 0;
+    for (std::size_t slot = 0; slot < top_k(); ++slot) {
+      if (index(row, slot) != skipped_route) ++count;
+    }
+    return count;
   }
 
  private:
@@ -109,8 +126,9 @@ MXQ_NOINLINE inline void check_indices(const char* call, std::size_t experts, co
   for (std::size_t token = 0; token < routing.tokens(); ++token) {
     for (std::size_t slot = 0; slot < routing.top_k(); ++slot) {
       const std::int64_t index = routing.index(token, slot);
-      require(static_cast<std::uint64_t>(index) < experts, call, ": indices(", token, ", ", slot, ") is ", index,
-              ", expected at least 0 and less than ", experts, ", the number of experts");
+      require(index == skipped_route || static_cast<std::uint64_t>(index) < experts, call, ": indices(", token, ", ",
+              slot, ") is ", index, ", expected at least 0 and less than ", experts,
+              ", the number of experts, or -1 to skip the route");
     }
   }
 }

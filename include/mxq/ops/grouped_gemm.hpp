@@ -14,8 +14,14 @@ namespace mxq::inline MXQ_ABI {
 /// `a` and `y` each have a row per token, or a row per route at token * top_k + slot. With a row per token, `a` is
 /// gathered, and `y` gets the sum over the token's routes. Results do not depend on the threads. They are within
 /// gemm_nt's bound with K + top_k in place of K, where the term in 2^-126 is multiplied by the sum of the route
-/// weights' magnitudes if that sum is above 1. Throws std::invalid_argument, before it writes anything, on an index
-/// that names no expert, on mismatched shapes or if `y` overlaps an input.
+/// weights' magnitudes if that sum is above 1.
+///
+/// An index of -1 skips its route. The route adds no product and no bias, and does not use its route weight or its row
+/// of `a`, which may hold anything. A row of `y` whose routes are all skipped becomes +0, or keeps its bits with
+/// Output::accumulate.
+///
+/// Throws std::invalid_argument, before it writes anything, on any other index that names no expert, on mismatched
+/// shapes or if `y` overlaps an input.
 template <class A, class Experts, class Indices, class Y>
 void grouped_gemm_nt(const A& a, const Experts& experts, const Indices& indices, Y&& y,
                      const GroupedOptions& options = {}, const Context& context = {}) {

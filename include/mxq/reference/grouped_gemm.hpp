@@ -35,7 +35,7 @@ void grouped_gemm_in_double(const char* call, Terms terms, const ExactOperand& a
   for (std::size_t e = 0; e < experts.count; ++e) {
     std::size_t count = 0;
     for (std::size_t route = 0; route < routing.routes(); ++route) {
-      if (routing.expert(route) == e) list.data<std::size_t>()[count++] = route;
+      if (!routing.is_skipped(route) && routing.expert(route) == e) list.data<std::size_t>()[count++] = route;
     }
     if (count == 0) continue;
     const RoutedRows rows{a, routing, list.data<std::size_t>(), count};
@@ -52,7 +52,10 @@ void grouped_gemm_in_double(const char* call, Terms terms, const ExactOperand& a
     }
   }
 
+  const bool keeps_old_values = options.output == Output::accumulate && terms == Terms::signed_values;
   for (std::size_t m = 0; m < output.rows(); ++m) {
+    // Adding a total of +0 would change the bits of -0 and of some NaNs.
+    if (keeps_old_values && routing.routes_into(output.rows(), m) == 0) continue;
     for (std::size_t n = 0; n < width; ++n) {
       const double old = options.output == Output::accumulate ? term(static_cast<double>(output(m, n)), terms) : 0;
       output(m, n) = detail::to_output<T>(opaque(totals(m, n) + old));
@@ -85,7 +88,8 @@ void grouped_gemm_nt(const A& a, const Experts& experts, const Indices& indices,
                             output, options);
 }
 
-/// As grouped_gemm_nt, on the magnitudes of all terms. The error bound is proportional to the result.
+/// As grouped_gemm_nt, on the magnitudes of all terms. The error bound is proportional to the result. A skipped route
+/// has no terms. With Output::accumulate the old value is a term, so even a row without routes gets its magnitudes.
 template <class A, class Experts, class Indices, class Y>
 void abs_grouped_gemm_nt(const A& a, const Experts& experts, const Indices& indices, Y&& output,
                          const GroupedOptions& options = {}) {

@@ -13,6 +13,8 @@
 //   2. combine: each task takes a range of the output's columns, and adds each route's row, times the route's weight,
 //      to the total of its token.
 //
+// The sort leaves out the skipped routes. The output rows that no other route reaches are cleared beforehand.
+//
 // The batches follow from the routing alone, and the totals are added up in the sorted order. So results depend neither
 // on the windows nor on the number of threads.
 #pragma once
@@ -62,16 +64,16 @@ class GroupedGemmJob {
   MXQ_NOINLINE void run(GemmScratch* scratch) {
     const RawMatrix& out = output_.values.raw;
     if (out.empty()) return;
-    if (routing_.routes() == 0) {
-      const float zero = 0;
-      if (output_.read_old == nullptr)
-        output_.values.convert(detail::raw_matrix_of(mxq::view(&zero, out.rows, width_, 0, 0)), out);
-      return;
-    }
-    tasks_ = task_count(context_, max_tasks, routing_.routes() * width_ * (a_.cols / 8 + 1));
+    if (routing_.routes() == 0) return clear_rows_without_routes(out.rows);
+    // The scratch has room for all routes, so that its size does not depend on how many are skipped.
+    tasks_ = tasks_for(routing_.routes());
     GemmScratch own;
     lay_out(ScratchAccess::reserve(scratch != nullptr ? *scratch : own, lay_out(nullptr)));
-    sort_routes();
+    const std::size_t routes = sort_routes();
+    if (routes != routing_.routes()) {
+      clear_rows_without_routes((routing_.routes() - routes) / (sums_routes_ ? routing_.top_k() : 1));
+      tasks_ = tasks_for(routes);
+    }
 
     // A window is closed once it has work for every task. With one task it is a single batch, whose outputs are still
     // in the cache when they are combined.
@@ -82,7 +84,7 @@ class GroupedGemmJob {
         ::new (batches_ + window_.batches++) Batch{experts_.at(experts_.state, expert), expert, first, rows};
         first += rows;
         window_.last = first;
-        if (window_.rows() <= (tasks_ - 1) * max_batch_rows && first != routing_.routes()) continue;
+        if (window_.rows() <= (tasks_ - 1) * max_batch_rows && first != routes) continue;
         multiply();
         combine();
         window_ = {first, first, 0};
@@ -109,6 +111,10 @@ class GroupedGemmJob {
     [[nodiscard]] std::size_t rows() const noexcept { return last - first; }
   };
 
+  [[nodiscard]] std::size_t tasks_for(std::size_t routes) const noexcept {
+    return task_count(context_, max_tasks, routes * width_ * (a_.cols / 8 + 1));
+  }
+
   /// Returns the total size of the scratch arrays. Unless `memory` is null, it also points them into `memory`.
   std::size_t lay_out(std::uint8_t* memory) {
     std::size_t size = 0;
@@ -130,16 +136,40 @@ class GroupedGemmJob {
     return size;
   }
 
-  /// A counting sort, which keeps the order of each expert's routes.
-  void sort_routes() const noexcept {
+  /// A counting sort, which keeps the order of each expert's routes. Returns how many routes are not skipped.
+  [[nodiscard]] std::size_t sort_routes() const noexcept {
     std::memset(ends_, 0, experts_.count * sizeof(ends_[0]));
-    for (std::size_t route = 0; route < routing_.routes(); ++route) ++ends_[routing_.expert(route)];
-    for (std::size_t expert = 0, first = 0; expert < experts_.count; ++expert) {
+    for (std::size_t route = 0; route < routing_.routes(); ++route) {
+      if (!routing_.is_skipped(route)) ++ends_[routing_.expert(route)];
+    }
+    std::size_t first = 0;
+    for (std::size_t expert = 0; expert < experts_.count; ++expert) {
       const std::size_t count = ends_[expert];
       ends_[expert] = first;
       first += count;
     }
-    for (std::size_t route = 0; route < routing_.routes(); ++route) sorted_[ends_[routing_.expert(route)]++] = route;
+    for (std::size_t route = 0; route < routing_.routes(); ++route) {
+      if (!routing_.is_skipped(route)) sorted_[ends_[routing_.expert(route)]++] = route;
+    }
+    return first;
+  }
+
+  /// Writes +0 to the rows that no route adds to, of which there are at most `max_rows`, unless the call accumulates.
+  void clear_rows_without_routes(std::size_t max_rows) const {
+    if (output_.read_old != nullptr) return;
+    const RawMatrix& out = output_.values.raw;
+    parallel_ranges(context_, task_count(context_, out.rows, max_rows * width_), out.rows, [&](ThreadRange range) {
+      const float zero = 0;
+      for (std::size_t row = range.first; row < range.last; ++row) {
+        if (routing_.routes_into(out.rows, row) != 0) continue;
+        if (out.col_stride == as_signed(out.element_size)) {
+          std::memset(out.at(row, 0), 0, width_ * out.element_size);
+        } else {
+          output_.values.convert(detail::raw_matrix_of(mxq::view(&zero, 1, width_, 0, 0)),
+                                 out.part({row, 0, 1, width_}));
+        }
+      }
+    });
   }
 
   void multiply() const {
@@ -236,7 +266,7 @@ class GroupedGemmJob {
           if (output_.read_old != nullptr) output_.read_old(out, detail::raw_matrix_of(total, 1, cols, cols));
         }
         add_to(total);
-        if (!sums_routes_ || earlier + 1 == routing_.top_k()) {
+        if (!sums_routes_ || earlier + 1 == routing_.routes_into(routing_.tokens(), row)) {
           output_.values.convert(detail::raw_matrix_of(total, 1, cols, cols), out);
         }
       }
@@ -272,7 +302,8 @@ class GroupedGemmJob {
     const std::int64_t expert = routing_.index(token, choice);
     std::size_t count = 0;
     for (std::size_t other = 0; other < routing_.top_k(); ++other) {
-      if (routing_.index(token, other) < expert + (other < choice ? 1 : 0)) ++count;
+      const std::int64_t index = routing_.index(token, other);
+      if (index != skipped_route && index < expert + (other < choice ? 1 : 0)) ++count;
     }
     return count;
   }
