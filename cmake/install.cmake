@@ -17,6 +17,7 @@ install(EXPORT mxq-targets NAMESPACE mxq:: DESTINATION ${package_dir})
 write_basic_package_version_file(${generated}/mxq-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES ${generated}/mxq-config-version.cmake DESTINATION ${package_dir})
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/package_config.cmake DESTINATION ${package_dir} RENAME mxq-config.cmake)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake DESTINATION ${package_dir})
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/dynamic.cmake ${PROJECT_SOURCE_DIR}/src/dynamic.cpp DESTINATION ${package_dir})
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/io_compiled.cmake ${PROJECT_SOURCE_DIR}/src/io.cpp DESTINATION ${package_dir})
 

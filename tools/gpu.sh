@@ -37,13 +37,11 @@ command -v cmake >/dev/null || fail "cmake is missing"
 capability=$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || fail "found no NVIDIA GPU"
 ((${capability/./} >= 80)) || fail "the GPU's compute capability is $capability, expected 8.0 or later"
 
-architecture=${capability/./}
-((architecture != 90)) || architecture=90a # For wgmma.
-
 # Ninja builds the targets side by side; Make would take one after the other.
 if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi
-cmake -S "$root" -B "$build" --log-level=NOTICE -DMXQ_BUILD_GPU_SUITE=ON -DMXQ_BUILD_TOOLS=OFF \
-  -DCMAKE_CUDA_ARCHITECTURES="$architecture" >&2
+# Given no architecture, the GPU suite is built for this machine's GPU.
+env -u CUDAARCHS cmake -S "$root" -B "$build" --log-level=NOTICE -DMXQ_BUILD_GPU_SUITE=ON -DMXQ_BUILD_TOOLS=OFF \
+  -UCMAKE_CUDA_ARCHITECTURES >&2
 cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}" >&2
 
 # One test makes an allocation fail on purpose, and the tests check every status themselves.

@@ -45,6 +45,42 @@ compile_by_hand() {
 
 expect_program_runs() { "$1/bin/mxq" report "$samples/products.safetensors" --format mxfp4 | grep mxfp4; }
 
+# Configures the project in architectures/ on a machine whose nvidia-smi prints $1. The other arguments go to CMake.
+configure_with_gpus() {
+  mkdir -p fake
+  printf '#!/bin/sh\nprintf "%s"\n' "$1" >fake/nvidia-smi
+  chmod +x fake/nvidia-smi
+  PATH=$work/fake:$PATH cmake -S "$root/tests/consumers/architectures" -B out -G Ninja \
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}"
+}
+
+# Prints the architectures in the compile command of a target.
+architectures_of() {
+  { grep -F "/$1.dir/" out/compile_commands.json | grep '"command"' || echo "arch=no-such-target"; } |
+    { grep -oP 'arch=(compute_)?\K[\w-]+' || true; } | xargs
+}
+expect_architectures() { expect "the architectures of $1" "$(architectures_of "$1")" "$2"; }
+
+expect_hopper_gets_sm_90a() {
+  for choice in 90 90-real 90-virtual 90+90a-real; do expect_architectures "for_$choice" "90 90a"; done
+  expect_architectures for_80+90 "80 90 90a"
+  expect_architectures for_80 80
+  expect_architectures for_90a 90a
+  expect_architectures ptx 90
+  expect_architectures host ""
+  expect_with_cmake_3_24 for_all "all 90a"
+  expect_with_cmake_3_24 for_all-major "all-major 90a"
+}
+expect_with_cmake_3_24() { [[ $(cmake --version) =~ version\ 3\.2[23]\. ]] || expect_architectures "$@"; }
+
+# $1 is what becomes of CMake's default architecture, and $2 of native.
+expect_choices_for_machine() {
+  expect_architectures before_mxq "$1"
+  expect_architectures indirect "$1"
+  expect_architectures unrelated "$(sed -n 's/^CMAKE_CUDA_ARCHITECTURES:.*=//p' out/CMakeCache.txt)"
+  expect_with_cmake_3_24 for_native "$2"
+}
+
 without_json=-DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
 case $way in
   find_package)
@@ -54,6 +90,24 @@ case $way in
     expect_program_runs "moved here"
     expect "the error without nlohmann/json" \
       "$(cmake out "$without_json" 2>&1 | grep -o 'component io needs nlohmann_json')" "component io needs nlohmann_json"
+    ;;
+  cuda_architectures)
+    unset CUDAARCHS
+    install_and_move
+    for source in "" "$root"; do
+      configure_with_gpus '9.0\n' -DSOURCE="$source" -DCMAKE_PREFIX_PATH="$work/moved here"
+      expect_hopper_gets_sm_90a
+      expect_choices_for_machine 90a "native 90a"
+    done
+    configure_with_gpus '8.6\n9.0\n'
+    expect_choices_for_machine 86 "native 90a"
+    configure_with_gpus 'No devices were found\n'
+    expect_hopper_gets_sm_90a
+    expect_choices_for_machine 80 native
+    # A user's choice stays, even if it equals CMake's default.
+    default=$(architectures_of unrelated)
+    configure_with_gpus '9.0\n' -DCMAKE_CUDA_ARCHITECTURES="$default"
+    expect_choices_for_machine "$default" "native 90a"
     ;;
   cuda) # Only built: running it needs a GPU.
     install_and_move
