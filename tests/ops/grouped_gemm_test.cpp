@@ -247,6 +247,12 @@ TEST(GroupedGemm, SkipsRoutesOnAnyThreads) {
   }
 }
 
+TEST(GroupedGemm, GathersTheGlobalScaleOfEachRow) {
+  Random random(3);
+  for (const GroupedSizes sizes : grouped_sizes) check_grouped<float>("nvfp4_row", "mxfp4", sizes, random);
+  for (const GroupedSizes sizes : skipping_sizes) check_grouped<float>("nvfp4_row", "nvfp4_row", sizes, random);
+}
+
 TEST(GroupedGemm, TakesTypedMatricesAndReusesItsScratch) {
   const std::vector<float> values = gaussian(std::size_t{40} * 64);
   const auto x = quantize_swizzled<MXINT8>(view(values, 40, 64));

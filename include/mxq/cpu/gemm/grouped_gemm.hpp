@@ -124,7 +124,7 @@ class GroupedGemmJob {
     };
     const std::size_t window_rows = smaller(tasks_ * max_batch_rows, routing_.routes());
     const std::size_t row_bytes =
-        a_.is_quantized() ? gathered_code_bytes() + gathered_scale_bytes() : a_.cols * sizeof(float);
+        a_.is_quantized() ? gathered_code_bytes() + gathered_scale_bytes() + sizeof(float) : a_.cols * sizeof(float);
     task_bytes_ = max_task_bytes + pitch_ * sizeof(float) +
                   round_up(smaller(max_batch_rows, window_rows) * row_bytes, cache_line);
     place(ends_, experts_.count, 1);
@@ -208,7 +208,7 @@ class GroupedGemmJob {
   }
 
   /// Copies a batch's activation rows to `scratch`. Unquantized rows become floats. Quantized rows keep their codes,
-  /// and each gets its own row of scales.
+  /// and each gets its own row of scales, and its global scale if those differ between rows.
   [[nodiscard]] GemmOperand gather(const Batch& batch, float* scratch) const noexcept {
     const auto source_row = [&](std::size_t i) { return routing_.row_in(a_.rows, sorted_[batch.first + i]); };
     if (!a_.is_quantized()) {
@@ -221,6 +221,11 @@ class GroupedGemmJob {
     GemmOperand rows = a_;
     rows.rows = batch.rows;
     rows.decoder.geometry.block_rows = 1;
+    if (const GlobalScales& globals = a_.decoder.global_scales; !globals.is_uniform()) {
+      for (std::size_t i = 0; i < batch.rows; ++i) scratch[i] = globals.at(source_row(i));
+      rows.decoder.global_scales = {.stored = scratch, .stride = 1};
+      scratch += batch.rows;
+    }
     const RawMatrix& all_scales = a_.stored.scales.raw;
     const RawMatrix scales{reinterpret_cast<std::uint8_t*>(scratch),
                            batch.rows,
