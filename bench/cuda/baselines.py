@@ -43,20 +43,34 @@ def scaled_mm_blocks(size: int = 4096) -> Times:
         yield f"torch_blocks_{m}", time_rows(m)
 
 
-def grouped_mm(experts: int = 32, top_k: int = 4, hidden: int = 2880, routings: int = 8) -> Times:
+def grouped_mm(name: str, experts: int, top_k: int, hidden: int, intermediate: int, routings: int = 8) -> Times:
     """Times only the two GEMMs: PyTorch gets its tokens already sorted, and does not add up their routes."""
     import torch
 
-    stacks = [torch.randn(experts, n, hidden, device="cuda", dtype=torch.bfloat16) for n in (2 * hidden, hidden)]
+    shapes = [(2 * intermediate, hidden), (hidden, intermediate)]
+    stacks = [torch.randn(experts, *shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
 
-    def time_tokens(tokens: int) -> float:
-        x = torch.randn(tokens * top_k, hidden, device="cuda", dtype=torch.bfloat16)
-        routes = torch.rand(routings, tokens, experts, device="cuda").topk(top_k).indices
-        ends = [torch.bincount(each.flatten(), minlength=experts).cumsum(0).int() for each in routes]
-        return time_graph(routings, lambda call: [torch._grouped_mm(x, w.mT, offs=ends[call]) for w in stacks])
+    def time_routing(tokens: int, used: int) -> float:
+        inputs = [torch.randn(tokens * top_k, k, device="cuda", dtype=torch.bfloat16) for _, k in shapes]
+        routes = torch.rand(routings, tokens, used, device="cuda").topk(top_k).indices
+        counts = [
+            torch.bincount((i * used + each.flatten()) % experts, minlength=experts) for i, each in enumerate(routes)
+        ]
+        ends = [each.cumsum(0).int() for each in counts]
+        return time_graph(
+            routings,
+            lambda call: [torch._grouped_mm(x, w.mT, offs=ends[call]) for x, w in zip(inputs, stacks, strict=True)],
+        )
 
-    for tokens in (1, 16, 256, 4096):
-        yield f"torch_grouped_{tokens}", time_tokens(tokens)
+    even = [(tokens, experts) for tokens in (1, 16, 256, 4096)]
+    for tokens, used in even + [(256, factor * top_k) for factor in (1, 2, 4)]:
+        yield f"torch_{name}_{tokens}_to_{used}", time_routing(tokens, used)
+
+
+def experts() -> Times:
+    """The models of experts.cu."""
+    yield from grouped_mm("gpt_oss", 32, 4, 2880, 2880)
+    yield from grouped_mm("fine_grained", 256, 8, 2048, 1024)
 
 
 def compiled_mxfp4() -> Times:
@@ -71,7 +85,7 @@ def compiled_mxfp4() -> Times:
 def main() -> None:
     """The arguments, if any, name the packages to time."""
     baselines = {
-        "torch": [scaled_mm, scaled_mm_blocks, grouped_mm],
+        "torch": [scaled_mm, scaled_mm_blocks, experts],
         "torchao": [compiled_mxfp4],
         "humming": [time_humming],
     }

@@ -40,7 +40,8 @@ void fp8_blocks() {
     const auto measure = [&](const std::string& job, const auto& operand) {
       const cuda::Buffer workspace(cuda::gemm_workspace_size(operand, copies[0], y.view()));
       const double time = time_graph(copies.size(), [&](std::size_t call, cudaStream_t stream) {
-        cuda::gemm_nt(operand, copies[call], y.view(), cuda::GemmOptions{.workspace = workspace, .blas = blas}, stream);
+        cuda::gemm_nt(operand, copies[call], y.view(), cuda::GemmOptions{.workspace = workspace, .blas = blas},
+                      overlapping(stream));
       });
       require_close(job, y.view(), expected.view(), 0.005);
       report_against_baseline(job + ", M = " + std::to_string(m), time, "torch_blocks_" + std::to_string(m), 0.95);

@@ -52,9 +52,10 @@ int main(int argc, char** argv) try {
 
   // The first section is also the first in baselines.py, so that both run on a GPU that has been idle.
   const std::pair<std::string, void (*)()> sections[] = {
-      {"fp8_rows", bench::fp8_rows}, {"conversions", bench::conversions}, {"recipes", bench::recipes},
-      {"swizzles", bench::swizzles}, {"one_row", bench::one_row},         {"layers", bench::layers},
-      {"experts", bench::experts},   {"fp8_blocks", bench::fp8_blocks}};
+      {"fp8_rows", bench::fp8_rows},       {"conversions", bench::conversions}, {"recipes", bench::recipes},
+      {"swizzles", bench::swizzles},       {"one_row", bench::one_row},         {"layers", bench::layers},
+      {"activations", bench::activations}, {"shapes", bench::shapes},           {"experts", bench::experts},
+      {"fp8_blocks", bench::fp8_blocks}};
   const std::vector<std::string> wanted(argv + std::min(argc, 2), argv + argc);
   for (const std::string& name : wanted) {
     if (std::none_of(std::begin(sections), std::end(sections),

@@ -124,6 +124,9 @@ inline std::vector<double> time_interleaved(const std::vector<std::function<void
   return medians;
 }
 
+/// The benchmarks' graphs hold only kernels that wait for their inputs, so each call may overlap the next.
+inline cuda::Stream overlapping(cudaStream_t stream) { return {stream, cuda::NextKernel::overlaps}; }
+
 /// Returns the median microseconds per call, over 9 replays of a graph of `job(0, stream)` to `job(calls - 1, stream)`.
 /// After heavy work a GPU keeps its clock low for a while, so this pauses first.
 inline double time_graph(std::size_t calls, const std::function<void(std::size_t, cudaStream_t)>& job) {

@@ -11,6 +11,8 @@ void recipes();
 void swizzles();
 void one_row();
 void layers();
+void activations();
+void shapes();
 void experts();
 void fp8_blocks();
 

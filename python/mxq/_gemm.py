@@ -49,12 +49,21 @@ class GemmOperand:
 
 
 def native_floats(value: Array | None, name: str) -> object:
-    """Passes a bias or router weights to the native module as contiguous float32. They are small enough to copy."""
+    """Passes values such as router weights to the native module as contiguous float32. They are small enough to copy."""
     if value is None:
         return None
     backend, array = as_array(value, name)
     float_name(array.dtype, f"the dtype of {name}")
     return backend.to_native(backend.converted(array, "float32"))
+
+
+def native_bias(value: Array | None) -> object:
+    """Like `native_floats`, but a GPU takes 16-bit values as they are."""
+    if value is None:
+        return None
+    backend, array = as_array(value, "bias")
+    name = float_name(array.dtype, "the dtype of bias")
+    return backend.to_native(backend.converted(array, name if backend.is_gpu and name != "float64" else "float32"))
 
 
 def gemm_shape(a: GemmOperand, b: GemmOperand, is_nt: bool) -> tuple[int, ...]:
@@ -75,15 +84,17 @@ def gemm_nt(
     dtype: DType | None = None,
     out: Array | None = None,
     accumulate: bool = False,
+    fast_accumulation: bool = False,
     threads: int = 1,
 ) -> Array:
     """a[..., K] @ b[N, K].T + bias[N], accumulated in float32. Each operand is an array or a QuantizedTensor.
 
     The result has the array type of `a`, and by default its dtype. With `accumulate` the result is added to `out`. If
     an operand or the result is float64, the slow reference does the work. On a GPU, `b` must be quantized, and `a`
-    must be float16, bfloat16 or quantized.
+    must be float16, bfloat16 or quantized. There, `fast_accumulation` allows a wider error bound for a quantized `a`,
+    as `Accumulation::fast` does in docs/cuda.md.
     """
-    return _gemm(a, b, True, bias, dtype, out, accumulate, threads)
+    return _gemm(a, b, True, bias, dtype, out, accumulate, fast_accumulation, threads)
 
 
 def gemm_nn(
@@ -96,26 +107,32 @@ def gemm_nn(
     accumulate: bool = False,
     threads: int = 1,
 ) -> Array:
-    """a[..., K] @ b[K, N] + bias[N]; otherwise as `gemm_nt`. It has no GPU kernel."""
-    return _gemm(a, b, False, bias, dtype, out, accumulate, threads)
+    """a[..., K] @ b[K, N] + bias[N]; otherwise as `gemm_nt`."""
+    return _gemm(a, b, False, bias, dtype, out, accumulate, False, threads)
 
 
 def _gemm(
-    a: Operand, b: Operand, is_nt: bool, bias: Array, dtype: DType, out: Array | None, accumulate: bool, threads: int
+    a: Operand,
+    b: Operand,
+    is_nt: bool,
+    bias: Array,
+    dtype: DType,
+    out: Array | None,
+    accumulate: bool,
+    is_fast: bool,
+    threads: int,
 ) -> Array:
     left, right = GemmOperand(a, "a"), GemmOperand(b, "b")
     name = result_dtype(dtype, out, left.value.dtype, "the dtype of a")
     adds = require_out(accumulate, out)
-    if left.backend.is_gpu and left.format not in (None, right.format):
-        left.value = left.values("bfloat16")  # The CUDA GEMM takes two quantized operands only in the same format.
-    added, target = native_floats(bias, "bias"), left.backend.target(threads)
+    added, target = native_bias(bias), left.backend.target(threads)
     shape = gemm_shape(left, right, is_nt)
     return fill_output(
         left.backend,
         shape,
         name,
         out,
-        lambda to: _native.gemm(left.to_native(), right.to_native(), to, added, is_nt, adds, target),
+        lambda to: _native.gemm(left.to_native(), right.to_native(), to, added, is_nt, adds, bool(is_fast), target),
     )
 
 
@@ -130,6 +147,7 @@ def grouped_gemm_nt(
     dtype: DType | None = None,
     out: Array | None = None,
     accumulate: bool = False,
+    fast_accumulation: bool = False,
     threads: int = 1,
 ) -> Array:
     """The grouped GEMM of a mixture of experts. Row t of indices[T, top_k] names the experts of token t.
@@ -142,13 +160,11 @@ def grouped_gemm_nt(
     at token * top_k + slot. The result is [T, N], summed over each token's routes; or with `per_route` [T * top_k, N].
 
     An index of -1 skips its route, whose route weight and row of `a` may then hold anything. A row of the result whose
-    routes are all skipped is 0, or with `accumulate` stays as it was.
+    routes are all skipped is 0, or with `accumulate` stays as it was. `fast_accumulation` is as in `gemm_nt`.
     """
     left = GemmOperand(a, "a")
     name = result_dtype(dtype, out, left.value.dtype, "the dtype of a")
     adds = require_out(accumulate, out)
-    if left.backend.is_gpu and left.format is not None:
-        left.value = left.values("bfloat16")
     stacks = [GemmOperand(each, "an expert") for each in (experts if isinstance(experts, (list, tuple)) else [experts])]
     slots = as_array(indices, "indices")[1].shape
     if len(slots) != 2 or not stacks or len(stacks[0].value.shape) < 2:
@@ -157,8 +173,12 @@ def grouped_gemm_nt(
     if out is not None and tuple(as_array(out, "out")[1].shape) != shape:
         raise ValueError(f"mxq: out has shape {tuple(as_array(out, 'out')[1].shape)}, expected {shape}")
     inputs = left.to_native(), [stack.to_native() for stack in stacks], to_native(indices, "indices")
-    extras = native_floats(bias, "bias"), native_floats(route_weights, "route_weights")
+    extras = native_bias(bias), native_floats(route_weights, "route_weights")
     target = left.backend.target(threads)
     return fill_output(
-        left.backend, shape, name, out, lambda to: _native.grouped_gemm(*inputs, to, *extras, adds, target)
+        left.backend,
+        shape,
+        name,
+        out,
+        lambda to: _native.grouped_gemm(*inputs, to, *extras, adds, bool(fast_accumulation), target),
     )

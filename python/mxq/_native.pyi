@@ -88,7 +88,7 @@ def swizzle_many(pairs: Sequence[tuple[_Array, _Array]], layout: str, target: _T
 def unswizzle(tiled: _Array, out: _Array, layout: str, target: _Target, /) -> None: ...
 def hadamard(x: _Array, out: _Array, size: int, signs: tuple[int, int], inverse: bool, target: _Target, /) -> None: ...
 def gemm(
-    a: object, b: object, out: _Array, bias: _Array, is_nt: bool, accumulates: bool, target: _Target, /
+    a: object, b: object, out: _Array, bias: _Array, is_nt: bool, accumulates: bool, is_fast: bool, target: _Target, /
 ) -> None: ...
 def gemm_with_accumulator(
     a: object, b: object, out: _Array, bias: _Array, is_nt: bool, accumulates: bool, model: tuple[object, ...], /
@@ -101,6 +101,7 @@ def grouped_gemm(
     bias: _Array,
     route_weights: _Array,
     accumulates: bool,
+    is_fast: bool,
     target: _Target,
     /,
 ) -> None: ...

@@ -161,7 +161,7 @@ def _run_gemm(
         is_nt,
     )
     if model is None:
-        _native.gemm(left.backend.to_native(left.values("float64")), *arguments, start is not None, 1)
+        _native.gemm(left.backend.to_native(left.values("float64")), *arguments, start is not None, False, 1)
     else:
         _native.gemm_with_accumulator(left.to_native(), *arguments, start is not None, dataclasses.astuple(model))
     return given.backend.wrap(result)

@@ -5,6 +5,9 @@
 #include <functional>
 #include <span>
 
+#include <mxq/cuda/bias.hpp>
+#include <mxq/cuda/method.hpp>
+
 #include "views.hpp"
 
 namespace mxq::python {
@@ -19,8 +22,14 @@ struct Stream {
 
 /// The activations of a weight-only GEMM.
 using HalfView = ViewOfOne<Device, Float16, BFloat16>;
-/// The left operand of a GEMM. If it is quantized, it has the format of the weights.
 using DeviceOperand = std::variant<HalfView, DynamicViewIn<Device>>;
+
+/// The options that all GEMMs have.
+struct GemmSettings {
+  cuda::Bias bias;
+  Output output;
+  cuda::Accumulation accumulation;
+};
 
 /// The functions of mxq::cuda for one format. They allocate their workspace from the stream.
 struct FormatOps {
@@ -29,12 +38,12 @@ struct FormatOps {
   void (*fake_quantize)(const FloatView<Device>& source, const FloatView<Device>& destination,
                         const BasicQuantizeOptions<Device>& options, const Stream& stream);
   void (*dequantize)(const DynamicViewIn<Device>& source, const FloatView<Device>& destination, const Stream& stream);
-  void (*gemm_nt)(const DeviceOperand& a, const DynamicViewIn<Device>& b, const FloatView<Device>& y,
-                  MatrixView<const float, Device> bias, Output output, const Stream& stream);
-  void (*grouped_gemm_nt)(const HalfView& a, std::span<const DynamicViewIn<Device>> experts,
+  void (*gemm)(bool is_nt, const DeviceOperand& a, const DynamicViewIn<Device>& b, const FloatView<Device>& y,
+               const GemmSettings& settings, const Stream& stream);
+  void (*grouped_gemm_nt)(const DeviceOperand& a, std::span<const DynamicViewIn<Device>> experts,
                           const IndexView<Device>& indices, const FloatView<Device>& y,
-                          MatrixView<const float, Device> bias, MatrixView<const float, Device> route_weights,
-                          Output output, const Stream& stream);
+                          MatrixView<const float, Device> route_weights, const GemmSettings& settings,
+                          const Stream& stream);
 };
 
 struct GpuOps {

@@ -44,35 +44,43 @@ void dequantize_as(const DynamicViewIn<Device>& source, const FloatView<Device>&
   std::visit([&](auto out) { cuda::dequantize(in, out, NoOptions{}, stream_of(stream)); }, destination);
 }
 
-template <class F>
-void gemm_nt_as(const DeviceOperand& a, const DynamicViewIn<Device>& b, const FloatView<Device>& y,
-                MatrixView<const float, Device> bias, Output output, const Stream& stream) {
-  const auto weights = b.as<F>();
-  const auto multiply = [&](auto left, auto out) {
-    cuda::GemmOptions options{bias, output};
-    options.workspace = allocate_workspace(stream, cuda::gemm_workspace_size(left, weights, out, options));
-    if (options.workspace.size != 0) options.blas = blas_handle(stream.device);
-    cuda::gemm_nt(left, weights, out, options, stream_of(stream));
-  };
-  if (const HalfView* const halves = std::get_if<HalfView>(&a)) return std::visit(multiply, *halves, y);
-  const auto quantized = std::get<DynamicViewIn<Device>>(a).as<F>();
-  std::visit([&](auto out) { multiply(quantized, out); }, y);
+/// Calls `visitor` with the view of `a`, and the views in the variants `rest`.
+template <class Visitor, class... Variants>
+void visit_operand(Visitor visitor, const DeviceOperand& a, const Variants&... rest) {
+  if (const HalfView* const halves = std::get_if<HalfView>(&a)) return std::visit(visitor, *halves, rest...);
+  std::visit([&](auto... views) { visitor(std::get<DynamicViewIn<Device>>(a), views...); }, rest...);
 }
 
 template <class F>
-void grouped_gemm_nt_as(const HalfView& a, std::span<const DynamicViewIn<Device>> experts,
+void gemm_as(bool is_nt, const DeviceOperand& a, const DynamicViewIn<Device>& b, const FloatView<Device>& y,
+             const GemmSettings& settings, const Stream& stream) {
+  const auto weights = b.as<F>();
+  const auto multiply = [&](auto left, auto out) {
+    cuda::GemmOptions options{settings.bias, settings.output, cuda::Workspace{}, nullptr, settings.accumulation};
+    options.workspace = allocate_workspace(stream, is_nt ? cuda::gemm_workspace_size(left, weights, out, options)
+                                                         : cuda::gemm_nn_workspace_size(left, weights, out, options));
+    if (options.workspace.size != 0) options.blas = blas_handle(stream.device);
+    if (is_nt) return cuda::gemm_nt(left, weights, out, options, stream_of(stream));
+    cuda::gemm_nn(left, weights, out, options, stream_of(stream));
+  };
+  visit_operand(multiply, a, y);
+}
+
+template <class F>
+void grouped_gemm_nt_as(const DeviceOperand& a, std::span<const DynamicViewIn<Device>> experts,
                         const IndexView<Device>& indices, const FloatView<Device>& y,
-                        MatrixView<const float, Device> bias, MatrixView<const float, Device> route_weights,
-                        Output output, const Stream& stream) {
+                        MatrixView<const float, Device> route_weights, const GemmSettings& settings,
+                        const Stream& stream) {
   std::vector<cuda::QuantizedView<F>> views;
   for (const DynamicViewIn<Device>& expert : experts) views.push_back(expert.as<F>());
   const auto multiply = [&](auto tokens, auto routes, auto out) {
-    cuda::GroupedOptions options{bias, route_weights, output};
+    cuda::GroupedOptions options{settings.bias, route_weights, settings.output, cuda::Workspace{},
+                                 settings.accumulation};
     options.workspace =
         allocate_workspace(stream, cuda::grouped_gemm_workspace_size(tokens, views, routes, out, options));
     cuda::grouped_gemm_nt(tokens, views, routes, out, options, stream_of(stream));
   };
-  std::visit(multiply, a, indices, y);
+  visit_operand(multiply, a, indices, y);
 }
 
 template <class F>
@@ -89,7 +97,7 @@ void add_formats(OpsByFormat& table) {
   for_each_format([&]<class F>(F /*format*/) {
     if constexpr (shard_of<F>() == Shard) {
       table[F::name] =
-          FormatOps{quantize_as<F>, fake_quantize_as<F>, dequantize_as<F>, gemm_nt_as<F>, grouped_gemm_nt_as<F>};
+          FormatOps{quantize_as<F>, fake_quantize_as<F>, dequantize_as<F>, gemm_as<F>, grouped_gemm_nt_as<F>};
     }
   });
 }

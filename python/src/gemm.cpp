@@ -66,11 +66,22 @@ GemmScratch* thread_scratch() {
   return &scratch;
 }
 
-std::optional<Array> optional_floats(nb::handle object, const char* name, const Extents& shape) {
+std::optional<Array> optional_floats(nb::handle object, const char* name, const Extents& shape,
+                                     const ScalarTypes& types = only_float32) {
   if (object.is_none()) return {};
-  Array array(object, name, only_float32);
+  Array array(object, name, types);
   array.require_shape(shape);
   return array;
+}
+
+/// A GPU takes a bias of 16 bits as it is.
+std::optional<Array> optional_bias(nb::handle object, const Extents& shape, const Executor& executor) {
+  return optional_floats(object, "bias", shape, executor.is_gpu() ? any_float : only_float32);
+}
+
+GemmSettings gpu_settings(const std::optional<Array>& bias, Output output, bool is_fast) {
+  return {bias ? std::visit([](auto view) { return cuda::Bias(view); }, bias->floats<Device>()) : cuda::Bias(), output,
+          is_fast ? cuda::Accumulation::fast : cuda::Accumulation::accurate};
 }
 
 /// The view of an optional_floats array, which is empty if the array is absent.
@@ -101,9 +112,10 @@ struct GemmArguments {
     }
     shape.back() = b_shape[is_nt ? 0 : 1];
     output.require_shape(shape);
-    bias = optional_floats(bias_object, "bias", {shape.back()});
+    bias = optional_bias(bias_object, {shape.back()}, executor);
     executor.require_on_device({&a.array(), &b.array(), &output, bias ? &*bias : nullptr});
-    if (view_or_empty<Host>(bias).col_stride() != 1 && shape.back() > 1) refuse("bias", "must be contiguous");
+    if (!executor.is_gpu() && view_or_empty<Host>(bias).col_stride() != 1 && shape.back() > 1)
+      refuse("bias", "must be contiguous");
     batch = batch_of(shape, std::max(a.min_batch_dims(), output.min_batch_dims()));
     output.require_disjoint_batches(a.array(), batch);
   }
@@ -114,22 +126,20 @@ struct GemmArguments {
   }
 };
 
-void gemm_on_gpu(const GemmArguments& call, BatchItem item, bool is_nt, const Stream& stream) {
+void gemm_on_gpu(const GemmArguments& call, BatchItem item, bool is_nt, bool is_fast, const Stream& stream) {
   const FormatInfo* const format = call.b.format();
   const DeviceOperand a = call.a.on_device(item);
-  if (!is_nt || format == nullptr || (call.a.format() != nullptr && call.a.format() != format)) {
-    throw std::invalid_argument("mxq: on a GPU there is only gemm_nt, and b must be quantized");
-  }
-  gpu->ops_for(*format).gemm_nt(a, call.b.quantized_on_device(), call.output.floats<Device>(item),
-                                view_or_empty<Device>(call.bias), call.output_mode, stream);
+  if (format == nullptr) throw std::invalid_argument("mxq: on a GPU, b must be quantized");
+  gpu->ops_for(*format).gemm(is_nt, a, call.b.quantized_on_device(), call.output.floats<Device>(item),
+                             gpu_settings(call.bias, call.output_mode, is_fast), stream);
 }
 
-void gemm(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_nt, bool accumulates,
+void gemm(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_nt, bool accumulates, bool is_fast,
           nb::handle target) {
   const Executor executor(target);
   const GemmArguments call(a, b, out, bias, is_nt, accumulates, executor);
   executor.run(call.batch, [&](BatchItem item) {
-    if (executor.is_gpu()) return gemm_on_gpu(call, item, is_nt, executor.stream());
+    if (executor.is_gpu()) return gemm_on_gpu(call, item, is_nt, is_fast, executor.stream());
     GemmOptions options = call.host_options();
     options.scratch = thread_scratch();
     const auto multiply = [&](const auto& left, const auto& right, auto y) {
@@ -238,7 +248,7 @@ IndexView<Memory> index_view(const Array& indices) {
 }
 
 void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_objects, nb::handle indices_object,
-                  nb::handle out, nb::handle bias_object, nb::handle weights_object, bool accumulates,
+                  nb::handle out, nb::handle bias_object, nb::handle weights_object, bool accumulates, bool is_fast,
                   nb::handle target) {
   const Executor executor(target);
   const OperandArray a(a_object, "a");
@@ -246,7 +256,7 @@ void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_obj
   const Array indices(indices_object, "indices", {{ScalarType::int32, ScalarType::int64}, "int32 or int64"});
   const Array output(out, "out", any_float, Usage::write);
   for (const Array* const array : {&a.array(), &indices, &output}) array->require_rank(2, 2);
-  const auto bias = optional_floats(bias_object, "bias", {experts.size(), output.extent(1)});
+  const auto bias = optional_bias(bias_object, {experts.size(), output.extent(1)}, executor);
   const auto route_weights = optional_floats(weights_object, "route_weights", indices.shape());
   executor.require_on_device(
       {&a.array(), &indices, &output, bias ? &*bias : nullptr, route_weights ? &*route_weights : nullptr});
@@ -255,13 +265,11 @@ void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_obj
   executor.run([&] {
     if (executor.is_gpu()) {
       const DeviceOperand tokens = a.on_device();
-      if (a.format() != nullptr || experts.format() == nullptr) {
-        throw std::invalid_argument("mxq: on a GPU, only the experts are quantized");
-      }
+      if (experts.format() == nullptr) throw std::invalid_argument("mxq: on a GPU, the experts must be quantized");
       return gpu->ops_for(*experts.format())
-          .grouped_gemm_nt(std::get<HalfView>(tokens), experts.quantized_on_device(), index_view<Device>(indices),
-                           output.floats<Device>(), view_or_empty<Device>(bias), view_or_empty<Device>(route_weights),
-                           output_mode, executor.stream());
+          .grouped_gemm_nt(tokens, experts.quantized_on_device(), index_view<Device>(indices), output.floats<Device>(),
+                           view_or_empty<Device>(route_weights), gpu_settings(bias, output_mode, is_fast),
+                           executor.stream());
     }
     const GroupedOptions options{view_or_empty<Host>(bias), view_or_empty<Host>(route_weights), output_mode,
                                  thread_scratch()};

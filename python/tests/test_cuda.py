@@ -45,21 +45,46 @@ def test_arrays_among_the_options():
 @pytest.mark.parametrize("format", mxq.formats)
 def test_gemm(format, rows):
     a, b, bias = gaussian(2, rows, 256), mxq.quantize(gaussian(384, 256, seed=1), format), gaussian(384, seed=2)
-    for left in (a, a.half(), mxq.quantize(a, format), mxq.quantize(a, "mxfp4")):
+    for left in (a, a.half(), mxq.quantize(a, format), mxq.quantize(a, "mxfp4"), mxq.quantize(a, "fp8_row")):
         found = mxq.gemm_nt(left, b, bias=bias, dtype="float32")
         expected = mxq.reference.gemm_nt(left, b, bias=bias)
         assert (found - expected).norm() < 2**-8 * expected.norm()  # Operands may be rounded to bfloat16.
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "fp8_tile"])
+def test_gemm_nn(format):
+    gradient, w = gaussian(2, 70, 130), mxq.quantize(gaussian(130, 200, seed=1), format)
+    found, expected = mxq.gemm_nn(gradient, w, dtype="float32"), mxq.reference.gemm_nn(gradient, w)
+    assert (found - expected).norm() < 2**-8 * expected.norm()
+
+
+def test_only_fast_accumulation_gives_mx_activations_to_the_fp8_tensor_cores():
+    a, b = mxq.quantize(gaussian(2048, 2048), "mxfp8_e4m3"), mxq.quantize(gaussian(4096, 2048, seed=1), "mxfp4")
+    expected = a.dequantize().double() @ b.dequantize().double().T
+    accurate, fast = (mxq.gemm_nt(a, b, dtype="float32", fast_accumulation=flag) for flag in (False, True))
+    assert (accurate - expected).norm() < 2**-18 * expected.norm()
+    assert (fast - expected).norm() < 2**-10 * expected.norm()
+    assert torch.equal(accurate, fast) == (torch.cuda.get_device_capability() != (9, 0))
+
+
+def test_a_16_bit_bias_is_not_converted():
+    x, w, bias, y = gaussian(4, 64), mxq.quantize(gaussian(8, 64, seed=1), "mxfp4"), gaussian(8), gaussian(4, 8)
+    allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
+    mxq.gemm_nt(x, w, bias=bias, out=y)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == allocations
+    assert torch.equal(y, mxq.gemm_nt(x, w, bias=bias.float()))
 
 
 @pytest.mark.parametrize("tokens", [1, 300])
 @pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "nvfp4_row", "fp8_row"])
 def test_the_grouped_gemm(format, tokens):
     a, experts = gaussian(tokens, 256), mxq.quantize(gaussian(8, 128, 256, seed=1), format)
-    indices = gaussian(tokens, 8, seed=2).topk(2).indices
+    indices = gaussian(tokens, 8, seed=2).topk(2).indices - 1  # Some routes are skipped.
     options = {"bias": gaussian(8, 128, seed=3), "route_weights": gaussian(tokens, 2, seed=4)}
-    found = mxq.grouped_gemm_nt(a, experts, indices, dtype="float32", **options)
-    expected = mxq.reference.grouped_gemm_nt(a, experts, indices, **options)
-    assert (found - expected).norm() < 2**-8 * expected.norm()
+    for left in (a, mxq.quantize(a, "fp8_row")):
+        found = mxq.grouped_gemm_nt(left, experts, indices, dtype="float32", **options)
+        expected = mxq.reference.grouped_gemm_nt(left, experts, indices, **options)
+        assert (found - expected).norm() < 2**-8 * expected.norm()
 
 
 def test_the_other_calls():

@@ -3,15 +3,16 @@ if(NOT TARGET mxq_cuda_development)
 endif()
 
 # These take minutes to compile, so the default build and the default tests leave them out.
-set(sources main.cpp memory_test.cpp quantize_test.cu gemm_test.cu wgmma_test.cu grouped_gemm_test.cu element_test.cu
-            swizzle_test.cu accumulator_test.cu)
+set(sources main.cpp memory_test.cpp quantize_test.cu gemm_test.cu wgmma_test.cu fp8_gemm_test.cu grouped_gemm_test.cu
+            stream_test.cu element_test.cu swizzle_test.cu accumulator_test.cu)
+set(libraries GTest::gtest -Wl,--wrap=cublasLtGetVersion) # See main.cpp.
 mxq_add_cuda_program(mxq_cuda_tests COMPILE_CHECK SOURCES ${sources})
-target_link_libraries(mxq_cuda_tests PRIVATE GTest::gtest)
+target_link_libraries(mxq_cuda_tests PRIVATE ${libraries})
 
 # The same tests under the flags most likely to change a result: fast math, and the instructions of the oldest GPU.
 if(MXQ_BUILD_GPU_SUITE)
   mxq_add_cuda_program(mxq_cuda_fast_math_tests SOURCES ${sources})
-  target_link_libraries(mxq_cuda_fast_math_tests PRIVATE GTest::gtest)
+  target_link_libraries(mxq_cuda_fast_math_tests PRIVATE ${libraries})
   target_compile_options(mxq_cuda_fast_math_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math>)
   set_target_properties(mxq_cuda_fast_math_tests PROPERTIES CUDA_ARCHITECTURES 80)
 endif()

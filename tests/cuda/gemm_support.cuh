@@ -69,11 +69,39 @@ struct Case {
   Order order = Order::dense;
   bool has_bias = false;
   mxq::Output output = mxq::Output::overwrite;
+  mxq::cuda::Accumulation accumulation = mxq::cuda::Accumulation::accurate;
+};
+
+inline constexpr Case cases[] = {
+    {0, 8, 32},
+    {3, 0, 32},
+    {3, 5, 0, Order::dense, true},
+    {1, 1, 32},
+    {1, 70, 4096},
+    {5, 33, 96, Order::rows, true},
+    {9, 130, 2880, Order::rows, false, mxq::Output::accumulate},
+    {16, 64, 1152},
+    {31, 48, 640},
+    {64, 40, 1024, Order::dense, true, mxq::Output::accumulate},
+    {67, 257, 256},
+    {128, 24, 192},
+    {200, 48, 128},
+    {200, 48, 128, Order::rows, false, mxq::Output::accumulate},
+    {201, 33, 160, Order::dense, true},
+    {1, 16, 46},
+    {19, 70, 46, Order::rows},
+    {37, 21, 428},
+    {150, 65, 1021, Order::rows, true},
+    {300, 272, 640},
+    {4, 7, 33, Order::unaligned},
+    {6, 16, 64, Order::columns},
+    {3, 9, 31, Order::scattered, true, mxq::Output::accumulate},
 };
 
 struct Bound {
-  double operands;          ///< Relative to the sum of |a * b|.
-  double weight_floor = 0;  ///< Relative to the sum of |a|.
+  double operands;              ///< Relative to the sum of |a * b|.
+  double weight_floor = 0;      ///< Relative to the sum of |a|.
+  double activation_floor = 0;  ///< Relative to the sum of |b|.
 };
 
 template <class T, class F>
@@ -83,10 +111,10 @@ constexpr Bound weight_only_bound() {
 }
 
 /// Compares the device's `output` with `expected`, and what lies around it with the host's copy. The limit is
-/// `relative` times the magnitudes, plus each row's floor, plus one ulp.
+/// `relative` times the magnitudes, plus each row's and each column's floor, plus one ulp.
 template <class Out>
 void check_within(Mirror<Out>& output, Doubles& expected, Doubles& magnitudes, double relative,
-                  const std::vector<double>& floors) {
+                  const std::vector<double>& floors, const std::vector<double>& col_floors = {}) {
   const std::vector<std::uint8_t> before = output.bytes();
   output.download();
   const double ulp = std::is_same_v<Out, float> ? 0x1p-23 : (std::is_same_v<Out, Float16> ? 0x1p-10 : 0x1p-7);
@@ -95,7 +123,8 @@ void check_within(Mirror<Out>& output, Doubles& expected, Doubles& magnitudes, d
     for (std::size_t n = 0; n < expected.shape.cols; ++n) {
       const double found = static_cast<float>(output.host()(m, n));
       const double exact = expected.view()(m, n);
-      const double limit = relative * magnitudes.view()(m, n) + floor + ulp * std::abs(exact);
+      const double limit =
+          relative * magnitudes.view()(m, n) + floor + (col_floors.empty() ? 0 : col_floors[n]) + ulp * std::abs(exact);
       ASSERT_TRUE(std::isnan(exact) ? std::isnan(found) : std::abs(found - exact) <= limit)
           << "at " << m << ", " << n << ": " << found << ", expected " << exact << " +- " << limit;
       const auto offset = reinterpret_cast<const std::uint8_t*>(&output.host()(m, n)) - output.bytes().data();
@@ -112,20 +141,23 @@ struct Calls {
 };
 
 /// The operands behind `calls` hold the values `a` and `b`.
-template <class Out>
+template <class Out, class BiasValue = float>
 void check_against(const Case& test, Doubles a, Doubles b, Bound bound, const Calls<Out>& calls) {
   SCOPED_TRACE(text("m ", test.m, " n ", test.n, " k ", test.k, " order ", int(test.order), " bias ", test.has_bias,
                     " mode ", int(test.output), " output bytes ", sizeof(Out)));
   Mirror<Out> output({test.m, test.n}, test.order);
   if (test.output == mxq::Output::accumulate) output.fill(draw);
-  Mirror<float> bias = activations<float>({1, test.has_bias ? test.n : 0}, Order::unaligned);
-  const mxq::GemmOptions host{.bias = {bias.host().data(), bias.host().size()}, .output = test.output};
+  auto bias = activations<BiasValue>({1, test.has_bias ? test.n : 0},
+                                     std::is_same_v<BiasValue, float> ? Order::unaligned : Order::dense);
+  const std::vector<float> floats(bias.host().data(), bias.host().data() + bias.host().size());
+  const mxq::GemmOptions host{.bias = floats, .output = test.output};
   Doubles expected = doubles_of(output);
   Doubles magnitudes = expected;
   mxq::reference::gemm_nt(a.view(), b.view(), expected.view(), host);
   mxq::reference::abs_gemm_nt(a.view(), b.view(), magnitudes.view(), host);
 
-  mxq::cuda::GemmOptions options{.bias = bias.device(), .output = test.output, .blas = blas()};
+  mxq::cuda::GemmOptions options{
+      .bias = bias.device(), .output = test.output, .blas = blas(), .accumulation = test.accumulation};
   const std::size_t size = calls.workspace_size(output.device(), options);
   const mxq::cuda::Buffer workspace(size + 1);
   check(cudaMemset(workspace.data(), 0xFF, size + 1));
@@ -134,14 +166,17 @@ void check_against(const Case& test, Doubles a, Doubles b, Bound bound, const Ca
 
   std::vector<double> floors(test.m);
   for (std::size_t i = 0; i < a.values.size(); ++i) floors[i / test.k] += bound.weight_floor * std::abs(a.values[i]);
-  check_within(output, expected, magnitudes, bound.operands + double(test.k + 8) * 0x1p-22, floors);
+  std::vector<double> col_floors(bound.activation_floor != 0 ? test.n : 0);
+  for (std::size_t i = 0; i < col_floors.size() * test.k; ++i)
+    col_floors[i / test.k] += bound.activation_floor * std::abs(b.values[i]);
+  check_within(output, expected, magnitudes, bound.operands + double(test.k + 8) * 0x1p-22, floors, col_floors);
 }
 
-template <class Out, class A, class B>
+template <class Out, class BiasValue = float, class A, class B>
 void check_gemm(const Case& test, A&& a, B&& b, Bound bound) {
   const Calls<Out> calls{[&](auto... rest) { return mxq::cuda::gemm_workspace_size(a.device(), b.device(), rest...); },
                          [&](auto... rest) { mxq::cuda::gemm_nt(a.device(), b.device(), rest...); }};
-  check_against(test, doubles_of(a), doubles_of(b), bound, calls);
+  check_against<Out, BiasValue>(test, doubles_of(a), doubles_of(b), bound, calls);
 }
 
 template <class T, class F, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain, class Out = float>
@@ -181,6 +216,21 @@ inline bool runs_sm_90a() {
   find_sm_90a<<<1, 1>>>(result.device().data());
   result.download();
   return result.host()(0, 0) == 1;
+}
+
+/// For tests of the kernels that only Hopper has.
+class CudaWgmma : public Cuda {
+ protected:
+  void SetUp() override {
+    Cuda::SetUp();
+    if (!IsSkipped() && !runs_sm_90a()) GTEST_SKIP() << "it needs a Hopper GPU, and code built for sm_90a";
+  }
+};
+
+/// An address for operands that need no memory, because only their shapes and alignment decide.
+template <class T = std::uint8_t>
+T* fake_address(std::uintptr_t index) {
+  return reinterpret_cast<T*>(index << 34);
 }
 
 }  // namespace test

@@ -8,31 +8,6 @@
 
 namespace test::gemm_test {
 
-constexpr Case cases[] = {
-    {0, 8, 32},
-    {3, 0, 32},
-    {3, 5, 0, Order::dense, true},
-    {1, 1, 32},
-    {1, 70, 4096},
-    {5, 33, 96, Order::rows, true},
-    {9, 130, 2880, Order::rows, false, mxq::Output::accumulate},
-    {16, 64, 1152},
-    {31, 48, 640},
-    {64, 40, 1024, Order::dense, true, mxq::Output::accumulate},
-    {67, 257, 256},
-    {128, 24, 192},
-    {200, 48, 128},
-    {200, 48, 128, Order::rows, false, mxq::Output::accumulate},
-    {201, 33, 160, Order::dense, true},
-    {1, 16, 46},
-    {19, 70, 46, Order::rows},
-    {150, 65, 1021, Order::rows, true},
-    {300, 272, 640},
-    {4, 7, 33, Order::unaligned},
-    {6, 16, 64, Order::columns},
-    {3, 9, 31, Order::scattered, true, mxq::Output::accumulate},
-};
-
 template <class A, class B, class Out>
 void check_two_quantized(double operands) {
   for (const Case& test : cases) {
@@ -44,23 +19,27 @@ void check_two_quantized(double operands) {
 
 /// Without the global scale, its values exceed the range of half.
 using BeyondHalf = mxq::BlockScaled<mxq::E4M3, 32, mxq::E4M3, mxq::GlobalScale::per_row>;
+/// No kernel decodes it in registers, so it always takes the method `dequantized`.
+using Unfused = mxq::MX<mxq::E4M3, 64>;
 using RowBlocks = mxq::PerTile<mxq::E4M3, 1, 128>;
 using Tiles = mxq::PerTile<mxq::E4M3, 128, 128>;
 
-/// Expects the exact result. Unless `uses_blas`, the call gets no workspace and no handle, and must not ask for a
-/// workspace for up to 128 rows.
+/// What a call is given.
+enum class Given { nothing, workspace, blas };
+
+/// Expects the exact result. If it is given nothing, the call must not ask for a workspace for up to 128 rows.
 template <class A, class B>
-void check_exact(A&& a, B&& b, bool uses_blas) {
+void check_exact(A&& a, B&& b, Given given) {
   Doubles left = doubles_of(a);
   Doubles right = doubles_of(b);
   SCOPED_TRACE(text("m ", left.shape.rows, " n ", right.shape.rows, " k ", left.shape.cols));
   Mirror<float> output({left.shape.rows, right.shape.rows}, Order::dense);
   mxq::reference::gemm_nt(left.view(), right.view(), output.host());
   const std::size_t size = mxq::cuda::gemm_workspace_size(a.device(), b.device(), output.device());
-  ASSERT_TRUE(uses_blas ? size != 0 : size == 0 || left.shape.rows > 128);
-  const mxq::cuda::Buffer workspace(uses_blas ? size : 0);
+  ASSERT_TRUE(given != Given::nothing || size == 0 || left.shape.rows > 128);
+  const mxq::cuda::Buffer workspace(given == Given::nothing ? 0 : std::max(size, std::size_t{8} << 20));
   mxq::cuda::gemm_nt(a.device(), b.device(), output.device(),
-                     mxq::cuda::GemmOptions{.workspace = workspace, .blas = uses_blas ? blas() : nullptr});
+                     mxq::cuda::GemmOptions{.workspace = workspace, .blas = given == Given::blas ? blas() : nullptr});
   output.check_same("the output");
 }
 
@@ -71,34 +50,39 @@ TEST_F(Cuda, GemmsOfSmallIntegersAreExact) {
   const std::size_t k = 17088;
   const bool has_wgmma = runs_sm_90a();
   for (const std::size_t m : {1, 9, 17, 40, 128, 130}) {
-    const auto check_weights = [&]<class T, class F>(T, F, std::size_t cols, bool uses_blas) {
+    const Given if_aligned = m > 128 && !has_wgmma ? Given::blas : Given::nothing;
+    const Given if_staged = has_wgmma ? Given::workspace : Given::blas;
+    const auto check_weights = [&]<class T, class F>(T, F, std::size_t cols, Given given) {
       SCOPED_TRACE(F::name);
-      check_exact(small_activations<T>({m, cols}), small_weights<F>({n, cols}), uses_blas);
+      check_exact(small_activations<T>({m, cols}), small_weights<F>({n, cols}), given);
     };
-    for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3, Rows>(
-        [&](auto format) { check_weights(BFloat16{}, format, k, m > 128 && !has_wgmma); });
+    for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP8_E4M3, mxq::MXINT8, mxq::MXINT4, Rows>(
+        [&](auto format) { check_weights(BFloat16{}, format, k, if_aligned); });
     for_each_type<mxq::MXFP4, mxq::NVFP4, mxq::PerTile<mxq::E4M3, 128, 128>>(
-        [&](auto format) { check_weights(Float16{}, format, k, m > 128 && !has_wgmma); });
-    check_weights(BFloat16{}, mxq::MXINT8{}, k, true);
-    check_weights(BFloat16{}, mxq::MXFP4{}, 17001, m > 1 || !has_wgmma);  // Only the first row is aligned.
+        [&](auto format) { check_weights(Float16{}, format, k, if_aligned); });
+    check_weights(BFloat16{}, mxq::MXFP4{}, 17001, if_staged);  // Only the first row of the activations is aligned.
+    check_weights(BFloat16{}, Rows{}, 17001, if_staged);        // And only the first of the weights.
+    check_weights(BFloat16{}, Unfused{}, 17001, Given::blas);
     SCOPED_TRACE("both quantized");
-    check_exact(small_weights<mxq::MXFP8_E4M3>({m, k}), small_weights<mxq::MXFP4>({n, k}), true);
-    check_exact(small_weights<Rows>({m, k}), small_weights<Rows>({n, k}), true);
-    check_exact(small_weights<RowBlocks>({m, k}), small_weights<Tiles>({3 * n, k}), true);
+    check_exact(small_weights<mxq::MXFP8_E4M3>({m, k}), small_weights<mxq::MXFP4>({n, k}), if_staged);
+    check_exact(small_weights<Rows>({m, k}), small_weights<Rows>({n, k}), Given::blas);
+    check_exact(small_weights<RowBlocks>({m, k}), small_weights<Tiles>({3 * n, k}), Given::blas);
   }
 }
 
 TEST_F(Cuda, WeightOnlyGemmsStayWithinTheBound) {
   for (const Case& test : cases) {
     for_each_type<BFloat16, Float16>([&]<class T>(T) {
-      for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP6_E3M2, mxq::MXFP8_E4M3, mxq::MXFP8_E5M2, mxq::MXINT8>(
-          [&]<class F>(F) { check_weight_only<T, F>(test); });
+      for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP6_E3M2, mxq::MXFP8_E4M3, mxq::MXFP8_E5M2, mxq::MXINT8,
+                    mxq::MXINT4, Unfused>([&]<class F>(F) { check_weight_only<T, F>(test); });
       check_weight_only<T, mxq::MXFP4, mxq::ScaleLayout::swizzled, T>(test);
     });
     check_weight_only<Float16, mxq::NVFP4>(test);
     check_weight_only<Float16, mxq::NVFP4_ROW>(test);
     check_weight_only<Float16, mxq::NVFP4_UE5M3>(test);
     check_weight_only<Float16, BeyondHalf>(test);
+    check_weight_only<Float16, mxq::PerRow<mxq::Int8>>(test);
+    check_weight_only<BFloat16, mxq::MX<mxq::FixedPoint<3, 6>>>(test);
     check_weight_only<Float16, mxq::NVFP4, mxq::ScaleLayout::swizzled>(test);
     check_weight_only<Float16, mxq::PerTile<mxq::E4M3, 128, 128>>(test);
     check_weight_only<BFloat16, mxq::PerRow<mxq::E4M3>>(test);
@@ -135,12 +119,109 @@ TEST_F(Cuda, DeepSeekGemmsStayWithinTheBound) {
     auto a = quantized<RowBlocks>({test.m, test.k}, test.order);
     auto b = quantized<Tiles>({test.n, test.k}, test.order);
     check_gemm<BFloat16>(test, a, b, {0x1p-7});
-    Mirror<float> y({test.m, test.n}, Order::dense);
-    cudaDeviceProp device{};
-    check(cudaGetDeviceProperties(&device, 0));
-    ASSERT_EQ(mxq::cuda::gemm_method(a.device(), b.device(), y.device()),
-              (CUDART_VERSION >= 12090 && device.major == 9 ? mxq::cuda::GemmMethod::fp8
-                                                            : mxq::cuda::GemmMethod::dequantized));
+  }
+}
+
+/// Few rows are faster in mxq's own kernels, so these GEMMs have many. They are exact, since their operands are small
+/// integers.
+template <class A, class B>
+void check_cublaslt_fp8(std::size_t m, bool takes_fp8) {
+  SCOPED_TRACE(text(A::name, " x ", B::name, " m ", m));
+  constexpr std::size_t n = 2048, k = 2048, checked = 16;
+  auto a = small_weights<A>({m, k});
+  auto b = small_weights<B>({n, k});
+  Mirror<float> y({m, n}, Order::dense);
+  mxq::cuda::GemmOptions options{.blas = blas()};
+  const mxq::cuda::Buffer workspace(mxq::cuda::gemm_workspace_size(a.device(), b.device(), y.device()));
+  options.workspace = workspace;
+  ASSERT_EQ(mxq::cuda::gemm_method(a.device(), b.device(), y.device(), options) == mxq::cuda::GemmMethod::fp8,
+            takes_fp8);
+  mxq::cuda::gemm_nt(a.device(), b.device(), y.device(), options);
+  y.download();
+  mxq::reference::gemm_nt(doubles_of(a).view().slice_rows(m - checked, checked), doubles_of(b).view(),
+                          y.host().slice_rows(m - checked, checked));
+  y.check_same("the last rows");
+}
+
+TEST_F(CudaLarge, CublasLtMultipliesFp8IfItsVersionCan) {
+  using Tensor = mxq::PerTensor<mxq::E4M3>;
+  cudaDeviceProp device{};
+  check(cudaGetDeviceProperties(&device, 0));
+  const bool has_modes = CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900 && device.major == 9;
+  check_cublaslt_fp8<Tensor, mxq::PerTensor<mxq::E5M2>>(4096, 10 * device.major + device.minor >= 89);
+  check_cublaslt_fp8<RowBlocks, Tiles>(4096, has_modes);
+  check_cublaslt_fp8<RowBlocks, RowBlocks>(4096, has_modes);
+  if (has_modes) check_cublaslt_fp8<mxq::PerRow<mxq::E4M3>, mxq::PerRow<mxq::E4M3>>(4096, true);
+  pretended_blas_version = 120804;
+  check_cublaslt_fp8<RowBlocks, Tiles>(4096, false);
+  pretended_blas_version = 0;
+}
+
+// The planner would give these small operands to another method.
+TEST_F(Cuda, TheMethodFp8StaysWithinTheBound) {
+  namespace gpu = mxq::detail::gpu;
+  std::size_t count = 0;
+  const auto check_pair = [&]<class A, class B, class Out>(A, B, Out) {
+    for (const Case& test : cases) {
+      SCOPED_TRACE(text(A::name, " x ", B::name));
+      auto a = quantized<A>({test.m, test.k}, test.order);
+      auto b = quantized<B>({test.n, test.k}, test.order);
+      if (test.m * test.n * test.k == 0 || gpu::fp8_time("test", a.device(), b.device(), gpu::Epilogue{}) == gpu::never)
+        continue;
+      const auto run = [&](gpu::GemmLauncher launcher, mxq::cuda::MatrixView<Out> output,
+                           const mxq::cuda::GemmOptions& options) {
+        const mxq::detail::RawValues bias = options.bias.empty() ? mxq::detail::RawValues{} : options.bias.values;
+        gpu::run_fp8(launcher, blas(), a.device(), b.device(),
+                     gpu::Epilogue{gpu::values_of(output), bias, options.output});
+        return launcher.arena.size();
+      };
+      const Calls<Out> calls{
+          [&](auto output, auto options) { return run(gpu::GemmLauncher::dry_run("test"), output, options); },
+          [&](auto output, auto options, cudaStream_t stream) {
+            run(gpu::GemmLauncher::real_run(gpu::Launcher{"test", stream}, options.workspace), output, options);
+          }};
+      check_against<Out, Out>(test, doubles_of(a), doubles_of(b), Bound{0x1p-7}, calls);
+      ++count;
+    }
+  };
+  using Rows = mxq::PerRow<mxq::E4M3>;
+  check_pair(Rows{}, Rows{}, BFloat16{});
+  check_pair(mxq::PerTensor<mxq::E5M2>{}, Rows{}, float{});
+  check_pair(RowBlocks{}, Tiles{}, BFloat16{});
+  check_pair(Tiles{}, mxq::PerTile<mxq::E5M2, 1, 128>{}, float{});
+  if (count == 0) GTEST_SKIP() << "it needs a GPU with FP8 tensor cores";
+}
+
+TEST_F(Cuda, ABiasMayHave16Bits) {
+  for (const Case test : {Case{3, 40, 96, Order::dense, true}, Case{200, 48, 128, Order::dense, true},
+                          Case{200, 45, 128, Order::dense, true, mxq::Output::accumulate}}) {
+    for_each_type<mxq::MXFP4, Unfused>([&]<class F>(F) {
+      auto a = activations<BFloat16>({test.m, test.k}, test.order);
+      auto b = quantized<F>({test.n, test.k}, test.order);
+      check_gemm<BFloat16, BFloat16>(test, a, b, Bound{0});
+      check_gemm<float, Float16>(test, a, b, Bound{0});
+    });
+  }
+}
+
+template <class Out, class A, class B>
+void check_nn(const Case& test, A&& a, B&& b, Bound bound) {
+  Doubles rows = doubles_of(b);
+  Doubles transposed{{test.n, test.k}};
+  for (std::size_t i = 0; i < rows.values.size(); ++i) transposed.view()(i % test.n, i / test.n) = rows.values[i];
+  const Calls<Out> calls{
+      [&](auto... rest) { return mxq::cuda::gemm_nn_workspace_size(a.device(), b.device(), rest...); },
+      [&](auto... rest) { mxq::cuda::gemm_nn(a.device(), b.device(), rest...); }};
+  check_against<Out, Out>(test, doubles_of(a), transposed, bound, calls);
+}
+
+TEST_F(Cuda, GemmNnStaysWithinTheBound) {
+  for (const Case& test : cases) {
+    const Shape2D left{test.m, test.k}, right{test.k, test.n};
+    check_nn<BFloat16>(test, activations<BFloat16>(left, test.order), quantized<mxq::MXFP4>(right, test.order), {0});
+    check_nn<float>(test, activations<Float16>(left, test.order), quantized<mxq::NVFP4_ROW>(right, test.order),
+                    weight_only_bound<Float16, mxq::NVFP4_ROW>());
+    check_nn<float>(test, quantized<mxq::MXFP8_E4M3>(left, test.order), quantized<Tiles>(right, test.order), {0x1p-7});
   }
 }
 
@@ -256,11 +337,12 @@ TEST_F(Cuda, AChainOfGemmsNeedsNoWaiting) {
     const auto run_chain = [&](cudaStream_t stream, bool waits) {
       mxq::cuda::copy(start.device(), both.device(), stream);
       for (std::size_t link = 0; link < 12; ++link) {
+        const mxq::cuda::Stream overlapping(stream, mxq::cuda::NextKernel::overlaps);
         if (link % 3 == 0)
-          mxq::cuda::quantize_into(values.device().slice_rows(link, size), weights.device(), {}, stream);
+          mxq::cuda::quantize_into(values.device().slice_rows(link, size), weights.device(), {}, overlapping);
         if (waits) check(cudaStreamSynchronize(stream));
         mxq::cuda::gemm_nt(both.device().slice_rows(link % 2 * m, m), weights.device(),
-                           both.device().slice_rows(m - link % 2 * m, m), {}, stream);
+                           both.device().slice_rows(m - link % 2 * m, m), {}, overlapping);
         if (waits) check(cudaStreamSynchronize(stream));
       }
     };
@@ -299,10 +381,12 @@ TEST_F(CudaLarge, TheLastColumnsOfAHugeGemmAreRight) {
 TEST(CudaHost, GemmRefusesMisuse) {
   alignas(16) static std::uint8_t memory[1 << 16];
   const auto at = [](std::size_t offset) { return reinterpret_cast<BFloat16*>(memory + offset); };
-  const mxq::cuda::QuantizedView<mxq::MXFP4> w(mxq::cuda::view(memory, 8, 16), mxq::cuda::view(memory + 128, 8, 1), 32);
-  const auto x = mxq::cuda::view(at(1026), 300, 32);  // Unaligned, so that every GPU needs a workspace.
+  const mxq::cuda::QuantizedView<mxq::MXFP4> fused(mxq::cuda::view(memory, 8, 16), mxq::cuda::view(memory + 512, 8, 1),
+                                                   32);
+  const mxq::cuda::QuantizedView<Unfused> w(mxq::cuda::view(memory, 8, 64), mxq::cuda::view(memory + 512, 8, 1), 32);
+  const auto x = mxq::cuda::view(at(1024), 300, 32);
   const auto y = mxq::cuda::view(at(32768), 300, 8);
-  ASSERT_EQ(mxq::cuda::gemm_workspace_size(mxq::cuda::view(at(1024), 16, 32), w, y.slice_rows(0, 16)), 0U);
+  ASSERT_EQ(mxq::cuda::gemm_workspace_size(mxq::cuda::view(at(1024), 16, 32), fused, y.slice_rows(0, 16)), 0U);
   ASSERT_EQ(mxq::cuda::gemm_method(x, w, y), mxq::cuda::GemmMethod::dequantized);
   ASSERT_EQ(mxq::cuda::gemm_method(x.slice_rows(0, 0), w, y.slice_rows(0, 0)), mxq::cuda::GemmMethod::none);
   const std::size_t size = mxq::cuda::gemm_workspace_size(x, w, y);
@@ -316,6 +400,8 @@ TEST(CudaHost, GemmRefusesMisuse) {
                  text("workspace has size ", size - 1, ", expected at least ", size));
   EXPECT_REFUSED(mxq::cuda::gemm_nt(x, w, y, {.workspace = {memory + 33000, size}}), "workspace overlaps the output");
   EXPECT_REFUSED(mxq::cuda::gemm_nt(x, w, y, {.workspace = {memory + 60000, size}}), "blas is null");
+  EXPECT_REFUSED(mxq::cuda::gemm_nn(x, w, y), "the right operand has shape [8, 32], expected [32, 32]");
+  EXPECT_REFUSED(mxq::cuda::gemm_nn(y, w, x), "workspace has size 0");
 }
 
 }  // namespace test::gemm_test

@@ -6,6 +6,8 @@
 
 namespace test::grouped_gemm_test {
 
+using mxq::cuda::Accumulation;
+
 struct Mixture {
   std::size_t tokens, top_k, experts, n, k;
   bool gathers = true;  ///< The left operand has a row per token, not per route.
@@ -28,15 +30,16 @@ constexpr Mixture mixtures[] = {
     {9, 2, 4, 7, 45, true, true, Order::unaligned},
     {6, 2, 2, 9, 64, false, true, Order::columns},
     {3, 2, 3, 5, 31, true, false, Order::scattered},
+    {300, 2, 3, 72, 160, true, false, Order::dense, false},
     {3, 2, 3, 5, 0},
     {3, 0, 3, 5, 32},
     {0, 2, 3, 5, 32},
     {3, 2, 3, 0, 32},
 };
 
-/// Gives each expert its own allocation. Half of all routes go to expert 0, and none to expert 1.
+/// Gives each expert its own allocation. Half of all routes go to expert 0 and none to expert 1, and some are skipped.
 template <class F, class Out, class Index, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain, class A>
-void check_mixture(const Mixture& test, A&& a, Bound bound) {
+void check_mixture(const Mixture& test, A&& a, Bound bound, Accumulation accumulation = Accumulation::accurate) {
   SCOPED_TRACE(text(F::name, " tokens ", test.tokens, " experts ", test.experts, " n ", test.n, " k ", test.k));
   std::vector<QuantizedMirror<F, Layout>> owners;
   std::vector<mxq::BasicQuantizedView<F, Layout, mxq::Host>> on_host;
@@ -47,8 +50,8 @@ void check_mixture(const Mixture& test, A&& a, Bound bound) {
 
   Mirror<Index> indices({test.tokens, test.top_k}, test.order);
   indices.fill([&](std::size_t, std::size_t) {
-    const unsigned expert = below(2) * below(static_cast<unsigned>(test.experts));
-    return expert == 1 ? 0 : expert;
+    const auto expert = static_cast<int>(below(2) * below(static_cast<unsigned>(test.experts)));
+    return below(7) == 0 ? -1 : (expert == 1 ? 0 : expert);
   });
   auto bias = activations<float>(test.has_extras ? Shape2D{test.experts, test.n} : Shape2D{}, test.order);
   Mirror<float> weights(test.has_extras ? Shape2D{test.tokens, test.top_k} : Shape2D{}, test.order);
@@ -63,7 +66,8 @@ void check_mixture(const Mixture& test, A&& a, Bound bound) {
   mxq::reference::grouped_gemm_nt(left.view(), on_host, indices.host(), expected.view(), host);
   mxq::reference::abs_grouped_gemm_nt(left.view(), on_host, indices.host(), magnitudes.view(), host);
 
-  mxq::cuda::GroupedOptions options{.bias = bias.device(), .route_weights = weights.device(), .output = test.output};
+  mxq::cuda::GroupedOptions options{
+      .bias = bias.device(), .route_weights = weights.device(), .output = test.output, .accumulation = accumulation};
   const std::size_t size =
       mxq::cuda::grouped_gemm_workspace_size(a.device(), on_device, indices.device(), output.device(), options);
   const mxq::cuda::Buffer workspace(size + 1);
@@ -125,9 +129,10 @@ TEST_F(Cuda, ASmallRouteWeightBringsAnOverflowedResultBack) {
 
 /// A stack of MXFP4 experts whose results are exact.
 struct Stack {
-  static constexpr std::size_t experts = 6, n = 136, k = 1440, top_k = 2;
+  static constexpr std::size_t top_k = 2;
 
   std::size_t tokens;
+  std::size_t experts = 6, n = 136, k = 1440;
   QuantizedMirror<mxq::MXFP4> all = small_weights<mxq::MXFP4>({experts * n, k});
   Mirror<BFloat16> a = small_activations<BFloat16>({tokens, k});
   Mirror<std::int64_t> indices{{tokens, top_k}, Order::dense};
@@ -163,14 +168,81 @@ TEST_F(Cuda, GroupedGemmsStayWithinTheBound) {
   }
 }
 
+TEST_F(Cuda, GroupedGemmsOfQuantizedActivationsStayWithinTheBound) {
+  for (const Mixture& test : mixtures) {
+    auto rows = quantized<mxq::PerRow<mxq::E4M3>>(left_shape(test), test.order);
+    check_mixture<mxq::MXFP4, BFloat16, std::int32_t>(test, rows, {0x1p-7});
+    check_mixture<mxq::MXFP8_E4M3, float, std::int32_t>(test, rows, {0x1p-7});
+    check_mixture<mxq::PerRow<mxq::E4M3>, float, std::int32_t>(test, rows, {0x1p-7});
+    auto blocks = quantized<mxq::MXFP4>(left_shape(test), test.order);
+    check_mixture<mxq::MXFP4, float, std::int32_t>(test, blocks, {0});
+    check_mixture<mxq::MXFP4, float, std::int32_t>(test, blocks, {0x1p-7}, Accumulation::fast);
+  }
+}
+
+// With this many experts the planner takes narrow tiles, so a skewed routing goes to the second launch.
+TEST_F(CudaLarge, SkewedRoutingsAreExact) {
+  Stack stack{512, 64, 4096, 256};
+  auto rows = small_weights<mxq::PerRow<mxq::E4M3>>({stack.tokens, stack.k});
+  const auto experts = stack.slices<mxq::Device>();
+  const mxq::cuda::Buffer workspace(
+      mxq::cuda::grouped_gemm_workspace_size(rows.device(), experts, stack.indices.device(), stack.output.device()));
+  const Graph of_values([&](cudaStream_t stream) { stack.launch(stream); });
+  const Graph of_fp8([&](cudaStream_t stream) {
+    mxq::cuda::grouped_gemm_nt(rows.device(), experts, stack.indices.device(), stack.output.device(),
+                               {.workspace = workspace}, stream);
+  });
+  ASSERT_EQ(of_values.node_count(), (runs_sm_90a() ? 4U : 3U));
+  for (const unsigned percent_hot : {100, 85, 0}) {
+    SCOPED_TRACE(text(percent_hot, "% of the routes to two experts"));
+    stack.indices.fill(
+        [&](std::size_t, std::size_t choice) { return below(100) < percent_hot ? 9 * choice + 3 : below(64); });
+    stack.expect();
+    of_values.run();
+    stack.output.check_same("the output");
+    mxq::reference::grouped_gemm_nt(rows.host(), stack.slices<mxq::Host>(), stack.indices.host(), stack.output.host());
+    of_fp8.run();
+    stack.output.check_same("the output of FP8 activations");
+  }
+}
+
+TEST_F(Cuda, SkippedRoutesReadNothingAndKeepTheOldBits) {
+  constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+  for (const std::size_t tokens : {1, 50}) {
+    Stack stack{tokens};
+    stack.a.fill([](std::size_t, std::size_t) { return nan; });
+    stack.indices.fill([](std::size_t, std::size_t) { return -1; });
+    Mirror<float> gates({tokens, Stack::top_k}, Order::dense);
+    gates.fill([](std::size_t, std::size_t) { return nan; });
+    const mxq::cuda::Buffer workspace(std::size_t{1} << 22);
+    for (const std::size_t count : {stack.experts, std::size_t{0}}) {
+      auto experts = stack.slices<mxq::Device>();
+      experts.resize(count);
+      for (const unsigned variant : {0, 1, 2, 3, 4, 5, 6, 7}) {
+        SCOPED_TRACE(text(tokens, " tokens, ", count, " experts, variant ", variant));
+        mxq::cuda::GroupedOptions options{.output = variant % 2 == 0 ? mxq::Output::overwrite : mxq::Output::accumulate,
+                                          .workspace = workspace};
+        if (variant / 2 % 2 != 0) options.route_weights = gates.device();
+        Mirror<float> output({tokens * (variant / 4 + 1), stack.n}, Order::rows);
+        output.fill([](std::size_t, std::size_t) { return -0.0F; });
+        mxq::cuda::grouped_gemm_nt(stack.a.device(), experts, stack.indices.device(), output.device(), options);
+        for (std::size_t row = 0; variant % 2 == 0 && row < output.host().rows(); ++row)
+          std::fill_n(&output.host()(row, 0), stack.n, 0.0F);
+        output.check_same("the output");
+      }
+    }
+  }
+}
+
 TEST_F(Cuda, OneGraphServesEveryRouting) {
   for (const std::size_t tokens : {1, 3, 70, 700}) {
     Stack stack{tokens};
     const Graph graph([&](cudaStream_t stream) { stack.launch(stream); });
-    ASSERT_EQ(graph.node_count(), (tokens == 1 ? 2U : 3U));  // Sort, multiply, add.
+    // Sort, multiply, add. Many tokens may get a second launch for wide tiles.
+    ASSERT_TRUE(graph.node_count() == (tokens == 1 ? 2U : 3U) || (tokens > 3 && graph.node_count() == 4));
     for (const unsigned used : {1, 6, 2}) {
       SCOPED_TRACE(text(tokens, " tokens, ", used, " experts"));
-      stack.indices.fill([&](std::size_t, std::size_t) { return Stack::experts - 1 - below(used); });
+      stack.indices.fill([&](std::size_t, std::size_t) { return stack.experts - 1 - below(used); });
       stack.expect();
       graph.run();
       stack.output.check_same("the output");
@@ -180,12 +252,12 @@ TEST_F(Cuda, OneGraphServesEveryRouting) {
 
 TEST_F(Cuda, ABadIndexMakesOnlyItsRowNan) {
   Stack stack{40};
-  stack.indices.fill([](std::size_t, std::size_t) { return below(Stack::experts); });
+  stack.indices.fill([](std::size_t, std::size_t) { return below(6); });
   stack.expect();
   std::size_t token = 0;
-  for (const std::int64_t index : {std::int64_t{-1}, std::int64_t{Stack::experts}, std::int64_t{1} << 32, INT64_MIN}) {
+  for (const std::int64_t index : {std::int64_t{-2}, std::int64_t{6}, std::int64_t{1} << 32, INT64_MIN}) {
     stack.indices.host()(token, token % 2) = index;
-    std::fill_n(&stack.output.host()(token, 0), Stack::n, std::numeric_limits<float>::quiet_NaN());
+    std::fill_n(&stack.output.host()(token, 0), stack.n, std::numeric_limits<float>::quiet_NaN());
     token += 13;
   }
   stack.indices.upload();
@@ -196,7 +268,7 @@ TEST_F(Cuda, ABadIndexMakesOnlyItsRowNan) {
 TEST_F(Cuda, ABadIndexOfOneTokenMakesItNan) {
   Stack stack{1};
   stack.indices.fill([](std::size_t, std::size_t choice) { return choice == 0 ? 2 : 1000000; });
-  std::fill_n(&stack.output.host()(0, 0), Stack::n, std::numeric_limits<float>::quiet_NaN());
+  std::fill_n(&stack.output.host()(0, 0), stack.n, std::numeric_limits<float>::quiet_NaN());
   stack.launch(nullptr);
   stack.output.check_same("the output");
 }

@@ -17,6 +17,14 @@ class EndTestOnFatalFailure : public testing::EmptyTestEventListener {
 
 }  // namespace
 
+// The linker's --wrap routes the calls of cublasLtGetVersion() here.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" std::size_t __real_cublasLtGetVersion();
+extern "C" std::size_t __wrap_cublasLtGetVersion() {
+  return test::pretended_blas_version != 0 ? test::pretended_blas_version : __real_cublasLtGetVersion();
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 void test::Cuda::SetUp() {
   cudaDeviceProp device{};
   const cudaError_t status = cudaGetDeviceProperties(&device, 0);

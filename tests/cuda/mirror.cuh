@@ -119,6 +119,7 @@ class Mirror {
   void upload() { check(cudaMemcpy(buffer_.data(), bytes_.data(), bytes_.size(), cudaMemcpyHostToDevice)); }
   void download() { check(cudaMemcpy(bytes_.data(), buffer_.data(), bytes_.size(), cudaMemcpyDeviceToHost)); }
   const std::vector<std::uint8_t>& bytes() const { return bytes_; }
+  std::uint8_t* buffer() { return buffer_.data(); }
 
   template <class Generator>
   void fill(Generator generate) {

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -21,6 +22,9 @@ class Cuda : public testing::Test {
 
 /// For tests that take many gigabytes or seconds, which is too much under compute-sanitizer.
 class CudaLarge : public Cuda {};
+
+/// While this is not 0, cublasLtGetVersion() returns it.
+inline std::size_t pretended_blas_version = 0;
 
 template <class... Pieces>
 std::string text(const Pieces&... pieces) {

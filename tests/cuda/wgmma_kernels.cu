@@ -9,6 +9,11 @@ hopper::WgmmaKernels all_kernels[] = {
     hopper::kernels_for<mxq::NVFP4, mxq::Float16>(),
     hopper::kernels_for<mxq::MXFP6_E2M3, mxq::BFloat16>(),
     hopper::kernels_for<mxq::MXFP8_E4M3, mxq::Float16>(),
+    hopper::kernels_for<mxq::MXINT8, mxq::BFloat16>(),
     hopper::kernels_for<mxq::PerRow<mxq::E4M3>, mxq::BFloat16>(),
     hopper::kernels_for<mxq::PerTile<mxq::E4M3, 128, 128>, mxq::BFloat16>(),
+    hopper::kernels_for<mxq::MXFP4, mxq::E4M3>(),
+    hopper::kernels_for<mxq::MXFP6_E2M3, mxq::E4M3>(),
+    hopper::kernels_for<mxq::MXFP8_E4M3, mxq::E4M3>(),
+    hopper::kernels_for<mxq::MXFP8_E4M3, hopper::E4M3ByBlocks>(),
 };

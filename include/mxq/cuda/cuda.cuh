@@ -4,6 +4,7 @@
 // then compiles its kernels for all named formats.
 #pragma once
 
+#include "bias.hpp"
 #include "blas.hpp"
 #include "dequantize.cuh"
 #include "error.hpp"
@@ -13,5 +14,6 @@
 #include "memory.hpp"
 #include "method.hpp"
 #include "quantize.cuh"
+#include "stream.hpp"
 #include "swizzle.cuh"
 #include "view.hpp"

@@ -4,6 +4,7 @@
 #include "../core/options.hpp"
 #include "../core/validate.hpp"
 #include "quantize/dequantize_kernel.cuh"
+#include "stream.hpp"
 #include "view.hpp"
 
 namespace mxq::cuda::inline MXQ_ABI {
@@ -12,7 +13,7 @@ namespace mxq::cuda::inline MXQ_ABI {
 /// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
 template <AnyQuantized Q, class T, class Memory>
 void dequantize(const Q& source, mxq::MatrixView<T, Memory> destination, NoOptions /*options*/ = {},
-                cudaStream_t stream = nullptr) {
+                Stream stream = {}) {
   const detail::gpu::Launcher launcher{"cuda::dequantize", stream};
   const auto in = detail::gpu::device_view(source);
   const detail::gpu::DeviceValues out = detail::gpu::values_of(destination);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../core/options.hpp"
+#include "stream.hpp"
 #include "transform/hadamard_kernel.cuh"
 #include "view.hpp"
 
@@ -11,7 +12,7 @@ namespace mxq::cuda::inline MXQ_ABI {
 /// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
 template <class In, class From, class Out, class To>
 void hadamard(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destination,
-              const HadamardOptions& options = {}, cudaStream_t stream = nullptr) {
+              const HadamardOptions& options = {}, Stream stream = {}) {
   detail::gpu::launch_hadamard({"cuda::hadamard", stream}, detail::HadamardDirection::forward, source, destination,
                                options);
 }
@@ -19,7 +20,7 @@ void hadamard(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destina
 /// Undoes hadamard() with the same options.
 template <class In, class From, class Out, class To>
 void inverse_hadamard(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destination,
-                      const HadamardOptions& options = {}, cudaStream_t stream = nullptr) {
+                      const HadamardOptions& options = {}, Stream stream = {}) {
   detail::gpu::launch_hadamard({"cuda::inverse_hadamard", stream}, detail::HadamardDirection::inverse, source,
                                destination, options);
 }

@@ -5,6 +5,7 @@
 
 #include "../core/options.hpp"
 #include "quantize/dispatch.cuh"
+#include "stream.hpp"
 #include "view.hpp"
 
 namespace mxq::cuda {
@@ -34,7 +35,7 @@ template <Format F>
 /// plain or swizzled. Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA fails.
 template <class T, class Memory, AnyQuantized Q>
 void quantize_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
-                   cudaStream_t stream = nullptr) {
+                   Stream stream = {}) {
   detail::gpu::quantize_matrix<detail::gpu::Sink::matrix>({"cuda::quantize_into", stream}, source, destination,
                                                           options);
 }
@@ -42,7 +43,7 @@ void quantize_into(mxq::MatrixView<T, Memory> source, Q&& destination, const Qua
 /// The first step of quantize_into: writes only the scales, global ones included.
 template <class T, class Memory, AnyQuantized Q>
 void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
-                        cudaStream_t stream = nullptr) {
+                        Stream stream = {}) {
   detail::gpu::quantize_matrix<detail::gpu::Sink::scales>({"cuda::choose_scales_into", stream}, source, destination,
                                                           options);
 }
@@ -52,7 +53,7 @@ void choose_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, cons
 /// Nvfp4Recipe.
 template <class T, class Memory, AnyQuantized Q>
 void quantize_with_scales_into(mxq::MatrixView<T, Memory> source, Q&& destination, const QuantizeOptions& options = {},
-                               cudaStream_t stream = nullptr) {
+                               Stream stream = {}) {
   detail::gpu::quantize_matrix<detail::gpu::Sink::elements>({"cuda::quantize_with_scales_into", stream}, source,
                                                             destination, options);
 }
@@ -60,14 +61,14 @@ void quantize_with_scales_into(mxq::MatrixView<T, Memory> source, Q&& destinatio
 /// Quantizes to F and dequantizes again, without storing the codes. The destination may be the source.
 template <Format F, class In, class From, class Out, class To>
 void fake_quantize(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destination,
-                   const QuantizeOptions& options = {}, cudaStream_t stream = nullptr) {
+                   const QuantizeOptions& options = {}, Stream stream = {}) {
   detail::gpu::fake_quantize<F>({"cuda::fake_quantize", stream}, source, destination, options);
 }
 
 /// The same for a run-time format.
 template <class In, class From, class Out, class To>
 void fake_quantize(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> destination, const FormatInfo& format,
-                   const QuantizeOptions& options = {}, cudaStream_t stream = nullptr) {
+                   const QuantizeOptions& options = {}, Stream stream = {}) {
   detail::visit_described("cuda::fake_quantize", format,
                           [&]<class F>(F /*format*/) { cuda::fake_quantize<F>(source, destination, options, stream); });
 }
@@ -75,7 +76,7 @@ void fake_quantize(mxq::MatrixView<In, From> source, mxq::MatrixView<Out, To> de
 /// Stores the largest magnitude of `source` at `result`, which is in device memory. The result is NaN if any value is
 /// NaN, and 0 if the matrix is empty.
 template <class T, class Memory>
-void amax(mxq::MatrixView<T, Memory> source, float* result, NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
+void amax(mxq::MatrixView<T, Memory> source, float* result, NoOptions /*options*/ = {}, Stream stream = {}) {
   const detail::gpu::Launcher launcher{"cuda::amax", stream};
   const detail::gpu::DeviceValues values = detail::gpu::values_of(source);
   const detail::Argument output{"the result", detail::raw_matrix_of(result, 1, 1, 1)};

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "../core/options.hpp"
+#include "stream.hpp"
 #include "transform/swizzle_kernel.cuh"
 #include "view.hpp"
 
@@ -17,7 +18,7 @@ namespace mxq::cuda::inline MXQ_ABI {
 template <class = void>  // A template is compiled only where it is called.
 void swizzle_many_into(std::span<const MatrixView<const std::uint8_t>> sources,
                        std::span<const SwizzledScales<std::uint8_t>> destinations, NoOptions /*options*/ = {},
-                       cudaStream_t stream = nullptr) {
+                       Stream stream = {}) {
   namespace gpu = detail::gpu;
   const gpu::Launcher launcher{"cuda::swizzle_many_into", stream};
   gpu::check_swizzle_list(launcher.call, sources, destinations);
@@ -31,7 +32,7 @@ void swizzle_many_into(std::span<const MatrixView<const std::uint8_t>> sources,
 /// Writes `source` in the 128x4 layout, and zeroes the padding.
 template <class = void>
 void swizzle(MatrixView<const std::uint8_t> source, SwizzledScales<std::uint8_t> destination,
-             NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
+             NoOptions /*options*/ = {}, Stream stream = {}) {
   namespace gpu = detail::gpu;
   const gpu::Launcher launcher{"cuda::swizzle", stream};
   gpu::check_one_swizzle(launcher.call, source, destination);
@@ -41,7 +42,7 @@ void swizzle(MatrixView<const std::uint8_t> source, SwizzledScales<std::uint8_t>
 /// Undoes swizzle().
 template <class = void>
 void unswizzle(SwizzledScales<const std::uint8_t> source, MatrixView<std::uint8_t> destination,
-               NoOptions /*options*/ = {}, cudaStream_t stream = nullptr) {
+               NoOptions /*options*/ = {}, Stream stream = {}) {
   namespace gpu = detail::gpu;
   const gpu::Launcher launcher{"cuda::unswizzle", stream};
   gpu::check_one_swizzle(launcher.call, source, destination);

@@ -19,6 +19,11 @@ __device__ __forceinline__ void prefetch_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
+/// Only after pdl_wait(), since the L1 cache is not coherent.
+__device__ __forceinline__ void prefetch_l1(const void* place) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(place));
+}
+
 /// Waits for all cp.async copies that this thread has started.
 __device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 

@@ -6,26 +6,20 @@
 #include <cstddef>
 
 #include "../../base/integer.hpp"
+#include "../stream.hpp"
 #include "device.hpp"
 #include "intrinsics.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
 /// Opts `kernel` in to the most dynamic shared memory that a CTA can have, and returns that size in bytes.
-template <class Params>
-std::size_t allow_max_shared_memory(const char* call, void (*kernel)(Params)) {
+template <class... Params>
+std::size_t allow_max_shared_memory(const char* call, void (*kernel)(Params...)) {
   const int bytes = device_attribute(call, cudaDevAttrMaxSharedMemoryPerBlockOptin);
   gpu::check(call, "reserving shared memory",
              cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
   return static_cast<std::size_t>(bytes);
 }
-
-/// Programmatic dependent launch (sm_90 and later) lets a kernel start while the previous kernel in the stream
-/// finishes.
-enum class Pdl {
-  disabled,
-  enabled,  ///< The kernel must call pdl_wait() before it reads or writes global memory.
-};
 
 /// Waits until the previous kernel in the stream has finished and its writes are visible.
 __device__ __forceinline__ void pdl_wait() {
@@ -34,13 +28,29 @@ __device__ __forceinline__ void pdl_wait() {
 #endif
 }
 
-/// Calls pdl_wait(), and then allows the next kernel to start as soon as every CTA has reached this point or exited.
-__device__ __forceinline__ void pdl_wait_and_trigger() {
-  pdl_wait();
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+/// Returns the shared memory to ask for, so that no SM gets more than its share of `ctas` CTAs that need `bytes` each.
+/// With PDL, CTAs are placed while the previous kernel still runs. They would pile up on the SMs that become free
+/// first, and the kernel would then take as long as those SMs do.
+inline std::size_t spread_evenly(const char* call, std::size_t ctas, std::size_t bytes) {
+  const auto per_sm = static_cast<std::size_t>(device_attribute(call, cudaDevAttrMaxSharedMemoryPerMultiprocessor));
+  return larger(bytes, per_sm / (ceil_div(ctas, count_sms(call)) + 1));  // The driver adds 1 KiB to each CTA.
 }
+
+/// Programmatic dependent launch (sm_90 and later) lets a kernel start while the previous kernel in the stream
+/// finishes. A kernel asks for it by taking a Pdl as its second parameter, and must then wait before it reads or writes
+/// global memory.
+struct Pdl {
+  bool may_trigger;
+
+  /// Calls pdl_wait(). If the launch allows it, the next kernel may then start as soon as every CTA has reached this
+  /// point or exited.
+  __device__ __forceinline__ void wait_and_trigger() const {
+    pdl_wait();
+#if __CUDA_ARCH__ >= 900
+    if (may_trigger) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+};
 
 /// The launch attribute for clusters of `blocks` CTAs along x.
 inline cudaLaunchAttribute cluster_of(unsigned blocks) noexcept {
@@ -53,23 +63,42 @@ inline cudaLaunchAttribute cluster_of(unsigned blocks) noexcept {
 /// Launches the kernels of one public call on its stream. `call` is the function name that error messages start with.
 struct Launcher {
   const char* call;
-  cudaStream_t stream;
+  cuda::Stream stream;
+
+  /// The launcher for a kernel that another of mxq's kernels follows within the same call.
+  [[nodiscard]] Launcher before_own_kernel() const noexcept {
+    return {call, {stream.handle, cuda::NextKernel::overlaps}};
+  }
+
+  /// The launcher for a kernel that cuBLASLt follows.
+  [[nodiscard]] Launcher before_foreign_kernel() const noexcept {
+    return {call, {stream.handle, cuda::NextKernel::after_results}};
+  }
 
   template <class Params>
-  void launch(void (*kernel)(Params), dim3 grid, dim3 block, const Params& params, std::size_t shared_bytes = 0,
-              Pdl pdl = Pdl::disabled, unsigned cluster_size = 1) const {
+  void launch(void (*kernel)(Params), dim3 grid, dim3 block, const Params& params) const {
+    const cudaLaunchConfig_t config{grid, block, 0, stream.handle, nullptr, 0};
+    check_launch(cudaLaunchKernelEx(&config, kernel, params));
+  }
+
+  template <class Params>
+  void launch(void (*kernel)(Params, Pdl), dim3 grid, dim3 block, const Params& params, std::size_t shared_bytes = 0,
+              unsigned cluster_size = 1) const {
     cudaLaunchAttribute attributes[2]{};
-    cudaLaunchConfig_t config{grid, block, shared_bytes, stream, attributes, 0};
+    cudaLaunchConfig_t config{grid, block, shared_bytes, stream.handle, attributes, 0};
     if (cluster_size > 1) attributes[config.numAttrs++] = cluster_of(cluster_size);
     cudaFuncAttributes kernel_attributes{};
-    if (pdl == Pdl::enabled) gpu::check(call, "querying a kernel", cudaFuncGetAttributes(&kernel_attributes, kernel));
+    gpu::check(call, "querying a kernel", cudaFuncGetAttributes(&kernel_attributes, kernel));
     // Code built for a GPU before sm_90 has no pdl_wait(), and a runtime before 12.3 cannot capture PDL in a graph.
     if (kernel_attributes.ptxVersion >= 90 && CUDART_VERSION >= 12030) {
       cudaLaunchAttribute& serialization = attributes[config.numAttrs++];
       serialization.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       serialization.val.programmaticStreamSerializationAllowed = 1;
     }
-    const cudaError_t status = cudaLaunchKernelEx(&config, kernel, params);
+    check_launch(cudaLaunchKernelEx(&config, kernel, params, Pdl{stream.next_kernel == cuda::NextKernel::overlaps}));
+  }
+
+  void check_launch(cudaError_t status) const {
     if (status != cudaSuccess) compute_capability(call);  // Throws if the GPU is too old, which is the clearer message.
     gpu::check(call, "launching a kernel", status);
   }

@@ -11,6 +11,7 @@
 #include "../../core/validate.hpp"
 #include "../view.hpp"
 #include "thread_layout.cuh"
+#include "value_type.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
@@ -51,14 +52,6 @@ __device__ T* address(const RawMatrix& raw, std::size_t row, std::size_t col) {
   return reinterpret_cast<T*>(raw.data + as_signed(row) * raw.row_stride + as_signed(col) * raw.col_stride);
 }
 
-/// The ValueType of T, also in device code. The kernels do not take double.
-template <class T>
-MXQ_DEVICE constexpr ValueType value_type_of() noexcept {
-  static_assert(Value<T> && sizeof(T) <= sizeof(float), "mxq: values on a GPU must be float, __half or __nv_bfloat16");
-  if (std::is_same_v<const T, const float>) return ValueType::float32;
-  return std::is_same_v<const T, const Float16> ? ValueType::float16 : ValueType::bfloat16;
-}
-
 struct DeviceValues : RawValues {
   Access access;
 };
@@ -87,8 +80,10 @@ struct RowFactors {
     return {first.stored != nullptr ? first.stored + as_signed(row) * stride : nullptr, first.fixed};
   }
 
-  [[nodiscard]] __device__ float at(std::size_t row) const {
-    return first.stored != nullptr ? first.stored[as_signed(row) * stride] : first.fixed;
+  [[nodiscard]] __device__ float at(std::size_t row) const { return of_row(row).get(); }
+
+  __device__ void prefetch(std::size_t row) const {
+    if (first.stored != nullptr) prefetch_l1(of_row(row).stored);
   }
 };
 

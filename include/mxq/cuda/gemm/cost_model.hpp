@@ -4,20 +4,35 @@
 
 #include <cmath>
 #include <cstddef>
+#include <limits>
 
 #include "token_distribution.hpp"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
+/// The time of a method that does not apply.
+inline constexpr float never = std::numeric_limits<float>::max();
+
 inline constexpr float memory_bytes_per_us = 2.8e6F;
 
-/// What the run time of a weight-only GEMM depends on.
-struct GemmProblem {
+/// What the launch of a kernel and its run time depend on, of the operands' types.
+struct OperandTraits {
   unsigned code_bits;
-  unsigned scale_words;  ///< As in hopper::KernelConfig.
-  float pair_cost;       ///< The number of instructions that turn two codes into two weights.
+  unsigned activation_size;      ///< 1 for FP8, and 2 for half and bfloat16.
+  unsigned scratch_bytes;        ///< The wgmma kernel's shared memory for the scales of one warpgroup.
+  float pair_cost;               ///< The number of instructions that turn two codes into two weights.
+  bool promotes_blocks = false;  ///< Whether FP8 partial sums are promoted after every block of weights.
+
+  bool operator==(const OperandTraits&) const = default;
+};
+
+/// What the run time of a GEMM depends on.
+struct GemmProblem : OperandTraits {
   TokenDistribution distribution;
-  std::size_t rows, cols;  ///< The shape of one weight matrix: N and K.
+  std::size_t rows, cols;        ///< The shape of one weight matrix: N and K.
+  bool promotes_seldom = false;  ///< As in TiledGemm.
+  /// Whether the plan must have wide tiles, and CTAs that loop over any number of them.
+  bool wants_wide_tiles = false;
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -48,17 +63,26 @@ inline float mma_time(const GemmProblem& problem, unsigned tile_m, std::size_t w
   return launch + epilogue_per_token * tokens + overlapped(k_tiles * k_tile_time, problem.weight_read_time());
 }
 
-/// The time to dequantize the weights to 16 bits in memory and multiply them with cuBLASLt.
-inline float dequantized_time(const GemmProblem& problem, std::size_t sm_count) noexcept {
-  constexpr float launches = 3.5F;
-  constexpr float dequantize_bytes_per_us = 2.7e6F;
-  constexpr float fmas_per_sm_and_us = 3.15e6F;
-  constexpr float min_time_per_k = 0.0017F;  // However small the output is, one CTA must go through all of K.
-  const float dequantize_per_weight = (2 + static_cast<float>(problem.code_bits) / 8) / dequantize_bytes_per_us;
-  const float gemm_per_weight =
-      static_cast<float>(problem.distribution.tokens) / static_cast<float>(sm_count) / fmas_per_sm_and_us;
-  return launches + problem.weights() * dequantize_per_weight +
-         overlapped(problem.weights() * gemm_per_weight, min_time_per_k * static_cast<float>(problem.cols));
+/// The time of a kernel that passes once over `count` values, and reads and writes `bytes` for each.
+inline float pass_time(std::size_t count, float bytes) noexcept {
+  constexpr float launch = 1.5F;
+  return launch + static_cast<float>(count) * bytes / memory_bytes_per_us;
+}
+
+struct GemmShape {
+  std::size_t m, n, k;
+};
+
+/// The time of cuBLASLt for operands of `size` bytes. Unless it `is_direct`, its float result takes another pass.
+inline float blas_time(const GemmShape& shape, std::size_t size, bool is_direct, std::size_t sm_count) noexcept {
+  constexpr float launch = 3.5F;
+  constexpr float min_time_per_k = 0.0008F;  // However small the output is, one CTA must go through all of K.
+  const float fmas_per_sm_and_us = size == 1 ? 4.8e6F : 3.0e6F;
+  const float weights = static_cast<float>(shape.n) * static_cast<float>(shape.k);
+  const float multiply = weights * static_cast<float>(shape.m) / static_cast<float>(sm_count) / fmas_per_sm_and_us;
+  return launch + (is_direct ? 0 : pass_time(shape.m * shape.n, 3 * sizeof(float))) +
+         overlapped(multiply, static_cast<float>(size) * weights / memory_bytes_per_us,
+                    min_time_per_k * static_cast<float>(size * shape.k));
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -21,8 +21,10 @@ inline cudaDataType blas_type(ValueType type) noexcept {
 struct BlasOperand {
   RawMatrix raw;
   cudaDataType type;
-  const float* block_scales = nullptr;  ///< The scales of 128-column blocks, in the layout of stage_blocks(); or null.
+  bool has_blocks = false;
+  const float* block_scales = nullptr;  ///< The scales of 128-column blocks, in the layout of stage_blocks().
   bool has_square_blocks = false;
+  bool is_k_major = true;  ///< Whether K runs along the rows. Only the right operand of gemm_nn is not.
 };
 
 struct BlasGemm {
@@ -33,6 +35,12 @@ struct BlasGemm {
   void* workspace;
 };
 
+/// Whether cuBLASLt takes vectors and blocks of FP8 scales, which it does on Hopper from version 12.9 on. The library
+/// that is loaded may be older than its header: PyTorch brings its own.
+inline bool blas_has_scale_modes(const char* call) {
+  return CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900 && find_device() && compute_capability(call) == 90;
+}
+
 /// Whether cuBLASLt can apply the scales of FP8 operands itself: two scalars, or on Hopper two aligned vectors.
 inline bool blas_can_scale(const char* call, const RowFactors& left, const RowFactors& right) {
   const auto all = [&](std::ptrdiff_t stride) {
@@ -42,7 +50,7 @@ inline bool blas_can_scale(const char* call, const RowFactors& left, const RowFa
                    vector_bytes ==
                0;
   };
-  return all(0) || (CUDART_VERSION >= 12090 && all(1) && compute_capability(call) == 90);
+  return all(0) || (all(1) && blas_has_scale_modes(call));
 }
 
 /// Calls cublasLtMatmul. The descriptors live on the stack, so nothing is allocated.
@@ -53,8 +61,12 @@ inline void call_cublaslt(const Launcher& launcher, cublasLtHandle_t handle, con
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     describing(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(value)));
   };
-  set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  set(CUBLASLT_MATMUL_DESC_TRANSA, gemm.right.is_k_major ? CUBLAS_OP_T : CUBLAS_OP_N);
   const Epilogue& epilogue = gemm.epilogue;
+  if (!gemm.needs_epilogue && epilogue.bias.raw.data != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, epilogue.bias.raw.data);
+  }
   if (!gemm.needs_epilogue && epilogue.left.first.stored != nullptr) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, epilogue.right.first.stored);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, epilogue.left.first.stored);
@@ -67,7 +79,7 @@ inline void call_cublaslt(const Launcher& launcher, cublasLtHandle_t handle, con
   }
 
 #if CUDART_VERSION >= 12090
-  if (gemm.left.block_scales != nullptr) {
+  if (gemm.left.has_blocks) {
     const auto mode_of = [](const BlasOperand& matrix) {
       return matrix.has_square_blocks ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
                                       : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
@@ -117,25 +129,38 @@ inline void call_cublaslt(const Launcher& launcher, cublasLtHandle_t handle, con
   void* const result = gemm.result.raw.data;
   gpu::check(launcher.call, "running cuBLASLt",
              cublasLtMatmul(handle, &operation, &alpha, gemm.right.raw.data, &a, gemm.left.raw.data, &b, &beta, result,
-                            &d, result, &d, &choice.algo, gemm.workspace, blas_workspace_size, launcher.stream));
+                            &d, result, &d, &choice.algo, gemm.workspace, blas_workspace_size, launcher.stream.handle));
+}
+
+/// The shape of the result of cuBLASLt. It may be larger than the output, and the rest is dropped.
+inline Shape2D result_shape(const BlasOperand& left, const BlasOperand& right) noexcept {
+  return {left.raw.rows, right.is_k_major ? right.raw.rows : right.raw.cols};
+}
+
+/// Whether cuBLASLt can finish the output by itself.
+inline bool is_direct(const char* call, const BlasOperand& left, const BlasOperand& right, const Epilogue& epilogue) {
+  const DeviceValues& output = epilogue.output;
+  const bool has_output_type =
+      left.raw.element_size == 1 ? output.type != ValueType::float32 : blas_type(output.type) == left.type;
+  // cuBLASLt may round its result to 16 bits before it adds the old output, which would round twice.
+  const bool takes_output =
+      output.type == ValueType::float32 || (epilogue.mode == Output::overwrite && has_output_type);
+  const RawValues& bias = epilogue.bias;
+  const bool takes_bias = bias.raw.data == nullptr || (bias.type == output.type && has_output_type &&
+                                                       has_aligned_rows(bias.raw) && !left.has_blocks);
+  const Shape2D shape = result_shape(left, right);
+  return has_aligned_rows(output.raw) && shape.rows == output.raw.rows && shape.cols == output.raw.cols &&
+         takes_output && takes_bias && blas_can_scale(call, epilogue.left, epilogue.right);
 }
 
 /// Runs cuBLASLt, directly into the output if it can, and otherwise into the workspace followed by the epilogue kernel.
-/// `left` may have more rows than the output; their results are dropped.
 inline void run_cublaslt(GemmLauncher& launcher, cublasLtHandle_t handle, const BlasOperand& left,
                          const BlasOperand& right, const Epilogue& epilogue) {
-  const DeviceValues& output = epilogue.output;
-  // cuBLASLt may round its result to 16 bits before it adds the old output, which would round twice.
-  const bool takes_type =
-      output.type == ValueType::float32 ||
-      (epilogue.mode == Output::overwrite && (left.raw.element_size == 1 || blas_type(output.type) == left.type));
-  const bool is_direct = has_aligned_rows(output.raw) && output.raw.rows == left.raw.rows && takes_type &&
-                         epilogue.bias == nullptr && blas_can_scale(launcher.call, epilogue.left, epilogue.right);
-  const DeviceValues result =
-      is_direct ? output : gpu::values_of(launcher.take_matrix<float>({left.raw.rows, output.raw.cols}));
+  const bool needs_epilogue = !is_direct(launcher.call, left, right, epilogue);
+  const DeviceValues result = needs_epilogue ? launcher.take_values<float>(result_shape(left, right)) : epilogue.output;
   void* const workspace = launcher.arena.take<std::uint8_t>(blas_workspace_size);
-  if (!launcher.is_dry_run) call_cublaslt(launcher, handle, {left, right, epilogue, result, !is_direct, workspace});
-  if (!is_direct) launcher.run_epilogue(result, epilogue);
+  if (!launcher.is_dry_run) call_cublaslt(launcher, handle, {left, right, epilogue, result, needs_epilogue, workspace});
+  if (needs_epilogue) launcher.run_epilogue(result, epilogue);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -2,109 +2,161 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "../../core/validate.hpp"
 #include "../method.hpp"
+#include "dequantized.cuh"
 #include "fp8.cuh"
+#include "fused.cuh"
 #include "options.hpp"
-#include "weight_only.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
 
-/// Runs a method that reads the codes of `b` directly and returns it, or runs nothing and returns
-/// GemmMethod::dequantized. The format of `b` is a type.
+/// What a method may use, from the most to the least.
+enum class Resources { blas, workspace, none };
+
+inline bool uses_blas(cuda::GemmMethod method) noexcept {
+  return method == cuda::GemmMethod::fp8 || method == cuda::GemmMethod::dequantized;
+}
+
+/// The fastest of cuBLASLt's methods for gemm_nt. The format of `b` is a type.
 template <class A, class B>
-cuda::GemmMethod try_without_dequantizing([[maybe_unused]] GemmLauncher& launcher,
-                                          [[maybe_unused]] cublasLtHandle_t handle, [[maybe_unused]] const A& a,
-                                          [[maybe_unused]] const B& b, [[maybe_unused]] const Epilogue& epilogue,
-                                          [[maybe_unused]] bool may_use_workspace) {
+Candidate blas_candidate(const char* call, const A& a, const B& b, const Epilogue& epilogue) {
+  using T = typename ActivationType<A>::type;
   using F = format_of<B>;
-  if constexpr (!AnyQuantized<A> && has_fragments<F>) {
-    return gpu::try_weight_only<F, typename ActivationType<A>::type>(
-        launcher, detail::raw_matrix_of(a), gpu::quantized_of<lane_codes>(b), epilogue, may_use_workspace);
-  } else if constexpr (AnyQuantized<A> && is_fp8<F>) {
-    const bool has_run = detail::visit_format_of(
-        launcher.call, a, [&](const auto& typed) { return gpu::try_fp8(launcher, handle, typed, b, epilogue); });
-    return has_run ? cuda::GemmMethod::fp8 : cuda::GemmMethod::dequantized;
-  } else {
+  if (!find_device()) return {};
+  Candidate best{
+      cuda::GemmMethod::dequantized,
+      (gpu::is_in_place(a) ? 0 : gpu::staging_time(a, sizeof(T))) +
+          gpu::dequantized_time<T>(call, GemmShape{a.rows(), b.rows(), a.cols()}, F::element_type::bits, epilogue)};
+  if constexpr (AnyQuantized<A> && is_fp8<F>) {
+    best.improve(Candidate{cuda::GemmMethod::fp8, detail::visit_format_of(call, a, [&](const auto& typed) {
+                             return gpu::fp8_time(call, typed, b, epilogue);
+                           })});
+  }
+  return best;
+}
+
+/// Chooses the method of gemm_nt, and runs it unless it is `dequantized`. The format of `b` is a type.
+template <class A, class B>
+cuda::GemmMethod try_without_dequantizing(GemmLauncher& launcher, const A& a, const B& b, const Epilogue& epilogue,
+                                          [[maybe_unused]] const cuda::GemmOptions& options,
+                                          [[maybe_unused]] Resources resources) {
+  using F = format_of<B>;
+  const Candidate blas = gpu::blas_candidate(launcher.call, a, b, epilogue);
+  if constexpr (has_fragments<F>) {
+    const FusedGemm<F, A> fused(launcher.call, a, gpu::quantized_of<lane_codes>(b), options.accumulation);
+    // A weight-only GEMM of few rows asks for no workspace if it can do without.
+    const bool is_frugal = !AnyQuantized<A> && a.rows() <= max_mma_tokens;
+    Candidate best = fused.fastest(resources != Resources::none && !is_frugal);
+    const bool is_settled = is_frugal && best.time != never;
+    if (is_frugal && !is_settled) best = fused.fastest(resources != Resources::none);
+    if (best.time != never && (is_settled || resources != Resources::blas || best.time <= blas.time)) {
+      fused.run(launcher, best, epilogue);
+      return best.method;
+    }
+  }
+  if constexpr (AnyQuantized<A> && is_fp8<F>) {
+    if (blas.method == cuda::GemmMethod::fp8) {
+      detail::visit_format_of(launcher.call, a,
+                              [&](const auto& typed) { gpu::run_fp8(launcher, options.blas, typed, b, epilogue); });
+    }
+  }
+  return blas.method;
+}
+
+/// The arguments of gemm_nt or gemm_nn. The constructor checks all but the workspace and the handle.
+template <GemmLayout Layout, class A, class B>
+class GemmCall {
+ public:
+  struct Choice {
+    cuda::GemmMethod method;
+    std::size_t workspace_size;
+    Resources resources;
+  };
+
+  template <class T, class Memory>
+  GemmCall(const char* call, const A& a, const B& b, MatrixView<T, Memory> output, const cuda::GemmOptions& options)
+      : call_(call), a_(a), b_(b), options_(options), epilogue_{gpu::values_of(output), RawValues{}, options.output} {
+    assert_output_type<T>();
+    check_gemm_shapes(call, Layout, detail::footprint_of(a), detail::footprint_of(b), epilogue_.output.raw);
+    if (options.bias.empty()) return;
+    epilogue_.bias = options.bias.values;
+    const RawMatrix& bias = epilogue_.bias.raw;
+    require_shape(call, "bias", bias.shape(), {1, output.cols()});
+    require(bias.is_row_contiguous(), call, ": bias has stride ", bias.col_stride / as_signed(bias.element_size),
+            ", expected 1");
+    detail::check_input(call, "bias", footprint_of(bias), {"the output", epilogue_.output.raw});
+  }
+
+  /// The fastest method within `resources`, found by a dry run. If there is none, the result needs more.
+  [[nodiscard]] Choice choose(Resources resources) const {
+    GemmLauncher launcher = GemmLauncher::dry_run(call_);
+    const cuda::GemmMethod method = launch(launcher, resources);
+    return {method, launcher.arena.size(), resources};
+  }
+
+  /// The fastest method that the options have the workspace and the handle for, or else the fastest.
+  [[nodiscard]] Choice choose() const {
+    const auto is_possible = [&](const Choice& choice) {
+      return choice.workspace_size <= options_.workspace.size &&
+             (options_.blas != nullptr || !uses_blas(choice.method));
+    };
+    const Choice fastest = choose(Resources::blas);
+    if (is_possible(fastest)) return fastest;
+    for (const Resources resources : {Resources::workspace, Resources::none}) {
+      if (const Choice choice = choose(resources); is_possible(choice)) return choice;
+    }
+    return fastest;
+  }
+
+  void run(cuda::Stream stream) const {
+    const Choice choice = choose();
+    if (choice.workspace_size != 0) {
+      const Argument workspace = gpu::require_workspace(call_, options_.workspace, choice.workspace_size);
+      detail::check_input(call_, "the left operand", detail::footprint_of(a_), workspace);
+      detail::check_input(call_, "the right operand", detail::footprint_of(b_), workspace);
+      detail::check_input(call_, "the output", footprint_of(epilogue_.output.raw), workspace);
+      detail::check_input(call_, "bias", footprint_of(epilogue_.bias.raw), workspace);
+    }
+    detail::require(options_.blas != nullptr || !uses_blas(choice.method), call_,
+                    ": blas is null, expected a cuBLASLt handle for these operands");
+    GemmLauncher launcher = GemmLauncher::real_run(Launcher{call_, stream}, options_.workspace);
+    launch(launcher, choice.resources);
+  }
+
+ private:
+  cuda::GemmMethod launch(GemmLauncher& launcher, [[maybe_unused]] Resources resources) const {
+    if (epilogue_.output.raw.empty()) return cuda::GemmMethod::none;
+    if (a_.cols() == 0) {
+      launcher.run_epilogue({}, epilogue_);
+      return cuda::GemmMethod::none;
+    }
+    if constexpr (Layout == GemmLayout::nt) {
+      const cuda::GemmMethod method = detail::visit_format_of(call_, b_, [&](const auto& typed) {
+        return gpu::try_without_dequantizing(launcher, a_, typed, epilogue_, options_, resources);
+      });
+      if (method != cuda::GemmMethod::dequantized) return method;
+    }
+    gpu::run_dequantized(launcher, options_.blas, Layout, a_, b_, epilogue_);
     return cuda::GemmMethod::dequantized;
   }
-}
 
-/// Takes the first method that suits the operands, launches its kernels unless this is a dry run, and returns the
-/// method. Without `may_use_workspace`, a weight-only kernel is preferred even where cuBLASLt is faster.
-template <class A, class B>
-cuda::GemmMethod launch_gemm(GemmLauncher& launcher, cublasLtHandle_t handle, const A& a, const B& b,
-                             const Epilogue& epilogue, bool may_use_workspace) {
-  using T = typename ActivationType<A>::type;
-  if (epilogue.output.raw.empty()) return cuda::GemmMethod::none;
-  if (a.cols() == 0) {
-    launcher.run_epilogue({}, epilogue);
-    return cuda::GemmMethod::none;
-  }
-  const cuda::GemmMethod method = detail::visit_format_of(launcher.call, b, [&](const auto& typed) {
-    return gpu::try_without_dequantizing(launcher, handle, a, typed, epilogue, may_use_workspace);
-  });
-  if (method != cuda::GemmMethod::dequantized) return method;
-  const cudaDataType type = blas_type(gpu::value_type_of<T>());
-  const RawMatrix left = launcher.stage_operand<T>(a);
-  run_cublaslt(launcher, handle, {left, type}, {launcher.stage_operand<T>(b), type}, epilogue);
-  return cuda::GemmMethod::dequantized;
-}
-
-inline Epilogue epilogue_of(const DeviceValues& output, const cuda::GemmOptions& options) noexcept {
-  return {output, options.bias.empty() ? nullptr : options.bias.data(), options.output};
-}
-
-struct MethodChoice {
-  cuda::GemmMethod method;
-  std::size_t workspace_size;
-  bool may_use_workspace;
+  const char* call_;
+  A a_;
+  B b_;
+  const cuda::GemmOptions& options_;
+  Epilogue epilogue_;
 };
 
-/// Checks all arguments except the workspace and the handle, and chooses the method by a dry run. With
-/// `respects_options`, it falls back to a method that needs neither if `options` lacks what the fastest method needs.
-template <class A, class B, class T, class Memory>
-MethodChoice choose_method(const char* call, const A& a, const B& b, MatrixView<T, Memory> output,
-                           const cuda::GemmOptions& options, bool respects_options) {
-  const DeviceValues values = gpu::values_of(output);
-  assert_output_type<T>();
-  check_gemm_shapes(call, GemmLayout::nt, detail::footprint_of(a), detail::footprint_of(b), values.raw);
-  if (!options.bias.empty()) {
-    require_shape(call, "bias", detail::shape_of(options.bias), {1, output.cols()});
-    require(detail::raw_matrix_of(options.bias).is_row_contiguous(), call, ": bias has stride ",
-            options.bias.col_stride(), ", expected 1");
-    detail::check_input(call, "bias", detail::footprint_of(options.bias), {"the output", values.raw});
-  }
-  const auto choose = [&](bool may_use_workspace) {
-    GemmLauncher launcher = GemmLauncher::dry_run(call);
-    const cuda::GemmMethod method =
-        gpu::launch_gemm(launcher, nullptr, a, b, epilogue_of(values, options), may_use_workspace);
-    return MethodChoice{method, launcher.arena.size(), may_use_workspace};
-  };
-  const MethodChoice fastest = choose(true);
-  const bool lacks_resources =
-      fastest.workspace_size != 0 && (options.workspace.size < fastest.workspace_size || options.blas == nullptr);
-  return respects_options && lacks_resources ? choose(false) : fastest;
-}
-
-/// Implements gemm_nt: a dry run, the checks of the workspace, and the real run.
-template <class A, class B, class T, class Memory>
-void run_gemm(const Launcher& on_stream, const A& a, const B& b, MatrixView<T, Memory> output,
-              const cuda::GemmOptions& options) {
-  const char* const call = on_stream.call;
-  const MethodChoice choice = gpu::choose_method(call, a, b, output, options, true);
-  if (choice.workspace_size != 0) {
-    const Argument workspace = gpu::require_workspace(call, options.workspace, choice.workspace_size);
-    detail::check_input(call, "the left operand", detail::footprint_of(a), workspace);
-    detail::check_input(call, "the right operand", detail::footprint_of(b), workspace);
-    detail::check_input(call, "the output", detail::footprint_of(output), workspace);
-    detail::check_input(call, "bias", detail::footprint_of(options.bias), workspace);
-    detail::require(options.blas != nullptr, call, ": blas is null, expected a cuBLASLt handle for these operands");
-  }
-  GemmLauncher launcher = GemmLauncher::real_run(on_stream, options.workspace);
-  gpu::launch_gemm(launcher, options.blas, a, b, gpu::epilogue_of(gpu::values_of(output), options),
-                   choice.may_use_workspace);
+template <GemmLayout Layout, class A, class B, class T, class Memory>
+auto gemm_call(const char* call, const A& a, const B& b, MatrixView<T, Memory> output,
+               const cuda::GemmOptions& options) {
+  const auto left = gpu::device_operand(a);
+  const auto right = gpu::device_operand(b);
+  return GemmCall<Layout, std::remove_const_t<decltype(left)>, std::remove_const_t<decltype(right)>>(call, left, right,
+                                                                                                     output, options);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -41,14 +41,14 @@ __device__ __forceinline__ void store_output(const DeviceValues& output, Output 
 
 struct Epilogue {
   DeviceValues output;
-  const float* bias;
+  RawValues bias;  ///< One row, or null.
   Output mode;
   RowFactors left = {};
   RowFactors right = {};
 
   __device__ void finish(std::size_t row, std::size_t col, float sum) const {
     float value = exact_multiply(exact_multiply(sum, right.at(col)), left.at(row));
-    if (bias != nullptr) value += bias[col];
+    if (bias.raw.data != nullptr) value += load_value(address(bias.raw, 0, col), bias.type);
     store_output(output, mode, {row, col}, value);
   }
 };
@@ -63,10 +63,10 @@ struct EpilogueParams {
 
 template <int Rows>
 __global__ void __launch_bounds__(ThreadLayout::threads)
-    epilogue_kernel(const __grid_constant__ EpilogueParams params) {
+    epilogue_kernel(const __grid_constant__ EpilogueParams params, Pdl pdl) {
   const Position coord = params.layout.thread_coord();
   const RawMatrix& output = params.epilogue.output.raw;
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   if (coord.col >= output.cols) return;
   float acc[Rows] = {};
 #pragma unroll
@@ -81,12 +81,12 @@ __global__ void __launch_bounds__(ThreadLayout::threads)
   }
 }
 
-/// Passes every value of `source` through the epilogue. Without bias and factors, that is a strided copy.
+/// Passes every value of `source` through the epilogue.
 inline void launch_epilogue(const Launcher& launcher, const DeviceValues& source, const Epilogue& epilogue) {
   const Shape2D thread_tiles{ceil_div(epilogue.output.raw.rows, EpilogueParams::thread_rows), epilogue.output.raw.cols};
   const EpilogueParams params{source, epilogue, ThreadLayout::along_rows(thread_tiles.cols)};
   launcher.launch(epilogue_kernel<EpilogueParams::thread_rows>, params.layout.grid(launcher, thread_tiles),
-                  ThreadLayout::threads, params, 0, Pdl::enabled);
+                  ThreadLayout::threads, params);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -56,9 +56,9 @@ struct ExpertListParams {
 };
 
 template <class Params>
-__global__ void list_experts(const __grid_constant__ Params params) {
+__global__ void list_experts(const __grid_constant__ Params params, Pdl pdl) {
   const WeightPointers pointers = params.experts[threadIdx.x];
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   params.list[threadIdx.x] = pointers;
 }
 
@@ -68,7 +68,7 @@ template <class PointersOf>
 ExpertPointers upload_expert_pointers(GemmLauncher& launcher, unsigned count, const PointersOf& pointers) {
   WeightPointers* const list = launcher.arena.take<WeightPointers>(count);
   ExpertPointers experts{count, {}, {}, nullptr};
-  if (launcher.is_dry_run) return experts;
+  if (launcher.is_dry_run || count == 0) return experts;
   experts.first = pointers(0);
   experts.second = pointers(smaller(count - 1, 1U));
   unsigned even = 0;
@@ -79,7 +79,7 @@ ExpertPointers upload_expert_pointers(GemmLauncher& launcher, unsigned count, co
     ExpertListParams params{{}, list + first};
     const unsigned listed = smaller(count - first, ExpertListParams::capacity);
     for (unsigned i = 0; i < listed; ++i) params.experts[i] = pointers(first + i);
-    launcher.launch(list_experts<ExpertListParams>, 1, listed, params, 0, Pdl::enabled);
+    launcher.before_own_kernel().launch(list_experts<ExpertListParams>, 1, listed, params);
   }
   experts.list = list;
   return experts;

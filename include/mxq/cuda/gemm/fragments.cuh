@@ -38,11 +38,43 @@ inline constexpr std::uint32_t nan_pair = 0x7FFF * each_half;  // Two NaNs, both
 template <class E>
 constexpr bool fits_in_halves() noexcept {
   if constexpr (E::is_integer) {
-    return false;
+    return E::bits == storage_bits<E>;
   } else {
     return E::bits == storage_bits<E> && E::specials != Specials::fnuz && E::max_code >> E::mantissa_bits < 31 &&
            E::bias >= 0 && E::max_exponent < 16 && (E::bits == 8 || E::specials == Specials::none);
   }
+}
+
+/// Decoding gives a code's value times 2^-rebias. A Minifloat's exponent field is moved as it is. For integers, the
+/// choice keeps the multipliers of usual scales within half, and gives integer_pair() an even exponent field.
+template <class E, class T>
+inline constexpr int rebias = [] {
+  if constexpr (E::is_integer) {
+    return 8 + E::fraction_bits % 2;
+  } else {
+    return T::bias - E::bias;
+  }
+}();
+
+template <class T>
+using PairOf = std::conditional_t<std::is_same_v<T, BFloat16>, __nv_bfloat162, __half2>;
+
+/// Two values of T that are both 2^exponent.
+template <class T>
+__device__ constexpr std::uint32_t power_pair(int exponent) {
+  return static_cast<std::uint32_t>((exponent + T::bias) << T::mantissa_bits) * each_half;
+}
+
+/// Decodes the two's complement codes that start at bit `offset` of each half of `window`, and end within its low byte.
+/// The value bits and the sign bit each go into the mantissa of a power of two, and their difference is the value. In
+/// bfloat16, bit 7 is the exponent's lowest bit, which has the same effect if that bit is 0 in the power.
+template <class E, class T>
+__device__ __forceinline__ std::uint32_t integer_pair(std::uint32_t window, int offset) {
+  const std::uint32_t power = gpu::power_pair<T>(T::mantissa_bits - offset - E::fraction_bits - rebias<E, T>);
+  const std::uint32_t value = (window & (E::max_code << offset) * each_half) | power;
+  const std::uint32_t sign = (window & (E::sign_mask << offset) * each_half) | power;
+  const PairOf<T> result = __hsub2(reinterpret_cast<const PairOf<T>&>(value), reinterpret_cast<const PairOf<T>&>(sign));
+  return reinterpret_cast<const std::uint32_t&>(result);
 }
 
 /// Whether a lane's 32 codes have at most two scales, whose address advances by a constant from K tile to K tile.
@@ -56,6 +88,18 @@ inline constexpr bool scales_suit_lanes = scales_whole_rows<F> ||
 template <class F>
 inline constexpr bool has_fragments = gpu::fits_in_halves<typename F::element_type>() && scales_suit_lanes<F>;
 
+/// Like __byte_perm, except that a hex digit of `picks` with its highest bit set replicates the sign of its byte.
+__device__ __forceinline__ std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t picks) {
+  std::uint32_t result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(picks));
+  return result;
+}
+
+/// The `picks` that sign-extend bytes `first` and `second` to 16 bits each.
+__device__ __forceinline__ std::uint32_t extending(unsigned first, unsigned second) {
+  return first * 0x11 + second * 0x1100 + 0x8080;
+}
+
 /// Returns pair `j` of the eight activations in `x`, permuted like the codes of element E.
 template <class E>
 __device__ __forceinline__ std::uint32_t activation_pair(const uint4& x, int j) {
@@ -63,33 +107,12 @@ __device__ __forceinline__ std::uint32_t activation_pair(const uint4& x, int j) 
   return E::bits == 8 ? words[j] : __byte_perm(words[j / 2], words[j / 2 + 2], j % 2 == 0 ? 0x5410 : 0x7632);
 }
 
-/// Returns pair `j` of the eight codes of `group` as two T. Each is the code's value times 2^(E::bias - T::bias),
-/// because the exponent field is moved without rebiasing.
+/// Decodes the Minifloat codes that start at bit `offset` of each half of `window`.
 template <class E, class T>
-__device__ __forceinline__ std::uint32_t unpack_pair(const CodeWords<E, lane_codes>& codes, int group, int j) {
+__device__ __forceinline__ std::uint32_t minifloat_pair(std::uint32_t window, int offset) {
   constexpr int target = T::mantissa_bits - E::mantissa_bits;
   constexpr std::uint32_t signs = 0x8000 * each_half;
   constexpr std::uint32_t magnitudes = ((E::sign_mask - 1U) << target) * each_half;
-  if constexpr (E::bits == 8) {
-    std::uint32_t extended;  // Each byte with its sign extended to 16 bits.
-    asm("prmt.b32 %0, %1, 0, %2;"
-        : "=r"(extended)
-        : "r"(codes.at[2 * group + j / 2]), "r"(j % 2 == 0 ? 0x9180 : 0xB3A2));
-    return extended << target & (signs | magnitudes);
-  }
-
-  // Each 16-bit half of `window` holds one code of the pair, starting at bit `offset`.
-  std::uint32_t window = 0;
-  int offset = 0;
-  if constexpr (E::bits == 4) {
-    const int skipped = j < 2 ? 0 : 12 - target;  // This shift puts the last pair at its target position.
-    window = codes.at[group] >> skipped;
-    offset = 4 * j - skipped;
-  } else {
-    const int byte = 6 * group + j / 2;
-    window = __byte_perm(codes.at[byte / 4], codes.at[byte / 4 + 1], byte % 4 * 0x1111 + 0x4310);
-    offset = 6 * j - j / 2 * 8;
-  }
   const int to_sign = 16 - E::bits - offset;
   if (offset < target && target + 2 * E::bits <= 16) {
     // If the two shifted copies (for the sign and the magnitude) do not overlap, one multiplication makes both.
@@ -98,6 +121,52 @@ __device__ __forceinline__ std::uint32_t unpack_pair(const CodeWords<E, lane_cod
   }
   const std::uint32_t moved = offset <= target ? window << (target - offset) : window >> (offset - target);
   return (window << to_sign & signs) | (moved & magnitudes);
+}
+
+/// Decodes two codes that were each shifted to the top of a byte, and then sign-extended to 16 bits. A shift and a mask
+/// are enough for a Minifloat. For E2M1 and bfloat16:
+///
+///   sign-extended        s s s s s s s s s e e m . . . .
+///   shifted and masked   s 0 0 0 0 0 0 e e m 0 0 0 0 0 0
+template <class E, class T>
+__device__ __forceinline__ std::uint32_t pair_from_extended(std::uint32_t extended) {
+  if constexpr (E::is_integer) {
+    return gpu::integer_pair<E, T>(extended, 8 - E::bits);
+  } else {
+    constexpr int target = T::mantissa_bits - E::mantissa_bits;
+    constexpr std::uint32_t fields = (0x8000 | (E::sign_mask - 1U) << target) * each_half;
+    constexpr int shift = target - (8 - E::bits);
+    return (shift >= 0 ? extended << larger(shift, 0) : extended >> larger(-shift, 0)) & fields;
+  }
+}
+
+/// Returns pair `j` of the eight codes of `group` as two T. Each is the code's value times 2^-rebias.
+template <class E, class T>
+__device__ __forceinline__ std::uint32_t unpack_pair(const CodeWords<E, lane_codes>& codes, int group, int j) {
+  if constexpr (E::bits == 8) {
+    const unsigned byte = j % 2 * 2;
+    return gpu::pair_from_extended<E, T>(pick_bytes(codes.at[2 * group + j / 2], 0, extending(byte, byte + 1)));
+  } else {
+    // Each 16-bit half of `window` holds one code of the pair, starting at bit `offset`.
+    std::uint32_t window = 0;
+    int offset = 0;
+    if constexpr (E::bits == 4) {
+      // For a Minifloat, this shift puts the last pair at its target position.
+      const int skipped = j < 2 ? 0 : (E::is_integer ? 8 : 12 - T::mantissa_bits + E::mantissa_bits);
+      window = codes.at[group] >> skipped;
+      offset = 4 * j - skipped;
+    } else {
+      const int byte = 6 * group + j / 2;
+      window = __byte_perm(codes.at[byte / 4], codes.at[byte / 4 + 1], byte % 4 * 0x1111 + 0x4310);
+      offset = 6 * j - j / 2 * 8;
+    }
+    if constexpr (E::is_integer) {
+      return offset + E::bits <= 8 ? gpu::integer_pair<E, T>(window, offset)
+                                   : gpu::integer_pair<E, T>(window >> offset, 0);
+    } else {
+      return gpu::minifloat_pair<E, T>(window, offset);
+    }
+  }
 }
 
 /// Whether any code is NaN or infinite. unpack_pair() gives such codes a finite value.
@@ -110,7 +179,7 @@ __device__ __forceinline__ bool has_special(const CodeWords<E, lane_codes>& code
   return (carries & 0x80 * each_byte) != 0;
 }
 
-/// Two equal values of T that turn the result of unpack_pair() into weights: the scale times 2^(T::bias - E::bias).
+/// Two equal values of T that turn the result of unpack_pair() into weights: the scale times 2^rebias.
 struct Multiplier {
   std::uint32_t pair;
   bool exists;  ///< False if the scale is NaN, or the multiplier is no normal value of T.
@@ -129,12 +198,12 @@ __device__ __forceinline__ float block_factor(LoadedScale<F> scale) {
 
 template <class F, class T>
 __device__ __forceinline__ Multiplier multiplier_for(LoadedScale<F> scale) {
-  constexpr int rebias = T::bias - F::element_type::bias;
+  constexpr int shift = rebias<typename F::element_type, T>;
   if constexpr (std::is_same_v<PolicyOf<F>, E8M0Scales>) {
-    const std::uint32_t field = scale + (rebias + T::bias) - E8M0::bias;
+    const std::uint32_t field = scale + (shift + T::bias) - E8M0::bias;
     return {field * (each_half << T::mantissa_bits), field - 1 < 2U * T::bias};
   } else {
-    constexpr float gain = power_of_two(rebias);
+    constexpr float gain = power_of_two(shift);
     constexpr float lowest = power_of_two(1 - T::bias);
     constexpr float highest = power_of_two(T::bias);
     const float value = exact_multiply(gpu::block_factor<F>(scale), gain);
@@ -149,12 +218,12 @@ struct Multipliers {
 
 template <class E, class T>
 __device__ __forceinline__ Multipliers multipliers_for(float scale) {
-  constexpr float rebias = power_of_two(T::bias - E::bias);
+  constexpr float gain = power_of_two(rebias<E, T>);
   if constexpr (std::is_same_v<T, BFloat16>) {
-    return {bits_of(rebias) / 0x10000 * each_half, gpu::narrow<T>(scale, scale)};
+    return {bits_of(gain) / 0x10000 * each_half, gpu::narrow<T>(scale, scale)};
   } else {
     // Each factor takes half of the exponent. The first is a power of two, and only the second may be NaN.
-    const float total = scale * rebias;
+    const float total = scale * gain;
     const int half = min(max(((bits_of(total) >> 23 & 0xFF) + 1) / 2, 40U), 79U) - 64;
     const float second = total * power_of_two(-half);
     return {gpu::narrow<T>(power_of_two(half), power_of_two(half)), gpu::narrow<T>(second, second)};
@@ -163,8 +232,7 @@ __device__ __forceinline__ Multipliers multipliers_for(float scale) {
 
 template <class T>
 __device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
-  using Two = std::conditional_t<std::is_same_v<T, BFloat16>, __nv_bfloat162, __half2>;
-  const Two result = __hmul2(reinterpret_cast<const Two&>(a), reinterpret_cast<const Two&>(b));
+  const PairOf<T> result = __hmul2(reinterpret_cast<const PairOf<T>&>(a), reinterpret_cast<const PairOf<T>&>(b));
   return reinterpret_cast<const std::uint32_t&>(result);
 }
 

@@ -6,11 +6,11 @@
 // workspace size, so misuse can be refused before anything is queued. The real run then makes the same decisions with
 // the caller's workspace. Therefore no decision may depend on `is_dry_run` or on the workspace's address.
 //
-// For example, aligned bfloat16 [4096, 1024] activations times MXINT8 [512, 1024] weights, into aligned floats:
+// For example, aligned bfloat16 [4096, 1024] activations times [512, 1024] weights by the method `dequantized`:
 //
 //   step                      dry run            real run
-//   stage_operand(a)          nothing            nothing: cuBLASLt reads `a` in place
-//   stage_operand(b)          adds 1 MiB         launches dequantize_kernel into the first 1 MiB
+//   staging `a`               nothing            nothing: cuBLASLt reads `a` in place
+//   staging `b`               adds 1 MiB         launches dequantize_kernel into the first 1 MiB
 //   run_cublaslt              adds 32 MiB        calls cuBLASLt with the next 32 MiB as its workspace
 //
 // So gemm_workspace_size() is 33 MiB, plus 256 bytes for aligning the caller's pointer.
@@ -21,6 +21,7 @@
 
 #include "../common/workspace.hpp"
 #include "../quantize/dequantize_kernel.cuh"
+#include "align_kernel.cuh"
 #include "epilogue.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
@@ -39,11 +40,21 @@ auto device_operand(const Operand& operand) {
   }
 }
 
-inline constexpr std::size_t vector_bytes = 16;
-
 /// Whether the rows are contiguous, ascending and 16-byte aligned. cuBLASLt and TMA can read such a matrix in place.
 inline bool has_aligned_rows(const RawMatrix& raw) noexcept {
-  return is_aligned(raw, vector_bytes) && (raw.rows <= 1 || raw.row_stride >= as_signed(raw.cols * raw.element_size));
+  constexpr std::ptrdiff_t max_stride = std::ptrdiff_t{1} << 38;
+  return is_aligned(raw, vector_bytes) &&
+         (raw.rows <= 1 || (raw.row_stride >= as_signed(raw.cols * raw.element_size) && raw.row_stride < max_stride));
+}
+
+/// The layout that take_matrix() gives a matrix, without an address.
+inline RawMatrix staged_layout(Shape2D shape, std::size_t element_size) noexcept {
+  return {nullptr,
+          shape.rows,
+          shape.cols,
+          as_signed(round_up(shape.cols * element_size, vector_bytes)),
+          as_signed(element_size),
+          element_size};
 }
 
 /// A Launcher with a workspace. In a dry run, the addresses from `arena` are not valid and callers must not launch.
@@ -58,10 +69,15 @@ struct GemmLauncher : Launcher {
   }
 
   /// Allocates a matrix with aligned rows in the workspace.
+  RawMatrix take_matrix(Shape2D shape, std::size_t element_size) {
+    RawMatrix raw = staged_layout(shape, element_size);
+    raw.data = arena.take<std::uint8_t>(shape.rows * absolute(raw.row_stride));
+    return raw;
+  }
+
   template <class T>
-  MatrixView<T, Device> take_matrix(Shape2D shape) {
-    const std::size_t pitch = round_up(shape.cols, vector_bytes / sizeof(T));
-    return cuda::view(arena.take<T>(shape.rows * pitch), shape.rows, shape.cols, as_signed(pitch));
+  DeviceValues take_values(Shape2D shape) {
+    return {{take_matrix(shape, sizeof(T)), gpu::value_type_of<T>()}, Access::row_vectors};
   }
 
   /// Passes `source` through `epilogue`, in a kernel of its own.
@@ -69,20 +85,24 @@ struct GemmLauncher : Launcher {
     if (!is_dry_run && !epilogue.output.raw.empty()) launch_epilogue(*this, source, epilogue);
   }
 
-  /// Returns the operand as values of type T with aligned rows. If it is quantized or unaligned, that is a copy in the
-  /// workspace.
+  /// Returns `raw` with aligned rows, for one of mxq's kernels. If necessary, that is a copy in the workspace.
+  RawMatrix stage_rows(const RawMatrix& raw) {
+    if (has_aligned_rows(raw)) return raw;
+    const RawMatrix staged = take_matrix(raw.shape(), raw.element_size);
+    if (!is_dry_run) launch_align(before_own_kernel(), raw, staged);
+    return staged;
+  }
+
+  /// The same for the values of an operand, which are dequantized to T if it is quantized.
   template <class T, class Operand>
-  RawMatrix stage_operand(const Operand& operand) {
-    if constexpr (!AnyQuantized<Operand>) {
-      if (has_aligned_rows(detail::raw_matrix_of(operand))) return detail::raw_matrix_of(operand);
-    }
-    const DeviceValues staged = gpu::values_of(take_matrix<T>(detail::shape_of(operand)));
+  RawMatrix stage_values(const Operand& operand) {
     if constexpr (AnyQuantized<Operand>) {
-      if (!is_dry_run) gpu::launch_dequantize(*this, operand, staged);
+      const DeviceValues staged = take_values<T>(detail::shape_of(operand));
+      if (!is_dry_run) gpu::launch_dequantize(before_own_kernel(), operand, staged);
+      return staged.raw;
     } else {
-      run_epilogue(gpu::values_of(operand), {staged, nullptr, Output::overwrite});
+      return stage_rows(detail::raw_matrix_of(operand));
     }
-    return staged.raw;
   }
 };
 

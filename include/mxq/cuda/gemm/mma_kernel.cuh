@@ -1,4 +1,4 @@
-// The weight-only GEMM kernel for small M on any GPU (GemmMethod::mma). It reads the quantized weights once,
+// The GEMM kernel for small M on any GPU (GemmMethod::mma). It reads the quantized weights once,
 // dequantizes them in registers, and multiplies them with a tile of 8 to 64 tokens (rows of the activations).
 //
 // threadIdx is (lane, K slice, warp tile). A warp tile is 32 weight rows. The K slices split K within the CTA: slice s
@@ -110,11 +110,33 @@ __device__ __forceinline__ void multiply_k_tile(const std::uint8_t* stage, const
 /// The floats per token when a K slice's accumulators are in shared memory. The padding avoids bank conflicts.
 MXQ_DEVICE constexpr unsigned accumulator_pitch(unsigned warp_tiles) { return warp_tiles * warp_tile_rows + 4; }
 
+/// The output column that the calling thread stores.
+__device__ __forceinline__ std::size_t output_col() {
+  return (std::size_t{blockIdx.x} * blockDim.z + threadIdx.z) * warp_tile_rows + threadIdx.x;
+}
+
+__device__ __forceinline__ void store_skipped(const TiledGemm& gemm, const TokenTile& tile) {
+  if (gemm.mode == Output::overwrite && threadIdx.y == 0 && output_col() < gemm.output.raw.cols) {
+    store_output(gemm.output, gemm.mode, {tile.output_row.row, output_col()}, 0.0F);
+  }
+}
+
+/// Starts to fetch what reduce_and_store() will read.
+__device__ __forceinline__ void prefetch_epilogue(const TiledGemm& gemm, const TokenTile& tile) {
+  const std::size_t n = output_col();
+  if (n >= gemm.output.raw.cols) return;
+  gemm.prefetch_column(tile, n);
+  if (gemm.mode == Output::overwrite) return;
+#pragma unroll 1
+  for (unsigned token = threadIdx.y; token < tile.count; token += blockDim.y) {
+    prefetch_l1(address(gemm.output.raw, gemm.output_row(tile, token).row, n));
+  }
+}
+
 /// Adds up the K slices through shared memory, in a fixed order, and stores the CTA's outputs.
 template <int TileM>
 __device__ __forceinline__ void reduce_and_store(const TiledGemm& gemm, const TokenTile& tile,
                                                  const float (&acc)[row_tiles][TileM / 8][4], float* shared) {
-  const unsigned rows = blockDim.z * warp_tile_rows;
   const unsigned pitch = accumulator_pitch(blockDim.z);
   __syncthreads();
 #pragma unroll
@@ -128,7 +150,7 @@ __device__ __forceinline__ void reduce_and_store(const TiledGemm& gemm, const To
   }
   __syncthreads();
   const unsigned row = threadIdx.z * warp_tile_rows + threadIdx.x;
-  const std::size_t n = std::size_t{blockIdx.x} * rows + row;
+  const std::size_t n = output_col();
   if (n >= gemm.output.raw.cols) return;
   const ColumnEpilogue column = gemm.column(tile, n);
   for (unsigned token = threadIdx.y; token < tile.count; token += blockDim.y) {
@@ -136,27 +158,29 @@ __device__ __forceinline__ void reduce_and_store(const TiledGemm& gemm, const To
 #pragma unroll 1
     for (unsigned k_slice = 0; k_slice < blockDim.y; ++k_slice) sum += shared[(k_slice * TileM + token) * pitch + row];
     const OutputRow to = gemm.output_row(tile, token);
-    store_output(gemm.output, gemm.mode, {to.row, n}, column.finish(sum, to.weight));
+    store_output(gemm.output, gemm.mode, {to.row, n}, exact_multiply(column.finish(sum), to.weight));
   }
 }
 
 template <class F, class T, int TileM>
 __global__ void __launch_bounds__(max_mma_threads, TileM > 32 ? 1 : 2)
-    mma_gemm(const __grid_constant__ TiledGemm gemm) {
+    mma_gemm(const __grid_constant__ TiledGemm gemm, Pdl pdl) {
   using Shared = MmaSharedLayout<typename F::element_type, TileM>;
   extern __shared__ uint4 mma_shared[];
   const unsigned stage_bytes = Shared::stage_bytes(blockDim.z);
   const std::uint8_t* const stages = reinterpret_cast<std::uint8_t*>(mma_shared) + threadIdx.y * 2 * stage_bytes;
   const auto stages_address = static_cast<std::uint32_t>(__cvta_generic_to_shared(stages));
 
-  if (gemm.is_grouped()) pdl_wait_and_trigger();
+  if (gemm.is_grouped()) pdl.wait_and_trigger();
   if (outer_cta() >= gemm.tile_count(TileM)) return;
   const TokenTile tile = gemm.tile(outer_cta(), TileM);
+  if (tile.count == 0) return store_skipped(gemm, tile);
   KTileLoader<F, TileM> loader(gemm, tile);
   if (!gemm.is_grouped()) gpu::prefetch_rows<F>(gemm.weights);
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   LaneScales<F> next_scales = loader.next_scales();
   loader.copy_next(stages_address);
+  prefetch_epilogue(gemm, tile);
   float acc[row_tiles][TileM / 8][4] = {};
   unsigned stage = 0;
 #pragma unroll 1
@@ -222,8 +246,10 @@ void launch_mma_tile(const Launcher& launcher, const TiledGemm& gemm, const Toke
     k_slices /= 2;
   }
 
-  launcher.launch(kernel, launcher.grid(ceil_div(all_warp_tiles, warp_tiles), distribution.most_tiles(TileM)),
-                  dim3(warp_size, k_slices, warp_tiles), gemm, shared_bytes(warp_tiles, k_slices), Pdl::enabled);
+  const std::size_t row_ctas = ceil_div(all_warp_tiles, warp_tiles);
+  const std::size_t most_tiles = distribution.most_tiles(TileM);
+  launcher.launch(kernel, launcher.grid(row_ctas, most_tiles), dim3(warp_size, k_slices, warp_tiles), gemm,
+                  spread_evenly(launcher.call, row_ctas * most_tiles, shared_bytes(warp_tiles, k_slices)));
 }
 
 /// Chooses the tokens per tile. It doubles them while the narrower tile would make over 1/8 more tiles.

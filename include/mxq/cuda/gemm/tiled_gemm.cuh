@@ -26,6 +26,7 @@ struct DeviceRouting {
   struct Route {
     unsigned expert;
     float weight;
+    bool is_skipped = false;
   };
 
   Routing routing;  ///< Its weights are null if the call has no route weights.
@@ -46,6 +47,7 @@ struct DeviceRouting {
     const std::int64_t index = routing.indices.element_size == sizeof(std::int32_t)
                                    ? *gpu::address<std::int32_t>(routing.indices, token, choice)
                                    : *gpu::address<std::int64_t>(routing.indices, token, choice);
+    if (index == skipped_route) return {0, 0.0F, true};
     const float weight = routing.weights.data == nullptr ? 1.0F : *gpu::address<float>(routing.weights, token, choice);
     if (static_cast<std::uint64_t>(index) >= experts.count) return {0, float_of(quiet_nan_bits)};
     return {static_cast<unsigned>(index), weight};
@@ -53,7 +55,7 @@ struct DeviceRouting {
 };
 
 struct TokenTile {
-  unsigned first, count;  ///< The tile's rows of the activations.
+  unsigned first, count;  ///< The tile's rows of the activations. A skipped route has none.
   /// The output row of the tile's first token; the other tokens follow consecutively. For sorted routes, `row` is an
   /// index into TokenTileList::output_rows instead.
   OutputRow output_row;
@@ -68,23 +70,24 @@ struct TokenTileList {
   OutputRow* output_rows;  ///< For each row of the activations.
 };
 
-/// The epilogue of one output column: (accumulator * factor + bias) * route weight.
+/// The epilogue of one output column: accumulator * factor + bias.
 struct ColumnEpilogue {
   float factor, bias;
 
-  [[nodiscard]] __device__ float finish(float sum, float weight) const {
-    return exact_multiply(exact_multiply_add(sum, factor, bias), weight);
-  }
+  [[nodiscard]] __device__ float finish(float sum) const { return exact_multiply_add(sum, factor, bias); }
 };
 
 struct TiledGemm {
   RawMatrix activations;
   DeviceQuantized weights;  ///< In a grouped GEMM, expert 0.
   RowFactors factors;
-  float gain;      ///< The format's epilogue_gain.
-  RawMatrix bias;  ///< A row for each expert, or null.
+  bool has_factors;  ///< Whether the format has a scale for the epilogue to apply.
+  float gain;        ///< The format's epilogue_gain.
+  RawValues bias;    ///< A row for each expert, or null.
   DeviceValues output;
   Output mode;
+  RowFactors token_factors = {};  ///< The scales of FP8 activations.
+  bool promotes_seldom = false;   ///< Whether FP8 partial sums may run over 512 columns instead of 128.
   DeviceRouting routing = {};
   TokenTileList list = {};
 
@@ -101,8 +104,11 @@ struct TiledGemm {
     if (is_sorted()) return list.tiles[index];
     if (is_grouped()) {
       const DeviceRouting::Route route = routing.at(index);
-      return {
-          routing.row_in(activations, index), 1, {index, route.weight}, route.expert, routing.experts.at(route.expert)};
+      return {routing.row_in(activations, index),
+              route.is_skipped ? 0U : 1U,
+              {index, route.weight},
+              route.expert,
+              routing.experts.at(route.expert)};
     }
     const unsigned first = index * tile_m;
     return {first,
@@ -114,8 +120,16 @@ struct TiledGemm {
 
   [[nodiscard]] __device__ ColumnEpilogue column(const TokenTile& tile, std::size_t col) const {
     return {exact_multiply(RowFactors{tile.weights.first_factor, factors.stride}.at(col), gain),
-            bias.data != nullptr ? *gpu::address<float>(bias, tile.expert, col) : -0.0F};
+            bias.raw.data != nullptr ? load_value(address(bias.raw, tile.expert, col), bias.type) : -0.0F};
   }
+
+  __device__ void prefetch_column(const TokenTile& tile, std::size_t col) const {
+    RowFactors{tile.weights.first_factor, factors.stride}.prefetch(col);
+    if (bias.raw.data != nullptr) prefetch_l1(address(bias.raw, tile.expert, col));
+  }
+
+  /// Whether column() changes nothing, for any expert.
+  [[nodiscard]] __device__ bool has_plain_columns() const { return !has_factors && bias.raw.data == nullptr; }
 
   /// `token` counts within the tile.
   [[nodiscard]] __device__ OutputRow output_row(const TokenTile& tile, unsigned token) const {
@@ -123,5 +137,18 @@ struct TiledGemm {
     return is_sorted() ? list.output_rows[counted.row] : counted;
   }
 };
+
+/// The GEMM of weights in format F, so far without activations.
+template <class F>
+TiledGemm tiled_gemm(const DeviceQuantized& weights, const RawValues& bias, const DeviceValues& output, Output mode) {
+  return {{},
+          weights,
+          gpu::row_factors<F>(weights),
+          scales_whole_rows<F> || has_global_scale<F>,
+          epilogue_gain<F>,
+          bias,
+          output,
+          mode};
+}
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

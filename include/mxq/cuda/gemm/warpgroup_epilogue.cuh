@@ -21,6 +21,17 @@ inline constexpr unsigned warpgroup_tile_rows = 64;
 /// The first of a lane's two weight rows, within the warpgroup tile.
 __device__ __forceinline__ unsigned lane_row() { return threadIdx.x % warpgroup_size / 4 * 2; }
 
+/// Lane i has the `value` of token i. Calls `visit` with the two accumulators and the value of each of the calling
+/// lane's tokens among those 32.
+template <class T, class Visitor>
+__device__ __forceinline__ void for_each_token(float* acc, T value, Visitor visit) {
+#pragma unroll
+  for (int i = 0; i < warp_size / 4; ++i) {
+    float* const pair = acc + i / 2 * 4 + i % 2;
+    visit(pair[0], pair[2], __shfl_sync(full_mask, value, threadIdx.x % 4 * 2 + i / 2 * 8 + i % 2));
+  }
+}
+
 /// The epilogue stores its tokens in rounds of this many.
 inline constexpr unsigned round_tokens = 16;
 
@@ -47,21 +58,47 @@ class WarpgroupEpilogue {
     }
   }
 
+  /// Starts to fetch what the epilogue of a tile will read. It must come after pdl_wait().
+  __device__ __forceinline__ static void prefetch(const TiledGemm& gemm, const TokenTile& tile, unsigned top) {
+    const RawMatrix& output = gemm.output.raw;
+    const auto last_col = static_cast<unsigned>(output.cols) - 1;
+    gemm.prefetch_column(tile, min(top + lane_row(), last_col));
+    if (gemm.mode == Output::overwrite) return;
+      // Three addresses touch every cache line of a row of the tile.
+#pragma unroll 1
+    for (unsigned token = threadIdx.x % warpgroup_size; token < tile.count; token += warpgroup_size) {
+      const unsigned row = gemm.output_row(tile, token).row;
+#pragma unroll
+      for (unsigned i = 0; i < 3; ++i)
+        prefetch_l2(address(output, row, min(top + i * (warpgroup_tile_rows - 1) / 2, last_col)));
+    }
+  }
+
   [[nodiscard]] __device__ unsigned rounds() const { return (tokens_ + round_tokens - 1) / round_tokens; }
 
-  __device__ __forceinline__ void finish(unsigned round, const RoundAccumulators& acc) const {
-    const OutputRow listed = look_up(round / 2);
-    visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
-      if (is_simple()) {
-        finish_as<T, true>(round, acc.at, listed);
-      } else {
-        finish_as<T, false>(round, acc.at, listed);
-      }
+  /// Stores every `step`th round from round `first` on. `sums(round)` returns its RoundAccumulators.
+  template <class Sums>
+  __device__ __forceinline__ void store_rounds(unsigned first, unsigned step, Sums sums) const {
+    const auto loop = [&](auto store) {
+#pragma unroll 1
+      for (unsigned round = first; round < rounds(); round += step) store(round, sums(round), look_up(round / 2));
+    };
+    if (is_simple() && gemm_.output.type != ValueType::float32) {
+      return visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
+        if constexpr (sizeof(T) == 2) {
+          loop([&](unsigned round, const RoundAccumulators& acc, OutputRow listed) {
+            store_as<T, true>(round, acc.at, listed);
+          });
+        }
+      });
+    }
+    loop([&](unsigned round, const RoundAccumulators& acc, OutputRow listed) {
+      visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) { store_as<T, false>(round, acc.at, listed); });
     });
   }
 
   template <int Count>
-  __device__ __forceinline__ void finish_all(const float (&acc)[Count]) const {
+  __device__ __forceinline__ void store_all(const float (&acc)[Count]) const {
     constexpr int length = round_tokens / 2;
     if (is_simple()) {
       OutputRow listed[(Count / length + 1) / 2];
@@ -70,12 +107,18 @@ class WarpgroupEpilogue {
       return visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
 #pragma unroll
         for (unsigned round = 0; round < Count / length; ++round) {
-          if (round < rounds()) finish_as<T, true>(round, acc + round * length, listed[round / 2]);
+          if (round < rounds()) store_as<T, true>(round, acc + round * length, listed[round / 2]);
         }
       });
     }
-    // The general store is long, so this loop is not unrolled. Registers cannot be indexed at run time, so each round
-    // selects its accumulators by comparisons.
+    store_any(acc);
+  }
+
+  /// The general store is long, so this loop is not unrolled. Registers cannot be indexed at run time, so each round
+  /// selects its accumulators by comparisons.
+  template <int Count>
+  __device__ __forceinline__ void store_any(const float (&acc)[Count]) const {
+    constexpr int length = round_tokens / 2;
 #pragma unroll 1
     for (unsigned round = 0; round < rounds(); ++round) {
       const OutputRow listed = look_up(round / 2);
@@ -84,8 +127,53 @@ class WarpgroupEpilogue {
       for (int i = 0; i < Count; ++i) {
         if (i < length || i / length == round) some[i % length] = acc[i];
       }
-      visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) { finish_as<T, false>(round, some, listed); });
+      visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) { store_as<T, false>(round, some, listed); });
     }
+  }
+
+  /// Whether finish_in_place() can add the old output.
+  static bool can_finish_in_place(const TiledGemm& gemm) noexcept {
+    return gemm.mode == Output::overwrite ||
+           (is_aligned(gemm.output.raw, 2 * gemm.output.raw.element_size) && gemm.output.raw.cols % 2 == 0);
+  }
+
+  /// Turns the accumulators into the values that the output should get.
+  template <int Count>
+  __device__ __forceinline__ void finish_in_place(float (&acc)[Count]) const {
+    if (!gemm_.has_plain_columns()) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) acc[i] = columns_[i / 2 % 2].finish(acc[i]);
+    }
+    if (gemm_.is_sorted()) {
+#pragma unroll
+      for (int batch = 0; batch < 2 * Count / warp_size; ++batch) {
+        if (batch % 4 == 0 && batch * warp_size >= tokens_) break;
+        gpu::for_each_token(acc + batch * warp_size / 2, look_up(batch).weight,
+                            [](float& first, float& second, float weight) {
+                              first = exact_multiply(first, weight);
+                              second = exact_multiply(second, weight);
+                            });
+      }
+    }
+    if (gemm_.mode == Output::overwrite) return;
+    // Values outside the tile are never stored, so they may read any address of the output.
+    const std::uint8_t* const top_row = cols_ > 0 ? top_row_ : gemm_.output.raw.data;
+    visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
+      // The loads between two branches are in flight together, and there are registers for only so many.
+      constexpr int together = Count > 64 && sizeof(T) == 2 ? 2 : 1;
+#pragma unroll
+      for (int batch = 0; batch < 2 * Count / warp_size; ++batch) {
+        if (batch % together == 0 && batch * warp_size >= tokens_) break;
+        const unsigned index = first_.row + min(batch * warp_size + threadIdx.x % warp_size, tokens_ - 1);
+        const unsigned own_row = gemm_.is_sorted() ? gemm_.list.output_rows[index].row : index;
+        gpu::for_each_token(acc + batch * warp_size / 2, own_row, [&](float& first, float& second, unsigned row) {
+          const float2 old = ValuePair<T>::read(
+              *reinterpret_cast<const typename ValuePair<T>::Bits*>(top_row + row * gemm_.output.raw.row_stride));
+          first += old.x;
+          second += old.y;
+        });
+      }
+    });
   }
 
  private:
@@ -102,7 +190,7 @@ class WarpgroupEpilogue {
   }
 
   template <class T, bool IsSimple>
-  __device__ __forceinline__ void finish_as(unsigned round, const float* acc, OutputRow listed) const {
+  __device__ __forceinline__ void store_as(unsigned round, const float* acc, OutputRow listed) const {
     constexpr int pairs = round_tokens / 4;
     constexpr ValueType type = gpu::value_type_of<T>();
     const RawMatrix& raw = gemm_.output.raw;
@@ -123,7 +211,7 @@ class WarpgroupEpilogue {
     for (int i = 0; i < 2 * pairs; ++i) {
       const int pair = i / 4 * 2 + i % 2;
       const int r = i / 2 % 2;
-      values[pair][r] = columns_[r].finish(acc[i], to[pair].weight);
+      values[pair][r] = exact_multiply(columns_[r].finish(acc[i]), to[pair].weight);
       if (!IsSimple && gemm_.mode == Output::accumulate && token(pair) < tokens_ && r < cols_) {
         values[pair][r] += load_value(place(pair, r), type);
       }

@@ -47,18 +47,18 @@ class GroupedCall {
     const Routing routing{detail::raw_indices_of(indices), detail::raw_matrix_of(options.route_weights)};
     const std::size_t count = std::size(experts);
     check_routing(call, detail::footprint_of(left()), count, routing, detail::raw_matrix_of(output),
-                  detail::raw_matrix_of(options.bias));
-    require(count <= max_experts && (count != 0 || routing.routes() == 0), call, ": there are ", count,
-            " experts, expected 1 to ", max_experts);
+                  options.bias.values.raw);
+    require(count <= max_experts, call, ": there are ", count, " experts, expected at most ", max_experts);
     constexpr std::size_t limit = std::size_t{1} << 24;
     require(routing.routes() < limit && output.cols() < limit && a.cols() < limit, call, ": there are ",
             routing.routes(), " routes to experts of shape ", Shape2D{output.cols(), a.cols()},
             ", expected each number below ", limit);
     arguments_ = {{routing.indices, given(routing.weights)},
                   static_cast<unsigned>(count),
-                  given(detail::raw_matrix_of(options.bias)),
+                  {given(options.bias.values.raw), options.bias.values.type},
                   gpu::values_of(output),
-                  options.output};
+                  options.output,
+                  options.accumulation};
     for (std::size_t i = 0; i < count; ++i) {
       check_expert(call, i, detail::footprint_of(expert(i)), detail::shape_of(left()), arguments_.output.raw);
       if constexpr (Dynamic<ExpertOf<Experts>>) require_same_format(call, i, expert(i).format(), expert(0).format());
@@ -66,21 +66,25 @@ class GroupedCall {
     }
   }
 
-  [[nodiscard]] std::size_t workspace_size() const { return launch(GemmLauncher::dry_run(call_)); }
+  /// The size must not depend on the experts' addresses, which can rule out the FP8 tensor cores.
+  [[nodiscard]] std::size_t workspace_size() const {
+    const std::size_t size = launch(GemmLauncher::dry_run(call_), false);
+    return may_be_fp8<decltype(left())> ? larger(size, launch(GemmLauncher::dry_run(call_), true)) : size;
+  }
 
-  void run(cuda::Workspace memory, cudaStream_t stream) const {
+  void run(cuda::Workspace memory, cuda::Stream stream) const {
     if (const std::size_t size = workspace_size(); size != 0) {
       const Argument workspace = require_workspace(call_, memory, size);
       check_input(call_, "the left operand", detail::footprint_of(left()), workspace);
       check_input(call_, "the output", footprint_of(arguments_.output.raw), workspace);
       check_input(call_, "indices", footprint_of(arguments_.routing.indices), workspace);
       check_input(call_, "route_weights", footprint_of(arguments_.routing.weights), workspace);
-      check_input(call_, "bias", footprint_of(arguments_.bias), workspace);
+      check_input(call_, "bias", footprint_of(arguments_.bias.raw), workspace);
       for (std::size_t i = 0; i < arguments_.experts; ++i) {
         check_input(call_, "an expert", detail::footprint_of(expert(i)), workspace);
       }
     }
-    launch(GemmLauncher::real_run({call_, stream}, memory));
+    launch(GemmLauncher::real_run({call_, stream}, memory), true);
   }
 
  private:
@@ -88,12 +92,12 @@ class GroupedCall {
   auto expert(std::size_t i) const { return gpu::device_operand(detail::expert_at(experts_, i)); }
   DeviceQuantized matrix(std::size_t i) const { return gpu::quantized_of<general_codes>(expert(i)); }
 
-  std::size_t launch(GemmLauncher launcher) const {
+  std::size_t launch(GemmLauncher launcher, bool allows_fp8) const {
     const auto matrix_at = [&](std::size_t i) { return matrix(i); };
-    // Without experts there are no routes, and any format serves.
+    // Without experts, any format serves.
     const auto first = arguments_.experts != 0 ? expert(0) : decltype(expert(0))();
     detail::visit_format_of(call_, first, [&]<class Typed>(const Typed& /*view*/) {
-      gpu::launch_grouped_gemm<format_of<Typed>>(launcher, left(), matrix_at, arguments_);
+      gpu::launch_grouped_gemm<format_of<Typed>>(launcher, left(), matrix_at, arguments_, allows_fp8);
     });
     return launcher.arena.size();
   }

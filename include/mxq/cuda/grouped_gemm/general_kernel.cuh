@@ -49,8 +49,8 @@ __device__ __forceinline__ Words<4> load_weights(const DeviceQuantized& layout, 
 
 /// The activations must have aligned rows that are padded with zeros.
 template <class F, class T>
-__global__ void __launch_bounds__(warpgroup_size) general_gemm(const __grid_constant__ TiledGemm gemm) {
-  pdl_wait();
+__global__ void __launch_bounds__(warpgroup_size) general_gemm(const __grid_constant__ TiledGemm gemm, Pdl pdl) {
+  pdl.wait_and_trigger();
   if (outer_cta() >= gemm.tile_count(general_tile_m)) return;
   const TokenTile tile = gemm.tile(outer_cta(), general_tile_m);
   const unsigned top = blockIdx.x * warpgroup_tile_rows;
@@ -75,13 +75,13 @@ __global__ void __launch_bounds__(warpgroup_size) general_gemm(const __grid_cons
   float all[general_tile_m / 2];
 #pragma unroll
   for (int i = 0; i < general_tile_m / 2; ++i) all[i] = acc[i / 4][i % 4];
-  WarpgroupEpilogue(gemm, tile, top).finish_all(all);
+  WarpgroupEpilogue(gemm, tile, top).store_all(all);
 }
 
 template <class F, class T>
 void launch_general(const Launcher& launcher, const TiledGemm& gemm, std::size_t most_tiles) {
   launcher.launch(general_gemm<F, T>, launcher.grid(ceil_div(gemm.output.raw.cols, warpgroup_tile_rows), most_tiles),
-                  warpgroup_size, gemm, 0, Pdl::enabled);
+                  warpgroup_size, gemm);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -4,6 +4,9 @@
 // Every CTA counts all routes by itself, which tells it where its own routes go. So no CTA waits for another, and no
 // global counter has to be cleared first. The order of an expert's tokens may vary from run to run, but no result
 // depends on it.
+//
+// The host chooses the tiles for an even routing. If a few experts get most of the tokens, narrow tiles would decode
+// their weights many times. So the sort may move those tokens to a second list of wide tiles, for a second launch.
 #pragma once
 
 #include <cstddef>
@@ -18,11 +21,29 @@ inline constexpr int sort_threads = 512;
 /// The per-expert counters must fit in shared memory.
 inline constexpr std::size_t max_experts = 4096;
 
+/// The second list of tiles, and what decides whether to use it. The times are in microseconds.
+struct WideTiles {
+  unsigned tile_m;            ///< 0 if there is no second launch.
+  unsigned min_tokens;        ///< Fewer tokens are faster in narrow tiles.
+  float narrow_time;          ///< What a narrow tile adds to the first launch.
+  float per_wave, wave_time;  ///< The wide tiles that run at once, and how long they take.
+  TokenTileList list;
+
+  /// How many of an expert's `count` tokens gain from wide tiles.
+  [[nodiscard]] __device__ unsigned tokens_of(unsigned count) const {
+    return count % tile_m >= min_tokens ? count : count - count % tile_m;
+  }
+};
+
 struct SortParams {
   DeviceRouting routing;
-  RawMatrix source, sorted;  ///< 16-bit values in aligned rows. Each sorted row is padded with zeros to 16 bytes.
+  RawMatrix source, sorted;  ///< In aligned rows. Each sorted row is padded with zeros to 16 bytes.
+  RowFactors source_scales;  ///< For FP8 activations.
+  float* sorted_scales;      ///< Null for other activations.
+  DeviceValues zeroed;       ///< The output whose rows of skipped routes must become 0, or null.
   TokenTileList list;
-  unsigned tile_m;
+  unsigned tile_m = 0;
+  WideTiles wide = {};
   unsigned routes_per_cta = 0;  ///< At most one route for each thread.
 };
 
@@ -39,47 +60,60 @@ __device__ __forceinline__ unsigned warp_exclusive_scan(unsigned value, unsigned
   return result;
 }
 
-/// Runs in the first warp. Adds each expert's first sorted row to `next_rows`. CTA 0 also writes the list of tiles.
+__device__ __forceinline__ unsigned tiles_of(unsigned tokens, unsigned tile_m) {
+  return (tokens + tile_m - 1) / tile_m;
+}
+
+/// Whether the second launch would save more time than it takes. The whole first warp calls this.
+__device__ __forceinline__ bool gains_from_wide_tiles(const SortParams& params, const unsigned* counts) {
+  const WideTiles& wide = params.wide;
+  if (wide.tile_m == 0) return false;
+  unsigned saved = 0;
+  unsigned added = 0;
+  for (unsigned expert = threadIdx.x; expert < params.routing.experts.count; expert += warp_size) {
+    saved += tiles_of(wide.tokens_of(counts[expert]), params.tile_m);
+    added += tiles_of(wide.tokens_of(counts[expert]), wide.tile_m);
+  }
+  const float waves = ceilf(static_cast<float>(__reduce_add_sync(full_mask, added)) / wide.per_wave);
+  return waves * wide.wave_time < static_cast<float>(__reduce_add_sync(full_mask, saved)) * wide.narrow_time;
+}
+
+/// Runs in the first warp. Adds each expert's first sorted row to `next_rows`. CTA 0 also writes the lists of tiles.
 __device__ __forceinline__ void place_experts(const SortParams& params, const unsigned* counts, unsigned* next_rows) {
+  const bool uses_wide = blockIdx.x == 0 && gains_from_wide_tiles(params, counts);
   unsigned rows = 0;
-  unsigned tiles = 0;
+  unsigned narrow_tiles = 0;
+  unsigned wide_tiles = 0;
   for (unsigned expert = threadIdx.x; expert - threadIdx.x < params.routing.experts.count; expert += warp_size) {
     const unsigned count = expert < params.routing.experts.count ? counts[expert] : 0;
     const unsigned first = warp_exclusive_scan(count, rows);
     if (count != 0) next_rows[expert] += first;
     if (blockIdx.x != 0) continue;
-    TokenTile* tile = params.list.tiles + warp_exclusive_scan((count + params.tile_m - 1) / params.tile_m, tiles);
-    for (unsigned done = 0; done < count; done += params.tile_m) {
-      *tile++ = {first + done,
-                 min(count - done, params.tile_m),
-                 {first + done, 1.0F},
-                 expert,
-                 params.routing.experts.at(expert)};
-    }
+    const auto list = [&](TokenTile* tiles, unsigned& listed, unsigned tile_m, unsigned start, unsigned end) {
+      TokenTile* tile = tiles + warp_exclusive_scan(tiles_of(end - start, tile_m), listed);
+      for (unsigned row = start; row < end; row += tile_m) {
+        *tile++ = {row, min(end - row, tile_m), {row, 1.0F}, expert, params.routing.experts.at(expert)};
+      }
+    };
+    const unsigned middle = first + (uses_wide ? params.wide.tokens_of(count) : 0);
+    if (uses_wide) list(params.wide.list.tiles, wide_tiles, params.wide.tile_m, first, middle);
+    list(params.list.tiles, narrow_tiles, params.tile_m, middle, first + count);
   }
-  if (blockIdx.x == 0 && threadIdx.x == 0) *params.list.count = tiles;
-}
-
-/// Loads 16-byte vector `index` of a row of `cols` 16-bit values, with zeros past the end of the row.
-__device__ __forceinline__ uint4 load_padded(const std::uint8_t* row, unsigned cols, unsigned index) {
-  if (8 * index + 8 <= cols) return reinterpret_cast<const uint4*>(row)[index];
-  std::uint32_t words[4] = {};
-#pragma unroll
-  for (unsigned i = 0; i < 8; ++i) {
-    if (8 * index + i < cols)
-      words[i / 2] |= std::uint32_t{reinterpret_cast<const std::uint16_t*>(row)[8 * index + i]} << i % 2 * 16;
-  }
-  return {words[0], words[1], words[2], words[3]};
+  if (blockIdx.x != 0 || threadIdx.x != 0) return;
+  *params.list.count = narrow_tiles;
+  if (params.wide.tile_m != 0) *params.wide.list.count = wide_tiles;
 }
 
 struct RowMove {
+  static constexpr unsigned nowhere = ~0U;  ///< Where a skipped route goes.
+
   unsigned from, to;  ///< A row of the source, and a row of the sorted matrix.
 };
 
 __device__ __forceinline__ void move_rows(const SortParams& params, const RowMove* moves, unsigned count) {
   constexpr int in_flight = 4;
-  const auto cols = static_cast<unsigned>(params.source.cols);
-  const unsigned vectors = (cols + 7) / 8;
+  const auto bytes = static_cast<unsigned>(params.source.cols * params.source.element_size);
+  const auto vectors = static_cast<unsigned>(ceil_div(bytes, vector_bytes));
   for (unsigned start = threadIdx.x; start < count * vectors; start += in_flight * sort_threads) {
     uint4 values[in_flight];
     uint4* places[in_flight] = {};
@@ -88,7 +122,10 @@ __device__ __forceinline__ void move_rows(const SortParams& params, const RowMov
       const unsigned index = start + i * sort_threads;
       if (index >= count * vectors) break;
       const RowMove move = moves[index / vectors];
-      values[i] = load_padded(address(params.source, move.from, 0), cols, index % vectors);
+      if (move.to == RowMove::nowhere) continue;
+      const unsigned first = index % vectors * vector_bytes;
+      values[i] = first + vector_bytes <= bytes ? gpu::address<uint4>(params.source, move.from, 0)[index % vectors]
+                                                : load_vector(params.source, move.from, first);
       places[i] = gpu::address<uint4>(params.sorted, move.to, 0) + index % vectors;
     }
 #pragma unroll
@@ -98,8 +135,25 @@ __device__ __forceinline__ void move_rows(const SortParams& params, const RowMov
   }
 }
 
+/// `moves` has the `count` routes from route `first` on.
+__device__ __forceinline__ void zero_skipped(const DeviceValues& output, const RowMove* moves, unsigned first,
+                                             unsigned count) {
+  for (unsigned i = threadIdx.x / warp_size; i < count; i += sort_threads / warp_size) {
+    if (moves[i].to != RowMove::nowhere) continue;
+    const std::size_t row_bytes = output.raw.cols * output.raw.element_size;
+    const std::size_t vectors = output.access == Access::row_vectors ? row_bytes / vector_bytes : 0;
+    for (std::size_t vec = threadIdx.x % warp_size; vec < vectors; vec += warp_size) {
+      gpu::address<uint4>(output.raw, first + i, 0)[vec] = {};
+    }
+    const std::size_t done = vectors * vector_bytes / output.raw.element_size;
+    for (std::size_t col = done + threadIdx.x % warp_size; col < output.raw.cols; col += warp_size) {
+      store_output(output, Output::overwrite, {first + i, col}, 0.0F);
+    }
+  }
+}
+
 template <int Threads>
-__global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant__ SortParams params) {
+__global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant__ SortParams params, Pdl pdl) {
   extern __shared__ unsigned sort_shared[];
   __shared__ RowMove moves[Threads];
   const DeviceRouting& routing = params.routing;
@@ -109,13 +163,14 @@ __global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant_
   const unsigned first = blockIdx.x * params.routes_per_cta;
   const unsigned count = min(routing.routes() - first, params.routes_per_cta);
   __syncthreads();
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
 
 #pragma unroll 4
   for (unsigned route = threadIdx.x; route < routing.routes(); route += Threads) {
-    const unsigned expert = routing.at(route).expert;
-    atomicAdd(&counts[expert], 1);
-    if (route < first) atomicAdd(&next_rows[expert], 1);
+    const DeviceRouting::Route found = routing.at(route);
+    if (found.is_skipped) continue;
+    atomicAdd(&counts[found.expert], 1);
+    if (route < first) atomicAdd(&next_rows[found.expert], 1);
   }
   __syncthreads();
   if (threadIdx.x < warp_size) place_experts(params, counts, next_rows);
@@ -124,20 +179,26 @@ __global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant_
   if (threadIdx.x < count) {
     const unsigned own = first + threadIdx.x;
     const DeviceRouting::Route route = routing.at(own);
-    const unsigned to = atomicAdd(&next_rows[route.expert], 1);
-    moves[threadIdx.x] = {routing.row_in(params.source, own), to};
-    params.list.output_rows[to] = {own, route.weight};
+    const RowMove move{routing.row_in(params.source, own),
+                       route.is_skipped ? RowMove::nowhere : atomicAdd(&next_rows[route.expert], 1)};
+    moves[threadIdx.x] = move;
+    if (!route.is_skipped) {
+      params.list.output_rows[move.to] = {own, route.weight};
+      if (params.sorted_scales != nullptr) params.sorted_scales[move.to] = params.source_scales.at(move.from);
+    }
   }
   __syncthreads();
   move_rows(params, moves, count);
+  if (params.zeroed.raw.data != nullptr) zero_skipped(params.zeroed, moves, first, count);
 }
 
 inline void launch_sort(const Launcher& launcher, SortParams params) {
   const std::size_t routes_per_cta =
       smaller<std::size_t>(ceil_div(params.sorted.rows, 2 * count_sms(launcher.call)), sort_threads);
   params.routes_per_cta = static_cast<unsigned>(routes_per_cta);
-  launcher.launch(sort_routes<sort_threads>, static_cast<unsigned>(ceil_div(params.sorted.rows, routes_per_cta)),
-                  sort_threads, params, 2 * params.routing.experts.count * sizeof(unsigned), Pdl::enabled);
+  launcher.before_own_kernel().launch(sort_routes<sort_threads>,
+                                      static_cast<unsigned>(ceil_div(params.sorted.rows, routes_per_cta)), sort_threads,
+                                      params, 2 * params.routing.experts.count * sizeof(unsigned));
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

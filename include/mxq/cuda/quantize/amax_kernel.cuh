@@ -30,13 +30,13 @@ __device__ __forceinline__ float cta_reduce_amax(float amax) {
 /// With max_cta_threads, a single CTA reduces a small matrix and stores the result. Otherwise many CTAs combine their
 /// results by atomicMax, so the result must start as 0.
 template <int Threads>
-__global__ void __launch_bounds__(Threads) amax_kernel(const __grid_constant__ AmaxParams params) {
+__global__ void __launch_bounds__(Threads) amax_kernel(const __grid_constant__ AmaxParams params, Pdl pdl) {
   constexpr bool is_alone = Threads == max_cta_threads;
   const unsigned across = max(static_cast<unsigned>(ceil_div(params.source.raw.cols, vector_length)), 1U);
   const Position coord = is_alone ? Position{threadIdx.x / across, threadIdx.x % across} : params.layout.thread_coord();
   ThreadVector vecs[2];
   Floats<vector_length> values[2];
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   gpu::load_thread_tile<1>(params.source, coord, vecs, values);
   const float amax = cta_reduce_amax(larger_magnitude(gpu::amax_of(values[0]), gpu::amax_of(values[1])));
   if (threadIdx.x != 0) return;
@@ -53,15 +53,16 @@ inline void launch_amax(const Launcher& launcher, const RawValues& source, float
   const AmaxParams params{{{raw, source.type}, access_of(raw, 16)},
                           ThreadLayout::along_rows(thread_tiles.cols),
                           reinterpret_cast<std::uint32_t*>(result)};
-  const auto launch_alone = [&](const AmaxParams& small, std::size_t count) {
+  const auto launch_alone = [](const Launcher& on, const AmaxParams& small, std::size_t count) {
     const auto threads = static_cast<unsigned>(round_up(larger<std::size_t>(count, 1), warp_size));
-    launcher.launch(amax_kernel<max_cta_threads>, 1, threads, small, 0, Pdl::enabled);
+    on.launch(amax_kernel<max_cta_threads>, 1, threads, small);
   };
   if (thread_tiles.rows * thread_tiles.cols <= max_cta_threads)
-    return launch_alone(params, thread_tiles.rows * thread_tiles.cols);
-  launch_alone({{}, {}, params.result}, 0);  // Zero the result, by storing the amax of an empty matrix.
+    return launch_alone(launcher, params, thread_tiles.rows * thread_tiles.cols);
+  // Zero the result, by storing the amax of an empty matrix.
+  launch_alone(launcher.before_own_kernel(), {{}, {}, params.result}, 0);
   launcher.launch(amax_kernel<ThreadLayout::threads>, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads,
-                  params, 0, Pdl::enabled);
+                  params);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

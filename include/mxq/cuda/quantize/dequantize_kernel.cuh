@@ -20,7 +20,7 @@ struct DequantizeParams {
 
 template <class F>
 __global__ void __launch_bounds__(ThreadLayout::threads, 4)
-    dequantize_kernel(const __grid_constant__ DequantizeParams params) {
+    dequantize_kernel(const __grid_constant__ DequantizeParams params, Pdl pdl) {
   using E = typename F::element_type;
   using Scale = typename F::scale_type;
   constexpr int rows = DequantizeParams::thread_rows;
@@ -28,6 +28,7 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
   const Position coord = params.layout.thread_coord();
   const Position first{coord.row * rows, coord.col * cols};
   const Position end{params.destination.raw.rows, params.destination.raw.cols};
+  pdl.wait_and_trigger();
   if (first.row >= end.row || first.col >= end.col) return;
 
   const DeviceQuantized& source = params.source;

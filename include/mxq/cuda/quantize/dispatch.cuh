@@ -28,8 +28,8 @@ struct GlobalScaleParams {
 
 /// Sets each global scale that is still 0 to `first`, as quantize_with_scales_into does on the host.
 template <class Params>
-__global__ void set_default_global_scales(const __grid_constant__ Params params) {
-  pdl_wait_and_trigger();
+__global__ void set_default_global_scales(const __grid_constant__ Params params, Pdl pdl) {
+  pdl.wait_and_trigger();
   for (std::size_t row = threadIdx.x; row < params.count; row += blockDim.x) {
     float& scale = *params.stored.of_row(row).stored;
     if (bits_of(scale) == 0) scale = params.first;
@@ -60,9 +60,9 @@ void quantize(const Launcher& launcher, QuantizeParams params, const Footprint& 
   if (const std::size_t count = destination.global_scales.rows; To == Sink::elements && count != 0) {
     const GlobalScaleParams unchosen{params.matrix.global_scales, count, first_global_scale(options)};
     const auto threads = static_cast<unsigned>(smaller<std::size_t>(count, max_cta_threads));
-    launcher.launch(set_default_global_scales<GlobalScaleParams>, 1, threads, unchosen, 0, Pdl::enabled);
+    launcher.before_own_kernel().launch(set_default_global_scales<GlobalScaleParams>, 1, threads, unchosen);
   }
-  if (amax) launch_amax(launcher, params.source, *amax);
+  if (amax) launch_amax(launcher.before_own_kernel(), params.source, *amax);
   if constexpr (has_row_scales<F>) {
     if (suits_default_kernels(options)) return gpu::launch_with_row_scales<F, To>(launcher, params);
     gpu::launch_with_row_scales<F, Sink::any>(launcher, gpu::options_params<F, To>(params, options));

@@ -22,7 +22,8 @@ inline constexpr bool has_few_row_kernel = (few_row_lanes<F> != 0 && !has_row_sc
                                            (F::block_rows == 1 && F::block_cols == whole_axis && !has_global_scale<F>);
 
 template <class F>
-__global__ void __launch_bounds__(max_cta_threads) quantize_few_rows(const __grid_constant__ QuantizeParams params) {
+__global__ void __launch_bounds__(max_cta_threads)
+    quantize_few_rows(const __grid_constant__ QuantizeParams params, Pdl pdl) {
   constexpr unsigned lanes = few_row_lanes<F>;
   const RawMatrix& source = params.source.raw;
   const auto vector_in = [&](std::size_t row) {
@@ -33,7 +34,7 @@ __global__ void __launch_bounds__(max_cta_threads) quantize_few_rows(const __gri
   const Position block{is_per_tensor<F> ? 0 : blockIdx.x, lanes == 0 ? 0 : threadIdx.x / larger(lanes, 1U)};
   const bool finds_matrix_amax = (is_per_tensor<F> || has_global_scale<F>)&&params.matrix_amax != nullptr;
   Floats<vector_length> values[2];
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   gpu::load_vectors(params.source, vecs, values);
   const float own_amax = gpu::amax_of(values[0]);
 
@@ -71,7 +72,7 @@ bool try_few_rows(const Launcher& launcher, const QuantizeParams& params) {
     return false;
   }
   launcher.launch(quantize_few_rows<F>, static_cast<unsigned>(larger(source.rows, written.rows)),
-                  static_cast<unsigned>(round_up(vector_count, warp_size)), params, 0, Pdl::enabled);
+                  static_cast<unsigned>(round_up(vector_count, warp_size)), params);
   return true;
 }
 

@@ -38,12 +38,12 @@ __device__ __forceinline__ float warp_reduce_amax(float amax) {
 
 template <class F, Sink To>
 __global__ void __launch_bounds__(ThreadLayout::threads, 4)
-    quantize_small_blocks(const __grid_constant__ QuantizeParams params) {
+    quantize_small_blocks(const __grid_constant__ QuantizeParams params, Pdl pdl) {
   constexpr unsigned lanes = lanes_per_block<F, To>;
   const Position coord = params.layout.thread_coord();
   ThreadVector vecs[2];
   Floats<vector_length> values[2];
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   gpu::load_thread_tile<F::padded_to>(params.source, coord, vecs, values);
 
   const bool is_first = coord.row == 0 && coord.col == 0;
@@ -75,8 +75,8 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
 /// values that were read last are still in registers.
 template <class F, Sink To>
 __global__ void __launch_bounds__(max_grouped_threads, 3)
-    quantize_large_blocks(const __grid_constant__ ParamsFor<To> params) {
-  const ThreadGroup group = ThreadGroup::join(params);
+    quantize_large_blocks(const __grid_constant__ ParamsFor<To> params, Pdl pdl) {
+  const ThreadGroup group = ThreadGroup::join(params, pdl);
   const unsigned rank = group.rank;
   const RawMatrix& raw = params.source.raw;
   const std::size_t shared_rows = gpu::shared_rows_of(params);
@@ -156,7 +156,7 @@ template <class F, Sink To>
 void launch_small_blocks(const Launcher& launcher, QuantizeParams params) {
   const Shape2D thread_tiles = gpu::lay_out_threads<F>(params, To, lanes_per_block<F, To>);
   launcher.launch(quantize_small_blocks<F, To>, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads,
-                  params, 0, Pdl::enabled);
+                  params);
 }
 
 template <class F, Sink To>
@@ -172,7 +172,7 @@ void launch_large_blocks(const Launcher& launcher, ParamsFor<To> params) {
   launcher.launch(
       quantize_large_blocks<F, To>,
       launcher.grid(ceil_div(written.rows, gpu::shared_rows_of(params) << params.thread_group_bits), written.cols),
-      threads, params, 0, Pdl::enabled);
+      threads, params);
 }
 
 template <class F, Sink To>

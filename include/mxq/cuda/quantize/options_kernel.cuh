@@ -206,7 +206,7 @@ inline constexpr int min_ctas_per_sm = P == Specialization::any ? 3 : 4;
 
 template <class F, Specialization P>
 __global__ void __launch_bounds__(ThreadLayout::threads, min_ctas_per_sm<P>)
-    quantize_with_options(const __grid_constant__ OptionsParams given) {
+    quantize_with_options(const __grid_constant__ OptionsParams given, Pdl pdl) {
   const OptionsParams params = gpu::specialize<P>(given);
   constexpr unsigned lanes = lanes_per_block<F, Sink::matrix>;
   const Position coord = params.layout.thread_coord();
@@ -216,7 +216,7 @@ __global__ void __launch_bounds__(ThreadLayout::threads, min_ctas_per_sm<P>)
 
   float amax[2] = {};
   VectorScales<F> chosen{};
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   for (std::size_t distance = 0; distance <= 2 * tile.last_pass; distance += tile.pass_rows) {
     // 1. Load this pass's two thread vectors.
     const std::size_t row = tile.row_after(distance);
@@ -283,7 +283,7 @@ void launch_options_kernel(const Launcher& launcher, OptionsParams params) {
   for (Access* const access : {&params.source.access, &params.matrix.access, &params.values.access}) {
     if (*access == Access::column_pairs && params.cta_tile_rows % 2 != 0) *access = Access::scalar;
   }
-  void (*kernel)(OptionsParams) = quantize_with_options<F, Specialization::any>;
+  void (*kernel)(OptionsParams, Pdl) = quantize_with_options<F, Specialization::any>;
   if constexpr (To == Sink::matrix) {
     const Specialization specialization = specialization_of(params);
     if (specialization == Specialization::seeded) kernel = quantize_with_options<F, Specialization::seeded>;
@@ -292,7 +292,7 @@ void launch_options_kernel(const Launcher& launcher, OptionsParams params) {
       if (specialization == Specialization::nearest) kernel = quantize_with_options<F, Specialization::nearest>;
     }
   }
-  launcher.launch(kernel, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads, params, 0, Pdl::enabled);
+  launcher.launch(kernel, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads, params);
 }
 
 /// The parameters for `options` that differ from the defaults. `plain` has the other parameters.

@@ -83,8 +83,8 @@ __device__ __forceinline__ void finish_pair(const ParamsFor<To>& params, BlockPa
 
 template <class F, Sink To>
 __global__ void __launch_bounds__(max_grouped_threads, To == Sink::any ? 3 : 4)
-    quantize_with_row_scales(const __grid_constant__ ParamsFor<To> given) {
-  const ThreadGroup group = ThreadGroup::join(given);
+    quantize_with_row_scales(const __grid_constant__ ParamsFor<To> given, Pdl pdl) {
+  const ThreadGroup group = ThreadGroup::join(given, pdl);
   BlockPair<F> pair{group.index_in_grid(), 0, group.size};
   const Shape2D written = given.matrix.scales.written;
   // Even an empty row has a global scale to store.
@@ -116,8 +116,8 @@ void launch_with_row_scales(const Launcher& launcher, ParamsFor<To> params) {
   written.rows = larger(written.rows, params.source.raw.rows);  // A matrix without columns may have no scales at all.
   const unsigned threads = gpu::lay_out_thread_groups<F>(params, 1, written.cols);
   launcher.launch(quantize_with_row_scales<F, To>,
-                  launcher.grid(ceil_div(written.rows, std::size_t{1} << params.thread_group_bits), 1), threads, params,
-                  0, Pdl::enabled);
+                  launcher.grid(ceil_div(written.rows, std::size_t{1} << params.thread_group_bits), 1), threads,
+                  params);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -19,11 +19,11 @@ struct ThreadGroup {
   unsigned size;
 
   /// All threads call this first. It waits for the previous kernel.
-  __device__ __forceinline__ static ThreadGroup join(const QuantizeParams& params) {
+  __device__ __forceinline__ static ThreadGroup join(const QuantizeParams& params, Pdl pdl) {
     const int bits = params.thread_group_bits;
     const ThreadGroup group{1U << bits, threadIdx.x & ((1U << bits) - 1), threadIdx.x >> bits, blockDim.x >> bits};
     if (threadIdx.x < group.count) *group.shared_amax() = 0;
-    pdl_wait_and_trigger();
+    pdl.wait_and_trigger();
     __syncthreads();
     return group;
   }

@@ -48,7 +48,7 @@ __device__ __forceinline__ void butterflies(Floats<Length>& values, unsigned lan
 /// The thread tile is 2 rows by `Length` columns.
 template <int Length>
 __global__ void __launch_bounds__(ThreadLayout::threads)
-    hadamard_kernel(const __grid_constant__ HadamardParams params) {
+    hadamard_kernel(const __grid_constant__ HadamardParams params, Pdl pdl) {
   const Position coord = params.layout.thread_coord();
   const Position end{params.source.raw.rows, params.source.raw.cols};
   const ThreadVector vecs[2] = {gpu::vector_at<Length>({2 * coord.row, Length * coord.col}, end, end.col),
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(ThreadLayout::threads)
       static_cast<std::uint32_t>((col_in_block < 64 ? settings.signs.low : settings.signs.high) >> col_in_block % 64);
 
   Floats<Length> values[2];
-  pdl_wait_and_trigger();
+  pdl.wait_and_trigger();
   gpu::load_vectors(params.source, vecs, values);
 #pragma unroll
   for (Floats<Length>& vec : values) {
@@ -81,8 +81,7 @@ void launch_hadamard_kernel(const Launcher& launcher, HadamardParams params) {
     const bool stays_in_columns = params.destination.raw.is_column_major();
     params.layout = {larger(stays_in_columns ? 0 : 2, ceil_log2(lanes)), 0, stays_in_columns};
   }
-  launcher.launch(hadamard_kernel<Length>, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads, params, 0,
-                  Pdl::enabled);
+  launcher.launch(hadamard_kernel<Length>, params.layout.grid(launcher, thread_tiles), ThreadLayout::threads, params);
 }
 
 template <class In, class From, class Out, class To>

@@ -8,12 +8,7 @@
 //   weight row 2g+1    weights[1]      weights[3]
 //
 // The tensor cores read the tokens from shared memory, so K cannot be permuted as it is in fragments.cuh. Of each group
-// of eight codes, lane t takes codes 2t and 2t+1. It shifts each code to the top of a byte, and sign-extends that byte
-// to 16 bits. A shift and a mask then leave a T whose value is the code's value times a power of two. For E2M1 and
-// bfloat16:
-//
-//   sign-extended        s s s s s s s s s e e m . . . .
-//   shifted and masked   s 0 0 0 0 0 0 e e m 0 0 0 0 0 0
+// of eight codes, lane t takes codes 2t and 2t+1.
 #pragma once
 
 #include <cstdint>
@@ -25,18 +20,6 @@
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
 inline constexpr int mma_k = 16;
-
-/// Like __byte_perm, except that a hex digit of `picks` with its highest bit set replicates the sign of its byte.
-__device__ __forceinline__ std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t picks) {
-  std::uint32_t result;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(picks));
-  return result;
-}
-
-/// The `picks` that sign-extend bytes `first` and `second` to 16 bits each.
-__device__ __forceinline__ std::uint32_t extending(unsigned first, unsigned second) {
-  return first * 0x11 + second * 0x1100 + 0x8080;
-}
 
 /// Reads and decodes one lane's two weight rows of a pipeline stage.
 template <class E, class T>
@@ -51,8 +34,7 @@ class WeightDecoder {
 
   /// `row` is the first of the lane's two rows, within the CTA's tile.
   __device__ __forceinline__ explicit WeightDecoder(unsigned row) {
-    // TMA's swizzle XORs the index of each 16-byte vector with the index of its 128-byte line.
-    offset_ = gpu::keep_in_register(row * pitch + (is_swizzled ? row * pitch / 128 % (pitch / 16) * 16 : 0));
+    offset_ = gpu::keep_in_register(code_row_offset(E::bits, row));
     const unsigned t = threadIdx.x % 4;
     picks_ = gpu::keep_in_register(E::bits == 4   ? extending(t, t + 4)
                                    : E::bits == 8 ? extending(2 * t, 2 * t + 1)
@@ -75,7 +57,7 @@ class WeightDecoder {
   }
 
   /// Returns the lane's two codes among the eight that start at column `col` of row `r`. Each is the code's value times
-  /// 2^(E::bias - T::bias).
+  /// 2^-rebias.
   __device__ __forceinline__ std::uint32_t pair(const Rows& rows, int r, int col) {
     const int byte = col * E::bits / 8;
     const std::uint32_t* const words = rows[r].at + byte / 4;
@@ -89,9 +71,7 @@ class WeightDecoder {
       const std::uint32_t window = pick_bytes(words[0], words[1], picks_ + byte % 4 * 0x11);
       extended = pick_bytes(window * (shift_multiplier_ << 6), window * shift_multiplier_, extending(1, 5));
     }
-    constexpr std::uint32_t fields = (0x8000 | (E::sign_mask - 1U) << target) * each_half;
-    constexpr int shift = target - (8 - E::bits);
-    const std::uint32_t pair = (shift >= 0 ? extended << larger(shift, 0) : extended >> larger(-shift, 0)) & fields;
+    const std::uint32_t pair = gpu::pair_from_extended<E, T>(extended);
     if constexpr (E::specials != Specials::none) {
       // Track the largest code. Read as bfloat16, no pair is NaN, and the pairs are ordered as the codes are.
       asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(largest_[r]) : "r"(pair));
@@ -109,9 +89,12 @@ class WeightDecoder {
         const std::uint32_t largest = max(largest_[r] & 0x7FFF, largest_[r] >> 16 & 0x7FFF);
         const unsigned lanes = __ballot_sync(full_mask, largest > std::uint32_t{E::max_code} << target);
         largest_[r] = 0;
-        if ((lanes >> threadIdx.x % warp_size / 4 * 4 & 0xF) == 0) continue;
+        if (lanes == 0) continue;
+        // An assignment instead of the sum would make ptxas keep two copies of the accumulators.
+        const float mark = (lanes >> threadIdx.x % warp_size / 4 * 4 & 0xF) != 0 ? float_of(quiet_nan_bits) : -0.0F;
 #pragma unroll
-        for (int i = 2 * r; i < Count; i += 4) acc[i] = acc[i + 1] = float_of(quiet_nan_bits);
+        for (int i = 0; i < Count / 2; ++i)
+          acc[i / 2 * 4 + 2 * r + i % 2] = exact_multiply_add(acc[i / 2 * 4 + 2 * r + i % 2], 1, mark);
       }
     }
   }

@@ -1,13 +1,11 @@
-// Wrappers of Hopper's PTX instructions: TMA, mbarriers, clusters and wgmma. An address of type std::uint32_t is in
-// shared memory.
+// Wrappers of Hopper's PTX instructions: shared memory, TMA, mbarriers and clusters. An address of type std::uint32_t
+// is in shared memory.
 #pragma once
 
 #include <cuda.h>  // For its types only: nothing links to the driver.
 
 #include <cstdint>
-#include <type_traits>
 
-#include "../../../format/half.hpp"
 #include "../../common/codes.cuh"
 #include "../warpgroup_epilogue.cuh"
 
@@ -35,11 +33,52 @@ __device__ __forceinline__ Words<Count> load_shared(std::uint32_t address) {
   return words;
 }
 
-__device__ __forceinline__ void store_shared(std::uint32_t address, Words<4> words) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words.at[0]), "r"(words.at[1]),
-               "r"(words.at[2]), "r"(words.at[3])
-               : "memory");
+/// Loads an unsigned integer of 16 bits.
+__device__ __forceinline__ std::uint32_t load_shared_half(std::uint32_t address) {
+  std::uint32_t bits;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(bits) : "r"(address));
+  return bits;
 }
+
+/// ldmatrix. Lane 8 i + g gives the address of 16 bytes. Lane 4 g + t gets their word t as its word i.
+__device__ __forceinline__ Words<4> load_matrices(std::uint32_t address) {
+  Words<4> words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address));
+  return words;
+}
+
+template <int Count>
+__device__ __forceinline__ void store_shared(std::uint32_t address, Words<Count> words) {
+  const std::uint32_t* const from = words.at;
+  if constexpr (Count == 1) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(from[0]) : "memory");
+  } else if constexpr (Count == 2) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(from[0]), "r"(from[1]) : "memory");
+  } else {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3])
+                 : "memory");
+  }
+}
+
+/// Copies 2, 4 or 16 bytes. `from` is read even if the copy is not `wanted`, which saves a branch.
+template <unsigned Bytes>
+__device__ __forceinline__ void copy_to_global(bool wanted, std::uint32_t from, std::uint8_t* to) {
+#define MXQ_COPY(type, values)                                                                          \
+  asm volatile("{ .reg .pred p; .reg .b32 a, b, c, d; setp.ne.u32 p, %0, 0; ld.shared." type " " values \
+               ", [%1]; @p st.global." type " [%2], " values "; }" ::"r"(unsigned{wanted}),             \
+               "r"(from), "l"(to)                                                                       \
+               : "memory")
+  if constexpr (Bytes == 2) MXQ_COPY("u16", "a");
+  if constexpr (Bytes == 4) MXQ_COPY("b32", "a");
+  if constexpr (Bytes == 16) MXQ_COPY("v4.b32", "{a, b, c, d}");
+#undef MXQ_COPY
+}
+
+/// Orders this thread's writes to shared memory before later TMA copies to the same place.
+__device__ __forceinline__ void fence_before_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Starts to copy the first `bytes` bytes of an aligned 4-byte word, and zero-fills the rest of the word.
 __device__ __forceinline__ void cp_async_word(std::uint32_t to, const std::uint8_t* from, int bytes) {
@@ -60,6 +99,10 @@ struct Mbarrier {
     asm volatile(
         "{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; @one mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
         : "memory");
+  }
+
+  __device__ void arrive(unsigned count) const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(count) : "memory");
   }
 
   __device__ void arrive_expecting(unsigned bytes) const {
@@ -124,25 +167,16 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-/// Makes this thread's writes to shared memory visible to the cluster after the next cluster_sync().
-__device__ __forceinline__ void release_to_cluster() {
-#if CUDART_VERSION >= 12080
-  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
-#else
-  asm volatile("fence.acq_rel.cluster;" ::: "memory");
-#endif
-}
-
-/// Loads four floats from the shared memory of CTA `rank` of the cluster.
-__device__ __forceinline__ float4 load_from_rank(std::uint32_t address, unsigned rank) {
-  float4 values;
+/// Stores four floats to the shared memory of CTA `rank` of the cluster. Their bytes count toward that CTA's `arrival`.
+__device__ __forceinline__ void send_to_rank(std::uint32_t address, const float* values, Mbarrier arrival,
+                                             unsigned rank) {
   asm volatile(
-      "{ .reg .u32 there; mapa.shared::cluster.u32 there, %4, %5; ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [there]; "
-      "}"
-      : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
-      : "r"(address), "r"(rank)
+      "{ .reg .u32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [barrier]; }"
+      :
+      : "r"(address), "r"(arrival.address), "r"(rank), "r"(bits_of(values[0])), "r"(bits_of(values[1])),
+        "r"(bits_of(values[2])), "r"(bits_of(values[3]))
       : "memory");
-  return values;
 }
 
 // setmaxnreg: a warpgroup releases registers to its CTA's pool, or takes registers from it.
@@ -156,89 +190,5 @@ template <int Count>
 __device__ __forceinline__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
-
-/// Returns the wgmma matrix descriptor for one MMA K step of the tokens, which starts `offset` bytes after `address`.
-/// The tokens lie in 128-byte rows, which TMA has swizzled in groups of eight.
-__device__ __forceinline__ std::uint64_t activation_descriptor(std::uint32_t address, unsigned offset) {
-  constexpr std::uint64_t swizzle_128 = std::uint64_t{1} << 62;
-  constexpr std::uint64_t group_pitch = std::uint64_t{8 * 128 / 16} << 32;
-  const std::uint32_t start = address / 16 % (1U << 14);  // The higher bits are the rank in a cluster.
-  return swizzle_128 | group_pitch | (start + offset / 16);
-}
-
-/// Must come between writing registers and the wgmma instructions that read them.
-__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-/// Commits the wgmma instructions since the last commit as one group.
-__device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-/// Waits until at most `Running` committed groups are still in flight.
-template <int Running>
-__device__ __forceinline__ void wgmma_wait() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Running) : "memory");
-}
-
-/// Keeps the compiler from moving a use of the accumulators across this point. It does not know that wgmma is
-/// asynchronous.
-template <int Count>
-__device__ __forceinline__ void fence_accumulators(float (&acc)[Count]) {
-#pragma unroll
-  for (float& sum : acc) asm volatile("" : "+f"(sum)::"memory");
-}
-
-// The wgmma instruction lists every accumulator register, so macros generate the operand lists.
-#define MXQ_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define MXQ_NAMES_16 MXQ_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define MXQ_NAMES_32 MXQ_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define MXQ_TEN(n) \
-  ", %" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9"
-#define MXQ_NAMES_64 \
-  MXQ_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39" MXQ_TEN(4) MXQ_TEN(5) ", %60, %61, %62, %63"
-#define MXQ_NAMES_128                                                                        \
-  MXQ_NAMES_64 ", %64, %65, %66, %67, %68, %69" MXQ_TEN(7) MXQ_TEN(8) MXQ_TEN(9) MXQ_TEN(10) \
-      MXQ_TEN(11) ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define MXQ_ACC_4(i) "+f"(acc[i]), "+f"(acc[(i) + 1]), "+f"(acc[(i) + 2]), "+f"(acc[(i) + 3])
-#define MXQ_ACC_8(i) MXQ_ACC_4(i), MXQ_ACC_4((i) + 4)
-#define MXQ_ACC_16(i) MXQ_ACC_8(i), MXQ_ACC_8((i) + 8)
-#define MXQ_ACC_32(i) MXQ_ACC_16(i), MXQ_ACC_16((i) + 16)
-#define MXQ_ACC_64(i) MXQ_ACC_32(i), MXQ_ACC_32((i) + 32)
-#define MXQ_ACC_128(i) MXQ_ACC_64(i), MXQ_ACC_64((i) + 64)
-#define MXQ_WGMMA(tile_m, count, type, inputs)                                                             \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #tile_m "k16.f32." type "." type " {" MXQ_NAMES_##count \
-               "}, " inputs ", 1, 1, 1, 0;"                                                                \
-               : MXQ_ACC_##count(0)                                                                        \
-               : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(tokens))
-#define MXQ_DEFINE_WGMMA(tile_m, count, inputs)                                                     \
-  template <class T>                                                                                \
-  __device__ __forceinline__ void wgmma_async(float(&acc)[count], const std::uint32_t(&weights)[4], \
-                                              std::uint64_t tokens) {                               \
-    if constexpr (std::is_same_v<T, BFloat16>) {                                                    \
-      MXQ_WGMMA(tile_m, count, "bf16", inputs);                                                     \
-    } else {                                                                                        \
-      MXQ_WGMMA(tile_m, count, "f16", inputs);                                                      \
-    }                                                                                               \
-  }
-
-// wgmma_async<T> starts acc[64, tile_m] += weights[64, 16] * transpose(tokens[tile_m, 16]). decode.cuh has the drawing.
-MXQ_DEFINE_WGMMA(16, 8, "{%8, %9, %10, %11}, %12")
-MXQ_DEFINE_WGMMA(32, 16, "{%16, %17, %18, %19}, %20")
-MXQ_DEFINE_WGMMA(64, 32, "{%32, %33, %34, %35}, %36")
-MXQ_DEFINE_WGMMA(128, 64, "{%64, %65, %66, %67}, %68")
-MXQ_DEFINE_WGMMA(256, 128, "{%128, %129, %130, %131}, %132")
-
-#undef MXQ_DEFINE_WGMMA
-#undef MXQ_WGMMA
-#undef MXQ_ACC_128
-#undef MXQ_ACC_64
-#undef MXQ_ACC_32
-#undef MXQ_ACC_16
-#undef MXQ_ACC_8
-#undef MXQ_ACC_4
-#undef MXQ_NAMES_128
-#undef MXQ_NAMES_64
-#undef MXQ_TEN
-#undef MXQ_NAMES_32
-#undef MXQ_NAMES_16
-#undef MXQ_NAMES_8
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper

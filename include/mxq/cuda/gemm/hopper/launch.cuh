@@ -1,6 +1,7 @@
 // The host side of the wgmma kernel: whether it can run, its tensor maps, and its launch.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -11,13 +12,15 @@
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
-using WgmmaKernel = void (*)(WgmmaParams);
+using WgmmaKernel = void (*)(WgmmaParams, Pdl);
 
-/// The kernel for each entry of `tile_m_choices`.
+/// The kernel for each entry of `tile_m_choices`, or null.
 struct WgmmaKernels {
   WgmmaKernel at[std::size(tile_m_choices)];
 
-  [[nodiscard]] WgmmaKernel of(unsigned tile_m) const noexcept { return at[ceil_log2(tile_m / tile_m_choices[0])]; }
+  [[nodiscard]] WgmmaKernel of(unsigned tile_m) const noexcept {
+    return at[std::ranges::find(tile_m_choices, tile_m) - tile_m_choices];
+  }
 
   /// Whether the current device runs these kernels as sm_90a code. See thread_bound().
   [[nodiscard]] bool are_built() const noexcept {
@@ -27,10 +30,19 @@ struct WgmmaKernels {
   }
 };
 
+template <class F, class T, unsigned TileM>
+WgmmaKernel kernel_for() noexcept {
+  if constexpr (has_tile_m(MainLoop<F, T>::traits, TileM)) {
+    return wgmma_gemm<F, T, TileM>;
+  } else {
+    return nullptr;
+  }
+}
+
 template <class F, class T>
 WgmmaKernels kernels_for() noexcept {
-  return {wgmma_gemm<F, T, tile_m_choices[0]>, wgmma_gemm<F, T, tile_m_choices[1]>, wgmma_gemm<F, T, tile_m_choices[2]>,
-          wgmma_gemm<F, T, tile_m_choices[3]>, wgmma_gemm<F, T, tile_m_choices[4]>};
+  return {kernel_for<F, T, 16>(),  kernel_for<F, T, 32>(),  kernel_for<F, T, 64>(),
+          kernel_for<F, T, 128>(), kernel_for<F, T, 192>(), kernel_for<F, T, 256>()};
 }
 
 /// The number of clusters that fit must be queried. It differs between GPUs of one model, depending on which SMs are
@@ -56,7 +68,7 @@ inline std::optional<LaunchPlan> find_plan(const char* call, const WgmmaKernels&
     GemmProblem problem;
     std::optional<LaunchPlan> plan;
   };
-  constexpr std::size_t capacity = 32;
+  constexpr std::size_t capacity = 64;
   thread_local CacheEntry cache[capacity];
   thread_local std::size_t count = 0;
   const std::optional<int> device = find_device();
@@ -77,31 +89,43 @@ struct TmaPlanes {
   std::size_t count = 1;
 };
 
-/// Whether TMA can read the matrix, and the kernel can index its rows and columns with 32 bits.
-inline bool suits_tma(const RawMatrix& raw) noexcept {
-  constexpr std::size_t limit = std::size_t{1} << 28;
-  return has_aligned_rows(raw) && raw.rows < 4 * limit && raw.cols < limit && absolute(raw.row_stride) < 1024 * limit;
-}
+/// What the kernel must know about the addresses of all its weight matrices.
+struct WeightSources {
+  TmaPlanes planes;
+  bool has_ragged_scales;
+};
 
-/// Whether ScaleTable can copy the scales as aligned words. The last word must be complete. cp.async would read only
-/// its valid bytes, but compute-sanitizer reports the others, and copying them one by one slows every GEMM by a tenth.
-inline bool suits_scale_table(const DeviceScales& scales) noexcept {
+/// Whether the last row of byte scales in memory ends within an aligned word.
+inline bool are_ragged(const DeviceScales& scales) noexcept {
   const RawMatrix& raw = scales.raw;
-  if (raw.element_size == sizeof(float)) return true;
   const bool is_swizzled = scales.per_4_cols != 0;
   const std::uint8_t* const edge = is_swizzled ? raw.data : raw.at(raw.row_stride < 0 ? 0 : raw.rows - 1, raw.cols);
-  return raw.col_stride == 1 && reinterpret_cast<std::uintptr_t>(edge) % 4 == 0;
+  return reinterpret_cast<std::uintptr_t>(edge) % 4 != 0;
 }
 
-/// Whether the kernel accepts the shapes and alignment of these operands. The format must also satisfy has_fragments.
-inline bool can_take(const RawMatrix& activations, const DeviceQuantized& weights) noexcept {
+/// Whether ScaleLoader can copy the scales as aligned words.
+inline bool suits_scale_loader(const DeviceScales& scales) noexcept {
+  if (scales.raw.element_size == sizeof(float)) return true;
+  return scales.raw.col_stride == 1 && (scales.per_4_cols == 0 || !are_ragged(scales));
+}
+
+inline WeightSources sources_of(const DeviceQuantized& weights) noexcept {
+  return {{weights.elements.data}, are_ragged(weights.scales)};
+}
+
+/// Whether the kernel can index these operands with 32 bits, and load these scales. The activations and the codes must
+/// also satisfy has_aligned_rows().
+inline bool can_take(Shape2D activations, const DeviceQuantized& weights) noexcept {
+  constexpr std::size_t limit = std::size_t{1} << 28;
   const std::size_t most_tiles =
       ceil_div(activations.rows, tile_m_choices[0]) * ceil_div(weights.elements.rows, warpgroup_tile_rows);
-  return suits_tma(activations) && suits_tma(weights.elements) && suits_scale_table(weights.scales) &&
-         most_tiles < std::size_t{1} << 31;
+  return larger(activations.rows, weights.elements.rows) < 4 * limit && activations.cols < limit &&
+         most_tiles < std::size_t{1} << 31 && suits_scale_loader(weights.scales);
 }
 
-inline CUtensorMap map_of(const char* call, const RawMatrix& raw, const TmaPlanes& planes, Shape2D box) {
+/// A copy takes every `row_step`th row of its `box`.
+inline CUtensorMap map_of(const char* call, const RawMatrix& raw, const TmaPlanes& planes, Shape2D box,
+                          unsigned row_step = 1) {
   static const auto encode = [call] {
     constexpr const char* name = "cuTensorMapEncodeTiled";
     void* function = nullptr;
@@ -117,22 +141,29 @@ inline CUtensorMap map_of(const char* call, const RawMatrix& raw, const TmaPlane
   const cuuint64_t strides[] = {raw.rows > 1 ? absolute(raw.row_stride) : round_up(raw.cols * raw.element_size, 16),
                                 cuuint64_t{1} << planes.bits};
   const cuuint32_t box_sizes[] = {static_cast<cuuint32_t>(box.cols), static_cast<cuuint32_t>(box.rows), 1};
-  const cuuint32_t every_item[] = {1, 1, 1};
-  const std::size_t box_bytes = box.cols * raw.element_size;
-  const CUtensorMapSwizzle swizzle = box_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : box_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                       : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const cuuint32_t steps[] = {1, row_step, 1};
+  const std::size_t width = box.cols * raw.element_size;
+  const CUtensorMapSwizzle swizzle = width == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                   : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map;
   if (encode(&map, raw.element_size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
-             planes.first, sizes, strides, box_sizes, every_item, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+             planes.first, sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     gpu::fail_on_device(call, "describing a matrix for TMA", "the driver refused it");
   }
   return map;
 }
 
+/// Experts share no weights. In a plain GEMM, a group of token tiles stays in the L2 cache while the weights pass.
+inline unsigned group_tiles(const KernelConfig& config, const TiledGemm& gemm) noexcept {
+  constexpr std::size_t cached_bytes = std::size_t{16} << 20;
+  const std::size_t cached = cached_bytes / (config.tile_m * gemm.activations.cols * config.activation_size);
+  return gemm.routing.experts.count != 0 ? 2 : static_cast<unsigned>(std::clamp<std::size_t>(cached, 2, 16));
+}
+
 inline void launch(const Launcher& launcher, const WgmmaKernels& kernels, const LaunchPlan& plan, const TiledGemm& gemm,
-                   const TmaPlanes& planes) {
+                   const WeightSources& sources) {
   const KernelConfig& config = plan.config;
   const RawMatrix& activations = gemm.activations;
   RawMatrix codes = gemm.weights.elements;
@@ -141,19 +172,36 @@ inline void launch(const Launcher& launcher, const WgmmaKernels& kernels, const 
   const WgmmaKernel kernel = kernels.of(config.tile_m);
   // This comes first, because it creates the context that encoding a tensor map needs.
   gpu::allow_max_shared_memory(launcher.call, kernel);
-  const WgmmaParams params{
-      map_of(launcher.call, activations, {activations.data}, {config.box_rows(activations.rows), box_cols}),
-      map_of(launcher.call, codes, planes, {config.tile_n(), code_pitch(config.code_bits)}),
-      gemm,
-      config,
-      config.stage_bytes(),
-      config.copied_bytes(activations.rows),
-      static_cast<unsigned>(ceil_div(activations.cols, tile_k)),
-      static_cast<unsigned>(ceil_div(codes.rows, config.tile_n())),
-      planes.first,
-      planes.bits};
-  launcher.launch(kernel, dim3(config.split_k, plan.clusters), config.threads(), params, config.shared_bytes(),
-                  Pdl::enabled, config.split_k);
+  WgmmaParams params{map_of(launcher.call, activations, {activations.data},
+                            {config.box_rows(activations.rows), box_bytes / config.activation_size}),
+                     map_of(launcher.call, codes, sources.planes, {config.tile_n(), code_pitch(config.code_bits)},
+                            config.code_boxes()),
+                     gemm,
+                     config,
+                     config.stage_bytes(),
+                     config.copied_bytes(activations.rows),
+                     static_cast<unsigned>(ceil_div(activations.cols, tile_k)),
+                     static_cast<unsigned>(ceil_div(codes.rows, config.tile_n())),
+                     0,
+                     plan.tail.clusters != 0 ? plan.tail.first_tile : ~0U,
+                     group_tiles(config, gemm),
+                     0,
+                     sources.has_ragged_scales,
+                     sources.planes.first,
+                     sources.planes.bits};
+  const auto launch_tiles = [&](const Launcher& on, unsigned clusters) {
+    const unsigned split_k = params.config.split_k;
+    const bool stages_output = is_wide(config.tile_m) && split_k == 1 && WarpgroupEpilogue::can_finish_in_place(gemm);
+    params.staged_tokens = stages_output ? staged_tokens(config, config.tile_m, gemm.output.raw.element_size) : 0;
+    on.launch(kernel, dim3(split_k, clusters), config.threads(), params,
+              spread_evenly(on.call, std::size_t{split_k} * clusters, params.config.shared_bytes()), split_k);
+  };
+  if (plan.tail.clusters == 0) return launch_tiles(launcher, plan.clusters);
+  launch_tiles(launcher.before_own_kernel(), plan.clusters);
+  params.config.split_k = plan.tail.split_k;
+  params.first_tile = plan.tail.first_tile;
+  params.end_tile = ~0U;
+  launch_tiles(launcher, plan.tail.clusters);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper

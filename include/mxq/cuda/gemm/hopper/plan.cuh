@@ -14,7 +14,6 @@
 #pragma once
 
 #include <cstddef>
-#include <limits>
 
 #include "../cost_model.hpp"
 #include "config.cuh"
@@ -27,10 +26,16 @@ struct DeviceLimits {
   std::size_t clusters[max_split_k];
 };
 
+/// A second launch for the tiles that would leave most of the GPU idle in a last wave. It splits their K.
+struct Tail {
+  unsigned first_tile, clusters, split_k;
+};
+
 struct LaunchPlan {
   KernelConfig config;
   unsigned clusters;  ///< The clusters to launch, each of config.split_k CTAs.
   float microseconds;
+  Tail tail = {};
 };
 
 /// The constants of the model, in microseconds unless they are rates. They are fitted as cost_model.hpp describes.
@@ -89,9 +94,9 @@ inline float k_tile_time(const GemmProblem& problem, const KernelConfig& config,
 }
 
 /// The time of the whole kernel. The busiest SM computes `tiles` output tiles (with split-K, a part of each), and holds
-/// up to `ctas_per_sm` CTAs at a time.
+/// up to `ctas_per_sm` CTAs at a time. The launch reads `share` of the weights.
 inline float kernel_time(const GemmProblem& problem, const KernelConfig& config, std::size_t tiles,
-                         std::size_t ctas_per_sm) noexcept {
+                         std::size_t ctas_per_sm, float share = 1) noexcept {
   const std::size_t resident = smaller(tiles, ctas_per_sm);
   const std::size_t full_waves = tiles / resident;
   const auto k_tiles = static_cast<float>(ceil_div(ceil_div(problem.cols, tile_k), config.split_k));
@@ -106,16 +111,42 @@ inline float kernel_time(const GemmProblem& problem, const KernelConfig& config,
       cost::reduce_per_token * static_cast<float>(config.tile_m) * warpgroups * (split_k - 1) / split_k;
   const float reduction = config.split_k == 1 ? 0 : remote_reads + cost::reduce_per_split * split_k;
   const float late_start = resident == ctas_per_sm ? cost::lost_pdl_overlap : 0;
-  return overlapped(main_loop, problem.weight_read_time()) + prologue_and_epilogue + reduction + late_start;
+  return overlapped(main_loop, share * problem.weight_read_time()) + prologue_and_epilogue + reduction + late_start;
+}
+
+inline std::size_t shared_limit(const DeviceLimits& limits, std::size_t ctas_per_sm) noexcept {
+  constexpr std::size_t reserved = 1024;  // The shared memory that the driver takes for each CTA.
+  return (limits.shared_bytes + reserved) / ctas_per_sm - reserved;
 }
 
 /// Gives `config` the most stages with which `ctas_per_sm` CTAs fit on an SM. Returns false if not even two fit.
 inline bool fit_stages(const DeviceLimits& limits, std::size_t ctas_per_sm, KernelConfig& config) noexcept {
-  constexpr std::size_t reserved = 1024;  // The shared memory that the driver takes for each CTA.
-  const std::size_t limit = (limits.shared_bytes + reserved) / ctas_per_sm - reserved;
+  const std::size_t limit = shared_limit(limits, ctas_per_sm);
   config.stages = max_stages;
   while (config.stages > 2 && config.shared_bytes() > limit) --config.stages;
   return config.shared_bytes() <= limit;
+}
+
+/// Tries to run the full waves of `tiles` with `config`, and the rest as a Tail.
+inline void try_tails(const DeviceLimits& limits, const GemmProblem& problem, const KernelConfig& config,
+                      std::size_t ctas_per_sm, std::size_t tiles, LaunchPlan& best) noexcept {
+  const std::size_t slots = limits.clusters[0] * ctas_per_sm;
+  const std::size_t rest = tiles % slots;
+  if (tiles < slots || rest == 0) return;
+  const auto share = [&](std::size_t count) { return static_cast<float>(count) / static_cast<float>(tiles); };
+  const float waves = kernel_time(problem, config, tiles / slots * ctas_per_sm, ctas_per_sm, share(tiles - rest));
+  KernelConfig split = config;
+  for (split.split_k = 2; split.split_k <= smaller<std::size_t>(max_split_k, ceil_div(problem.cols, tile_k));
+       ++split.split_k) {
+    const std::size_t clusters = limits.clusters[split.split_k - 1];
+    if (rest > clusters * ctas_per_sm || split.shared_bytes() > shared_limit(limits, ctas_per_sm)) continue;
+    const float time = waves + kernel_time(problem, split, ceil_div(rest, clusters), ctas_per_sm, share(rest));
+    if (time >= best.microseconds) continue;
+    best = {config,
+            static_cast<unsigned>(slots),
+            time,
+            {static_cast<unsigned>(tiles - rest), static_cast<unsigned>(rest), split.split_k}};
+  }
 }
 
 /// Tries every occupancy and split of K for the tile shape of `config`, and replaces `best` by any faster plan.
@@ -126,28 +157,36 @@ inline void try_tile_shape(const DeviceLimits& limits, const GemmProblem& proble
   const std::size_t likely_tiles = problem.distribution.likely_tiles(config.tile_m) * weight_tiles;
   const std::size_t most_tiles = problem.distribution.most_tiles(config.tile_m) * weight_tiles;
   const std::size_t most_splits = smaller<std::size_t>(max_split_k, ceil_div(problem.cols, tile_k));
-  for (std::size_t ctas_per_sm = 1; ctas_per_sm * config.threads() <= max_threads(config.tile_m); ++ctas_per_sm) {
+  for (std::size_t ctas_per_sm = 1; ctas_per_sm * config.threads() <= config.budget().threads(); ++ctas_per_sm) {
     for (config.split_k = 1; config.split_k <= most_splits; ++config.split_k) {
       const std::size_t clusters = limits.clusters[config.split_k - 1];
       if (clusters == 0 || !fit_stages(limits, ctas_per_sm, config)) continue;
       // With split-K a cluster computes a single tile. Consider that only if all tiles run in one wave.
-      if (config.split_k > 1 && (likely_tiles > clusters * ctas_per_sm || most_tiles > max_grid_y)) continue;
+      if (config.split_k > 1 &&
+          (likely_tiles > clusters * ctas_per_sm || most_tiles > max_grid_y || problem.wants_wide_tiles))
+        continue;
       const float time = kernel_time(problem, config, ceil_div(likely_tiles, clusters), ctas_per_sm);
       // Persistent CTAs loop over several tiles. Experts give the tiles unequal work, which the hardware balances if
       // each tile has a CTA of its own. That costs little if another CTA keeps the SM busy while a new CTA starts.
       const bool is_persistent = config.split_k == 1 && (ctas_per_sm == 1 || problem.distribution.experts == 1);
-      const std::size_t launched = smaller(most_tiles, is_persistent ? clusters * ctas_per_sm : max_grid_y);
+      const std::size_t slots = clusters * ctas_per_sm;
+      const std::size_t launched =
+          problem.wants_wide_tiles ? slots : smaller(most_tiles, is_persistent ? slots : max_grid_y);
       if (time < best.microseconds) best = {config, static_cast<unsigned>(launched), time};
+      if (is_persistent && problem.distribution.experts == 1 && !problem.wants_wide_tiles)
+        try_tails(limits, problem, config, ctas_per_sm, most_tiles, best);
     }
   }
 }
 
 /// Returns the plan with the lowest estimated time.
 inline LaunchPlan plan_for(const DeviceLimits& limits, const GemmProblem& problem) noexcept {
-  LaunchPlan best{{}, 0, std::numeric_limits<float>::infinity()};
+  LaunchPlan best{{}, 0, never};
   for (const unsigned tile_m : tile_m_choices) {
-    for (unsigned warpgroups = 1; warpgroups <= max_warpgroups(tile_m); ++warpgroups) {
-      try_tile_shape(limits, problem, {problem.code_bits, problem.scale_words, tile_m, warpgroups, 1, 0}, best);
+    if (!has_tile_m(problem, tile_m) || (problem.wants_wide_tiles && !is_wide(tile_m))) continue;
+    for (unsigned warpgroups = 1; warpgroups <= register_budget(tile_m, problem.activation_size).warpgroups;
+         ++warpgroups) {
+      try_tile_shape(limits, problem, {problem, tile_m, warpgroups, 1, 0}, best);
     }
   }
   return best;

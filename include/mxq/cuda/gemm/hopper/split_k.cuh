@@ -1,52 +1,54 @@
 // The split-K reduction of the wgmma kernel, through the distributed shared memory of a cluster.
+//
+// A warp's accumulators for one round of tokens are a unit, and the CTAs own the units in turn. Each CTA sends every
+// unit to its owner, which adds them up in rank order, so the result is deterministic.
 #pragma once
 
 #include <cstdint>
 
-#include "instructions.cuh"
+#include "pipeline.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
-/// Adds up the accumulators of all CTAs in the cluster, and stores the outputs. Each round of tokens is reduced by one
-/// CTA, always in rank order, so the result is deterministic. `shared` is scratch for this warpgroup's accumulators. It
-/// overlaps the pipeline, so it is free only after all consumer `warpgroups` have synchronized.
+/// Adds up the accumulators of all CTAs in the cluster, and stores the outputs.
 template <int Count>
 __device__ __forceinline__ void reduce_split_k(const float (&acc)[Count], const WarpgroupEpilogue& epilogue,
-                                               std::uint32_t shared, NamedBarrier warpgroups) {
-  const auto place = [&](unsigned group) {
-    return shared + (group * warpgroup_size + threadIdx.x % warpgroup_size) * 16;
-  };
-  warpgroups.sync();
-#pragma unroll
-  for (int i = 0; i < Count; i += 4) {
-    store_shared(place(i / 4), {bits_of(acc[i]), bits_of(acc[i + 1]), bits_of(acc[i + 2]), bits_of(acc[i + 3])});
-  }
-  release_to_cluster();
-  cluster_sync();
-
-  constexpr int groups = round_tokens / 8;
+                                               const Pipeline& pipeline) {
+  constexpr int length = round_tokens / 2;
+  constexpr unsigned half_unit = reduction_unit_bytes / 2;
   const unsigned split_k = gridDim.x;
-#pragma unroll 1
-  for (unsigned round = (blockIdx.x + threadIdx.x / warp_size) % split_k; round < epilogue.rounds(); round += split_k) {
-    RoundAccumulators total{};
-#pragma unroll 1
-    for (unsigned rank = 0; rank < split_k; rank += 4) {
-      float4 partials[4][groups] = {};
+  const unsigned lane_memory = pipeline.memory() + threadIdx.x % warp_size * vector_bytes;
+  // Unit u belongs to rank u % split_k. There, the copy from rank r is number u - u % split_k + r.
+  const unsigned first_unit = threadIdx.x / warp_size * (Count / length);
+  const unsigned first_owner = first_unit % split_k;
+
+  cluster_sync();  // The units overwrite the pipelines.
+  unsigned owner = first_owner;
+  unsigned owned = 0;
 #pragma unroll
-      for (int i = 0; i < 4 * groups; ++i) {
-        const unsigned from = rank + i / groups;
-        if (from < split_k) partials[i / groups][i % groups] = load_from_rank(place(round * groups + i % groups), from);
-      }
-#pragma unroll
-      for (int i = 0; i < 4 * groups; ++i) {
-        const float4 partial = partials[i / groups][i % groups];
-        float* const sum = total.at + i % groups * 4;
-        sum[0] += partial.x, sum[1] += partial.y, sum[2] += partial.z, sum[3] += partial.w;
-      }
-    }
-    epilogue.finish(round, total);
+  for (unsigned round = 0; round < Count / length; ++round) {
+    if (round >= epilogue.rounds()) break;
+    const std::uint32_t place = lane_memory + (first_unit + round - owner + blockIdx.x) * reduction_unit_bytes;
+    send_to_rank(place, acc + round * length, pipeline.reduced(), owner);
+    send_to_rank(place + half_unit, acc + round * length + 4, pipeline.reduced(), owner);
+    owned += owner == blockIdx.x ? 1 : 0;
+    if (++owner == split_k) owner = 0;
   }
-  cluster_sync();  // No CTA may exit while another still reads its shared memory.
+  if (threadIdx.x % warp_size == 0) pipeline.reduced().arrive_expecting(owned * split_k * reduction_unit_bytes);
+  pipeline.reduced().wait(0);
+
+  const unsigned first_round = blockIdx.x - first_owner + (blockIdx.x < first_owner ? split_k : 0);
+  epilogue.store_rounds(first_round, split_k, [&](unsigned round) {
+    RoundAccumulators total{};
+    std::uint32_t place = lane_memory + (first_unit + round - blockIdx.x) * reduction_unit_bytes;
+#pragma unroll 2
+    for (unsigned rank = 0; rank < split_k; ++rank, place += reduction_unit_bytes) {
+      const Words<4> halves[] = {load_shared<4>(place), load_shared<4>(place + half_unit)};
+#pragma unroll
+      for (int i = 0; i < length; ++i) total.at[i] += __uint_as_float(halves[i / 4].at[i % 4]);
+    }
+    return total;
+  });
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper

@@ -1,0 +1,140 @@
+// Storing a wide output tile through shared memory, so that the consumers can go on with the next tile.
+//
+// After a tile's K tiles, the producer passes some stages on without filling them. The consumers write their finished
+// outputs there, each warpgroup as a matrix of its own, with a row for each token. The three store warps then copy the
+// rows to the output, and mark the stages as empty. Meanwhile the other stages already hold the next K tiles.
+#pragma once
+
+#include <cstdint>
+
+#include "pipeline.cuh"
+
+namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
+
+inline constexpr unsigned store_warps = warpgroup_size / warp_size - 1;
+
+/// The bytes per token of a warpgroup's outputs. The padding avoids bank conflicts.
+MXQ_DEVICE constexpr unsigned staged_pitch(std::size_t value_size) {
+  return static_cast<unsigned>(warpgroup_tile_rows * value_size + vector_bytes);
+}
+
+/// The tokens that a stage holds, with any number of warpgroups.
+MXQ_DEVICE constexpr unsigned staged_tokens(OperandTraits traits, unsigned tile_m, std::size_t value_size) {
+  const KernelConfig config{traits, tile_m, register_budget(tile_m, traits.activation_size).warpgroups, 1, 0};
+  unsigned tokens = tile_m;
+  while (tokens * config.warpgroups * staged_pitch(value_size) > config.stage_bytes()) tokens /= 2;
+  return tokens;
+}
+
+/// Writes a consumer's finished `values` to the next stages. `count` is how many stages have had outputs so far.
+template <class Loop, int Count>
+__device__ __forceinline__ void stage_outputs(ValueType type, Pipeline& pipeline, unsigned& count, unsigned tokens,
+                                              const float (&values)[Count]) {
+  visit_type(type, [&]<class T>(T /*tag*/) {
+    constexpr unsigned pitch = staged_pitch(sizeof(T));
+    constexpr unsigned length = staged_tokens(Loop::traits, 2 * Count, sizeof(T));
+    const unsigned lane_offset =
+        (threadIdx.x / warpgroup_size * length + threadIdx.x % 4 * 2) * pitch + lane_row() * sizeof(T);
+#pragma unroll
+    for (unsigned first = 0; first < 2 * Count; first += length) {
+      if (first >= tokens) break;
+      pipeline.full().wait(pipeline.parity());
+#pragma unroll
+      for (int i = 0; i < length / 4; ++i) {
+        const float* const pair = values + first / 2 + i / 2 * 4 + i % 2;
+        const std::uint32_t place = pipeline.stage() + lane_offset + (i / 2 * 8 + i % 2) * pitch;
+        if constexpr (std::is_same_v<T, float>) {
+          const auto bits = ValuePair<T>::write(pair[0], pair[2]);
+          store_shared(place, reinterpret_cast<const Words<2>&>(bits));
+        } else {
+          store_shared<1>(place, {gpu::narrow<T>(pair[0], pair[2])});
+        }
+      }
+      fence_before_tma();
+      __syncwarp();
+      pipeline.written(count++).arrive_once();
+      pipeline.advance();
+    }
+  });
+}
+
+/// A round of a tile's outputs in a stage.
+struct StagedRound {
+  std::uint32_t first;        ///< The address of its first value.
+  unsigned warpgroup_stride;  ///< The bytes from the outputs of one warpgroup to those of the next.
+  unsigned rows, top, cols;   ///< Its tokens, its first column of the output, and how many it has.
+  unsigned output_row;        ///< Of the token whose index is the lane's.
+};
+
+/// Copies a round of values of `Size` bytes to the output, in pieces of `Bytes` bytes. Half a warp takes a row.
+template <unsigned Bytes, unsigned Size, class Stride>
+__device__ __forceinline__ void copy_round(const RawMatrix& output, Stride row_stride, const StagedRound& round) {
+  constexpr unsigned lanes = warp_size / 2;
+  constexpr unsigned piece_cols = Bytes / Size;
+  const unsigned half = threadIdx.x / lanes % 2;
+#pragma unroll 1
+  for (unsigned first = 0; first < round.cols; first += lanes * piece_cols) {
+    const unsigned own_col = first + threadIdx.x % lanes * piece_cols;
+    const unsigned col = min(own_col, round.cols - piece_cols);
+    const int rows = own_col == col ? static_cast<int>(round.rows - half) : 0;
+    std::uint8_t* const column = gpu::keep_in_register(address(output, 0, round.top + col));
+    const std::uint32_t from = round.first + half * staged_pitch(Size) +
+                               col / warpgroup_tile_rows * round.warpgroup_stride + col % warpgroup_tile_rows * Size;
+#pragma unroll
+    for (int top = 0; top < round_tokens; top += 2) {
+      const Stride row = __shfl_sync(full_mask, round.output_row, top + half);
+      hopper::copy_to_global<Bytes>(top < rows, from + top * staged_pitch(Size),
+                                    column + std::uint64_t{1} * row * row_stride);
+    }
+  }
+}
+
+template <unsigned Size>
+__device__ __forceinline__ void copy_round(const DeviceValues& output, const StagedRound& round) {
+  const auto short_stride = static_cast<unsigned>(output.raw.row_stride);
+  if (output.access == Access::row_vectors && short_stride == output.raw.row_stride &&
+      round.cols * Size % vector_bytes == 0) {
+    hopper::copy_round<vector_bytes, Size>(output.raw, gpu::keep_in_register(short_stride), round);
+  } else {
+    hopper::copy_round<Size, Size>(output.raw, static_cast<std::uint64_t>(output.raw.row_stride), round);
+  }
+}
+
+/// The main loop of store warp number `warp`.
+__device__ __forceinline__ void store_outputs(const WgmmaParams& params, Pipeline pipeline, unsigned warp) {
+  const TiledGemm& gemm = params.gemm;
+  const RawMatrix& output = gemm.output.raw;
+  const auto size = static_cast<unsigned>(output.element_size);
+  unsigned count = 0;
+  pdl_wait();
+  for (TileScheduler scheduler(params); scheduler.advance();) {
+    const TokenTile tile = scheduler.tokens();
+    pipeline.skip(params.k_tiles);
+#pragma unroll 1
+    for (unsigned first = 0; first < tile.count; first += params.staged_tokens, pipeline.advance(), ++count) {
+      pipeline.written(count).wait(count / max_stages % 2);
+      const unsigned end = min(first + params.staged_tokens, tile.count);
+#pragma unroll 1
+      for (unsigned token = first + warp * round_tokens; token < end; token += store_warps * round_tokens) {
+        const unsigned rows = min(end - token, round_tokens);
+        const StagedRound round{pipeline.stage() + (token - first) * staged_pitch(size),
+                                params.staged_tokens * staged_pitch(size),
+                                rows,
+                                scheduler.top(),
+                                min(static_cast<unsigned>(output.cols) - scheduler.top(), params.config.tile_n()),
+                                gemm.output_row(tile, token + min(threadIdx.x % warp_size, rows - 1)).row};
+        if (size == sizeof(float)) {
+          copy_round<4>(gemm.output, round);
+        } else {
+          copy_round<2>(gemm.output, round);
+        }
+      }
+      // Together, the store warps arrive as often as the consumer warps would.
+      __syncwarp();
+      if (threadIdx.x % warp_size == 0)
+        pipeline.empty().arrive(warp == 0 ? pipeline.consumer_warps() - store_warps + 1 : 1);
+    }
+  }
+}
+
+}  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper
