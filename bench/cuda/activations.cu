@@ -50,11 +50,8 @@ void activations() {
       report(job, against_cublas(job, time), weight_only / time, "bfloat16 activations", 0.85);
     };
 
-    for (const auto accumulation : {cuda::Accumulation::accurate, fast}) {
-      const std::string job = accumulation == fast ? "fp8_row x mxfp4, fast" : "fp8_row x mxfp4";
-      const double time = against_cublas(job, mean_time<Rows>(mxfp4, m, accumulation), m == 4096 ? 1.55 : 0);
-      if (!std::isnan(humming)) report(job, time, humming / time, "Humming", 1.05);
-    }
+    const double w4a8 = against_cublas("fp8_row x mxfp4", mean_time<Rows>(mxfp4, m), m == 4096 ? 1.55 : 0);
+    if (!std::isnan(humming)) report("fp8_row x mxfp4", w4a8, humming / w4a8, "Humming", 1.05);
     if (m != 16 && m != 128 && m != 512 && m < 2048) continue;
     against_cublas("mxfp8 x mxfp4, fast", mean_time<mxq::MXFP8_E4M3>(mxfp4, m, fast), m >= 2048 ? 1.4 : 0);
     against_cublas("mxfp8 x mxfp8, fast", mean_time<mxq::MXFP8_E4M3>(mxfp8, m, fast), m >= 2048 ? 1.4 : 0);

@@ -65,7 +65,7 @@ class Experts {
 
   /// The activations are bfloat16, or else in format A.
   template <class A = void>
-  void compare(std::size_t tokens, std::size_t used, double target, cuda::Accumulation accumulation = {}) const {
+  void compare(std::size_t tokens, std::size_t used, double target) const {
     Matrix x = gaussian(tokens, model_.hidden), activated = gaussian(tokens * model_.top_k, model_.intermediate);
     const std::vector<int> routes = draw_routes(model_, tokens, used);
     Matrix gates(tokens * model_.top_k, 2 * model_.intermediate), y(tokens, model_.hidden);
@@ -73,7 +73,6 @@ class Experts {
       const cuda::Matrix<int> indices(mxq::view(routes, routings * tokens, model_.top_k));
       const auto routing = [&](std::size_t call) { return indices.view().slice_rows(call * tokens, tokens); };
       cuda::GroupedOptions options;
-      options.accumulation = accumulation;
       const cuda::Buffer workspace(
           std::max(cuda::grouped_gemm_workspace_size(first, up_.views, routing(0), gates.view(), options),
                    cuda::grouped_gemm_workspace_size(second, down_.views, routing(0), y.view(), options)));
@@ -88,7 +87,7 @@ class Experts {
     if constexpr (std::is_void_v<A>) {
       time = time_with(x.view(), activated.view());
     } else {
-      job = std::string(A::name) + (accumulation == cuda::Accumulation::fast ? ", fast" : "");
+      job = A::name;
       time = time_with(quantized_copies<A>(x, 1)[0], quantized_copies<A>(activated, 1)[0]);
     }
     check_last_row(up_, x.view(), routes, 1, gates.view());
@@ -112,7 +111,6 @@ void experts() {
     for (const std::size_t used : {model.top_k, 2 * model.top_k, 4 * model.top_k}) all.compare(256, used, 0.85);
     for (const std::size_t used : {model.top_k, model.experts}) all.compare<Rows>(256, used, 0.85);
     all.compare<Rows>(4096, model.experts, 1.3);
-    all.compare<Rows>(4096, model.experts, 1.3, cuda::Accumulation::fast);
   }
 }
 

@@ -1,7 +1,6 @@
 // Quantized activations on the FP8 tensor cores, within the bounds of docs/cuda.md.
 #include <algorithm>
 #include <limits>
-#include <tuple>
 
 #include "gemm_support.cuh"
 
@@ -9,6 +8,7 @@ namespace test::fp8_gemm_test {
 
 using mxq::cuda::Accumulation;
 using mxq::cuda::GemmMethod;
+namespace gpu = mxq::detail::gpu;
 using Rows = mxq::PerRow<mxq::E4M3>;
 
 /// Without a workspace, no other method takes aligned FP8 activations.
@@ -21,6 +21,17 @@ void check_in_place(const Case& test, A&& a, B&& b, Bound bound) {
                            mxq::cuda::gemm_nt(a.device(), b.device(), output, options, stream);
                          }};
   check_against(test, doubles_of(a), doubles_of(b), bound, calls);
+}
+
+/// The method `fp8` for MX weights. The operands must outlive the result.
+template <class Out, class A, class F>
+Calls<Out> folding_in_memory(QuantizedMirror<A>& a, QuantizedMirror<F>& b) {
+  return calls_of_method<Out>([&](gpu::GemmLauncher& launcher, const gpu::Epilogue& epilogue) {
+    const auto left = a.device();
+    gpu::FoldedWeightsGemm<F, std::remove_const_t<decltype(left)>>(
+        "test", left, gpu::quantized_of<gpu::fold_codes>(b.device()), epilogue)
+        .run(launcher, blas());
+  });
 }
 
 /// The floor of Accumulation::fast for an MX operand: 2^-17 of the largest value that its scales allow.
@@ -46,20 +57,20 @@ TEST_F(Cuda, Fp8ActivationsStayWithinTheBound) {
   }
 }
 
-/// In row r, every fifth block's scale lies r binades below the others, which is too far to fold from about 10 on. Row
-/// 40 has a NaN scale. Each token is one-hot, so every output is one weight, and must be exact.
+/// In row r, every fifth block's scale lies first_span + r binades below the others, which is too far to fold from
+/// about 10 on. A span of 40 gets a NaN scale. Each token is one-hot, so every output is one weight, and must be exact.
 template <class F>
-void check_every_span(std::size_t m, std::size_t first_row, std::size_t rows, Accumulation accumulation) {
+void check_every_span(std::size_t m, int first_span, std::size_t rows, bool in_memory = false) {
   using E = typename F::element_type;
-  SCOPED_TRACE(text(F::name, " from span ", first_row));
-  const Case test{m, rows, 1184, Order::rows, false, mxq::Output::overwrite, accumulation};
+  SCOPED_TRACE(text(F::name, " from span ", first_span));
+  const Case test{m, rows, 1184, Order::rows};
   QuantizedMirror<F> b({test.n, test.k}, test.order);
   for (std::size_t i = 0; i < test.n * test.k; ++i) {
     b.host().set_code(i / test.k, i % test.k,
                       static_cast<std::uint8_t>(below(E::max_code + 1) | below(2) * E::sign_mask));
   }
   b.scales.fill([&](std::size_t row, std::size_t block) {
-    const std::size_t span = first_row + row;
+    const auto span = static_cast<std::size_t>(std::max(first_span + int(row), 0));
     return block % 5 != span % 5 || block / 16 == 1 ? 150 : (span == 40 ? 255 : 150 - span);
   });
   b.upload();
@@ -67,15 +78,24 @@ void check_every_span(std::size_t m, std::size_t first_row, std::size_t rows, Ac
   a.elements.fill(
       [&](std::size_t row, std::size_t col) { return col == row * 37 % test.k ? mxq::encode<mxq::E4M3>(1.0F) : 0; });
   a.scales.fill([](std::size_t row, std::size_t) { return 1 << row % 3; });
-  check_in_place<float>(test, a, b, {-double(test.k + 8) * 0x1p-22});  // This cancels the bound's term for K.
+  const Bound exact{-double(test.k + 8) * 0x1p-22};  // This cancels the bound's term for K.
+  if (!in_memory) return check_in_place<float>(test, a, b, exact);
+  if constexpr (E::bits < 8) check_against(test, doubles_of(a), doubles_of(b), exact, folding_in_memory<float>(a, b));
 }
 
 TEST_F(CudaWgmma, ScalesOfAnySpanAreExactOnTheFp8TensorCores) {
   for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP6_E3M2, mxq::MXFP8_E4M3, mxq::MXFP8_E5M2>([]<class F>(F) {
     // One row at a time, since a wide span in any row takes its neighbours off the fast path.
-    for (std::size_t span = 7; span < 16; ++span) check_every_span<F>(256, span, 1, Accumulation::accurate);
-    for (const std::size_t m : {7, 60, 500}) check_every_span<F>(m, 0, 130, Accumulation::accurate);
-    if (F::element_type::bits < 8) check_every_span<F>(500, 0, 130, Accumulation::fast);
+    for (int span = 7; span < 16; ++span) check_every_span<F>(256, span, 1);
+    for (const std::size_t m : {7, 60, 500}) check_every_span<F>(m, 0, 130);
+  });
+}
+
+TEST_F(CudaWgmma, ScalesOfAnySpanAreExactIfTheWeightsAreFoldedInMemory) {
+  if (!gpu::blas_has_scale_modes("test")) GTEST_SKIP() << "it needs cuBLASLt 12.9";
+  for_each_type<mxq::MXFP4, mxq::MXFP6_E2M3, mxq::MXFP6_E3M2>([]<class F>(F) {
+    for (int widest = 8; widest < 17; ++widest) check_every_span<F>(256, widest - 15, 16, true);
+    check_every_span<F>(300, 0, 144, true);
   });
 }
 
@@ -108,34 +128,33 @@ TEST_F(CudaWgmma, LongSumsOfOneSignStayAccurate) {
   const auto positive = [](std::size_t, std::size_t) {
     return std::abs(std::normal_distribution<double>()(random_bits()));
   };
-  for (const Accumulation accumulation : {Accumulation::accurate, Accumulation::fast}) {
-    const Case test{20, 64, 8192, Order::dense, false, mxq::Output::overwrite, accumulation};
-    auto a = quantized_from<Rows>({test.m, test.k}, positive);
-    const Bound bound{accumulation == Accumulation::fast ? 0x1p-7 : 0x1p-10};
-    check_in_place<float>(test, a, quantized_from<mxq::MXFP4>({test.n, test.k}, positive), bound);
-    check_in_place<float>(test, a, quantized_from<mxq::MXFP6_E2M3>({test.n, test.k}, positive), bound);
-  }
+  const Case test{20, 64, 8192};
+  auto a = quantized_from<Rows>({test.m, test.k}, positive);
+  auto b = quantized_from<mxq::MXFP6_E2M3>({test.n, test.k}, positive);
+  check_in_place<float>(test, a, quantized_from<mxq::MXFP4>({test.n, test.k}, positive), {0x1p-10});
+  check_in_place<float>(test, a, b, {0x1p-10});
+  if (gpu::blas_has_scale_modes("test"))
+    check_against(test, doubles_of(a), doubles_of(b), {0x1p-10}, folding_in_memory<float>(a, b));
 }
 
 // A large product starts each sum, and all others are just too small to count beside it.
 TEST_F(CudaWgmma, TheWorstCaseStaysWithinTheBound) {
-  for (const auto& [accumulation, length, bound] :
-       {std::tuple{Accumulation::accurate, 128U, 0x1p-6}, std::tuple{Accumulation::fast, 512U, 0x1p-4}}) {
-    const Case test{16, 64, 1024, Order::dense, false, mxq::Output::overwrite, accumulation};
+  for (const std::size_t every : {128, 256, 1024}) {
+    const Case test{256, 256, 1024};
     QuantizedMirror<Rows> a({test.m, test.k}, test.order);
-    a.elements.fill([every = length](std::size_t, std::size_t col) {
-      return mxq::encode<mxq::E4M3>(col % every == 0 ? 256 : 0x1.Ep-6F);
-    });
+    a.elements.fill(
+        [&](std::size_t, std::size_t col) { return mxq::encode<mxq::E4M3>(col % every == 0 ? 256 : 0x1.Ep-6F); });
     a.scales.fill([](std::size_t, std::size_t) { return 1; });
-    check_in_place<float>(
-        test, a, quantized_from<mxq::MXFP4>({test.n, test.k}, [](std::size_t, std::size_t) { return 1; }), {bound});
+    auto b = quantized_from<mxq::MXFP4>({test.n, test.k}, [](std::size_t, std::size_t) { return 1; });
+    check_in_place<float>(test, a, b, {0x1p-6});
+    if (gpu::blas_has_scale_modes("test"))
+      check_against(test, doubles_of(a), doubles_of(b), {0x1p-6}, folding_in_memory<BFloat16>(a, b));
   }
 }
 
 // The planner would give these small operands to another method.
 template <class A, class B>
 void check_folded(Case test) {
-  namespace gpu = mxq::detail::gpu;
   SCOPED_TRACE(text(A::name, " x ", B::name));
   test.accumulation = Accumulation::fast;
   // Some blocks of the activations lie so far below the others that folding rounds them.
@@ -147,20 +166,16 @@ void check_folded(Case test) {
   const auto left = a.device();
   const gpu::FusedGemm<B, std::remove_const_t<decltype(left)>> fused("test", left, weights, test.accumulation);
   const gpu::Candidate choice = gpu::wgmma_candidate<B, mxq::E4M3>(
-      "test", gpu::GemmProblem{gpu::OperandTraits{}, gpu::TokenDistribution{test.m}, test.n, test.k, true});
-  const auto run = [&](gpu::GemmLauncher launcher, mxq::cuda::MatrixView<float> output,
-                       const mxq::cuda::GemmOptions& options) {
-    const mxq::detail::RawValues bias = options.bias.empty() ? mxq::detail::RawValues{} : options.bias.values;
-    fused.run(launcher, choice, gpu::Epilogue{gpu::values_of(output), bias, options.output});
-    return launcher.arena.size();
-  };
-  const Calls<float> calls{
-      [&](auto output, auto options) { return run(gpu::GemmLauncher::dry_run("test"), output, options); },
-      [&](auto output, auto options, cudaStream_t stream) {
-        run(gpu::GemmLauncher::real_run(gpu::Launcher{"test", stream}, options.workspace), output, options);
-      }};
+      "test", gpu::GemmProblem{gpu::OperandTraits{}, gpu::TokenDistribution{test.m}, test.n, test.k});
+  const Calls<float> calls = calls_of_method<float>(
+      [&](gpu::GemmLauncher& launcher, const gpu::Epilogue& epilogue) { fused.run(launcher, choice, epilogue); });
   const Bound bound{0x1p-7, B::element_type::bits == 8 ? folding_floor(b) : 0, folding_floor(a)};
   check_against(test, doubles_of(a), doubles_of(b), bound, calls);
+  if (test.n % 16 == 0 && test.k % 16 == 0 && test.output == mxq::Output::overwrite &&
+      gpu::blas_has_scale_modes("test")) {
+    test.has_bias = true;
+    check_against<BFloat16, BFloat16>(test, doubles_of(a), doubles_of(b), bound, folding_in_memory<BFloat16>(a, b));
+  }
 }
 
 TEST_F(CudaWgmma, FastAccumulationStaysWithinItsBound) {
@@ -180,10 +195,14 @@ TEST_F(CudaWgmma, MxActivationsUseTheFp8TensorCoresOnlyIfAsked) {
   };
   const auto y = mxq::cuda::view(fake_address<BFloat16>(5), size, size);
   mxq::cuda::GemmOptions options{.workspace = {fake_address(6), std::size_t{1} << 30}, .blas = blas()};
-  ASSERT_NE(mxq::cuda::gemm_method(mx(1), mx(3), y, options), GemmMethod::wgmma_fp8);
+  const auto takes_fp8 = [&] {
+    const GemmMethod method = mxq::cuda::gemm_method(mx(1), mx(3), y, options);
+    return method == GemmMethod::wgmma_fp8 || method == GemmMethod::fp8;
+  };
+  ASSERT_FALSE(takes_fp8());
   ASSERT_EQ(mxq::cuda::gemm_method(mx(1).slice_rows(0, 64), mx(3), y.slice_rows(0, 64), options), GemmMethod::wgmma);
   options.accumulation = Accumulation::fast;
-  ASSERT_EQ(mxq::cuda::gemm_method(mx(1), mx(3), y, options), GemmMethod::wgmma_fp8);
+  ASSERT_TRUE(takes_fp8());
 }
 
 }  // namespace test::fp8_gemm_test

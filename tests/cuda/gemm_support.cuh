@@ -179,6 +179,22 @@ void check_gemm(const Case& test, A&& a, B&& b, Bound bound) {
   check_against<Out, BiasValue>(test, doubles_of(a), doubles_of(b), bound, calls);
 }
 
+/// The calls of one method, whichever the planner would choose. `run(launcher, epilogue)` launches its kernels.
+template <class Out, class Run>
+Calls<Out> calls_of_method(Run run) {
+  namespace gpu = mxq::detail::gpu;
+  const auto launch = [run](gpu::GemmLauncher launcher, mxq::cuda::MatrixView<Out> output,
+                            const mxq::cuda::GemmOptions& options) {
+    const mxq::detail::RawValues bias = options.bias.empty() ? mxq::detail::RawValues{} : options.bias.values;
+    run(launcher, gpu::Epilogue{gpu::values_of(output), bias, options.output});
+    return launcher.arena.size();
+  };
+  return {[=](auto output, auto options) { return launch(gpu::GemmLauncher::dry_run("test"), output, options); },
+          [=](auto output, auto options, cudaStream_t stream) {
+            launch(gpu::GemmLauncher::real_run(gpu::Launcher{"test", stream}, options.workspace), output, options);
+          }};
+}
+
 template <class T, class F, mxq::ScaleLayout Layout = mxq::ScaleLayout::plain, class Out = float>
 void check_weight_only(const Case& test) {
   SCOPED_TRACE(text(F::name, std::is_same_v<T, Float16> ? " half" : " bfloat16", " layout ", int(Layout)));

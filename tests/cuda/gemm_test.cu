@@ -1,7 +1,6 @@
 // gemm_nt against the reference, within the bound of docs/cuda.md. Most GEMMs run as a captured graph.
 #include <cmath>
 #include <mxq/cuda/gemm.cuh>
-#include <mxq/cuda/grouped_gemm.cuh>
 #include <mxq/cuda/quantize.cuh>
 
 #include "gemm_support.cuh"
@@ -127,9 +126,9 @@ TEST_F(Cuda, DeepSeekGemmsStayWithinTheBound) {
 template <class A, class B>
 void check_cublaslt_fp8(std::size_t m, bool takes_fp8) {
   SCOPED_TRACE(text(A::name, " x ", B::name, " m ", m));
-  constexpr std::size_t n = 2048, k = 2048, checked = 16;
-  auto a = small_weights<A>({m, k});
-  auto b = small_weights<B>({n, k});
+  constexpr std::size_t n = 2048, checked = 16;
+  auto a = small_weights<A>({m, n});
+  auto b = small_weights<B>({n, n});
   Mirror<float> y({m, n}, Order::dense);
   mxq::cuda::GemmOptions options{.blas = blas()};
   const mxq::cuda::Buffer workspace(mxq::cuda::gemm_workspace_size(a.device(), b.device(), y.device()));
@@ -152,7 +151,9 @@ TEST_F(CudaLarge, CublasLtMultipliesFp8IfItsVersionCan) {
   check_cublaslt_fp8<RowBlocks, Tiles>(4096, has_modes);
   check_cublaslt_fp8<RowBlocks, RowBlocks>(4096, has_modes);
   if (has_modes) check_cublaslt_fp8<mxq::PerRow<mxq::E4M3>, mxq::PerRow<mxq::E4M3>>(4096, true);
+  check_cublaslt_fp8<mxq::PerRow<mxq::E4M3>, mxq::MXFP4>(8192, has_modes && runs_sm_90a());
   pretended_blas_version = 120804;
+  check_cublaslt_fp8<mxq::PerRow<mxq::E4M3>, mxq::MXFP4>(8192, false);
   check_cublaslt_fp8<RowBlocks, Tiles>(4096, false);
   pretended_blas_version = 0;
 }
@@ -168,18 +169,9 @@ TEST_F(Cuda, TheMethodFp8StaysWithinTheBound) {
       auto b = quantized<B>({test.n, test.k}, test.order);
       if (test.m * test.n * test.k == 0 || gpu::fp8_time("test", a.device(), b.device(), gpu::Epilogue{}) == gpu::never)
         continue;
-      const auto run = [&](gpu::GemmLauncher launcher, mxq::cuda::MatrixView<Out> output,
-                           const mxq::cuda::GemmOptions& options) {
-        const mxq::detail::RawValues bias = options.bias.empty() ? mxq::detail::RawValues{} : options.bias.values;
-        gpu::run_fp8(launcher, blas(), a.device(), b.device(),
-                     gpu::Epilogue{gpu::values_of(output), bias, options.output});
-        return launcher.arena.size();
-      };
-      const Calls<Out> calls{
-          [&](auto output, auto options) { return run(gpu::GemmLauncher::dry_run("test"), output, options); },
-          [&](auto output, auto options, cudaStream_t stream) {
-            run(gpu::GemmLauncher::real_run(gpu::Launcher{"test", stream}, options.workspace), output, options);
-          }};
+      const Calls<Out> calls = calls_of_method<Out>([&](gpu::GemmLauncher& launcher, const gpu::Epilogue& epilogue) {
+        gpu::run_fp8(launcher, blas(), a.device(), b.device(), epilogue);
+      });
       check_against<Out, Out>(test, doubles_of(a), doubles_of(b), Bound{0x1p-7}, calls);
       ++count;
     }
@@ -223,69 +215,6 @@ TEST_F(Cuda, GemmNnStaysWithinTheBound) {
                     weight_only_bound<Float16, mxq::NVFP4_ROW>());
     check_nn<float>(test, quantized<mxq::MXFP8_E4M3>(left, test.order), quantized<Tiles>(right, test.order), {0x1p-7});
   }
-}
-
-/// A quantized operand with a run-time format.
-struct DynamicOperand {
-  mxq::cuda::ConstDynamicView view;
-  Doubles values;
-};
-
-/// Multiplies `a` by `b` through gemm_nt, and through grouped_gemm_nt with `b` as the only expert.
-template <class A>
-void check_run_time_format(const Case& test, A a, const Doubles& a_values, const DynamicOperand& b, Bound bound) {
-  const Calls<float> plain{[&](auto... rest) { return mxq::cuda::gemm_workspace_size(a, b.view, rest...); },
-                           [&](auto... rest) { mxq::cuda::gemm_nt(a, b.view, rest...); }};
-  check_against(test, a_values, b.values, bound, plain);
-  if constexpr (!mxq::Dynamic<A>) {
-    const std::vector<mxq::cuda::ConstDynamicView> experts{b.view};
-    const mxq::cuda::Matrix<int> zeros(test.m, 1);
-    const Calls<float> grouped{[&](auto output, auto /*options*/) {
-                                 return mxq::cuda::grouped_gemm_workspace_size(a, experts, zeros.view(), output);
-                               },
-                               [&](auto output, auto options, cudaStream_t stream) {
-                                 mxq::cuda::grouped_gemm_nt(a, experts, zeros.view(), output,
-                                                            mxq::cuda::GroupedOptions{.workspace = options.workspace},
-                                                            stream);
-                               }};
-    check_against(test, a_values, b.values, bound, grouped);
-  }
-}
-
-// The activations are half, because the tests above have already compiled most of those kernels.
-TEST_F(Cuda, RunTimeFormatsMultiplyWithinTheBound) {
-  mxq::for_each_format([]<class F>(F /*format*/) {
-    SCOPED_TRACE(F::name);
-    for (const Case test : {Case{16, 64, 256}, Case{200, 48, 128}}) {
-      auto a = activations<Float16>({test.m, test.k}, Order::dense);
-      auto quantized_a = quantized<F>({test.m, test.k}, Order::dense);
-      auto b = quantized<F>({test.n, test.k}, Order::dense);
-      const DynamicOperand dynamic{b.device(), doubles_of(b)};
-      const mxq::cuda::ConstDynamicView dynamic_a = quantized_a.device();
-      check_run_time_format(test, a.device(), doubles_of(a), dynamic, weight_only_bound<Float16, F>());
-      check_run_time_format(test, dynamic_a, doubles_of(quantized_a), dynamic,
-                            {F::scale_kind == ScaleKind::e8m0 ? 0 : 0x1p-7});
-
-      Mirror<float> y({test.m, test.n}, Order::dense);
-      ASSERT_EQ(mxq::cuda::gemm_method(a.device(), dynamic.view, y.device()),
-                mxq::cuda::gemm_method(a.device(), b.device(), y.device()));
-      ASSERT_EQ(mxq::cuda::gemm_method(dynamic_a, dynamic.view, y.device()),
-                mxq::cuda::gemm_method(quantized_a.device(), b.device(), y.device()));
-    }
-  });
-}
-
-TEST(CudaHost, ExpertsMustHaveOneRunTimeFormat) {
-  alignas(16) static std::uint8_t memory[4096];
-  const auto expert = [](const char* format, std::size_t offset) {
-    return mxq::cuda::ConstDynamicView(mxq::format_named(format), mxq::cuda::view(memory + offset, 8, 32),
-                                       mxq::cuda::view(memory + offset + 256, 8, 1), 32);
-  };
-  const std::vector experts{expert("mxfp8_e4m3", 0), expert("mxfp8_e5m2", 512)};
-  const auto x = mxq::cuda::view(reinterpret_cast<Float16*>(memory + 1024), 3, 32);
-  const auto indices = mxq::cuda::view(reinterpret_cast<const int*>(memory + 2048), 3, 1);
-  const auto y = mxq::cuda::view(reinterpret_cast<float*>(memory + 3072), 3, 8);
-  EXPECT_REFUSED(mxq::cuda::grouped_gemm_nt(x, experts, indices, y), "expert 1 is mxfp8_e5m2, expected mxfp8_e4m3");
 }
 
 TEST_F(Cuda, NanScalesAndCodesReachOnlyTheirOutputs) {

@@ -3,7 +3,6 @@
 
 namespace test::wgmma_test {
 
-using mxq::cuda::Accumulation;
 using mxq::cuda::GemmMethod;
 namespace gpu = mxq::detail::gpu;
 namespace hopper = gpu::hopper;
@@ -16,7 +15,7 @@ struct Outputs {
 /// Expects exact results, with ragged edges on all three axes. Without split-K, each CTA gets several tiles, and the
 /// last tiles may go to a second launch.
 template <class T, class F, class Out = float>
-void check_every_config(Shape2D weight_shape, std::size_t tokens, Outputs outputs = {}, bool promotes_seldom = false) {
+void check_every_config(Shape2D weight_shape, std::size_t tokens, Outputs outputs = {}) {
   constexpr bool is_fp8 = std::is_base_of_v<mxq::E4M3, T>;
   auto a = [&] {
     if constexpr (is_fp8) {
@@ -36,8 +35,7 @@ void check_every_config(Shape2D weight_shape, std::size_t tokens, Outputs output
                                            gpu::values_of(output.device()), outputs.mode);
   if constexpr (is_fp8) {
     gpu::GemmLauncher launcher = gpu::GemmLauncher::dry_run("test");
-    gpu::set_fp8(gemm, gpu::stage_fp8(launcher, a.device()),
-                 promotes_seldom ? Accumulation::fast : Accumulation::accurate);
+    gpu::set_fp8(gemm, gpu::stage_fp8(launcher, a.device()));
   } else {
     gemm.activations = mxq::detail::raw_matrix_of(a.device());
   }
@@ -51,9 +49,10 @@ void check_every_config(Shape2D weight_shape, std::size_t tokens, Outputs output
         const auto tiles = static_cast<unsigned>((tokens + tile_m - 1) / tile_m *
                                                  ((weight_shape.rows + 64 * warpgroups - 1) / (64 * warpgroups)));
         hopper::LaunchPlan plan{hopper::KernelConfig{traits, tile_m, warpgroups, split_k, 2 + split_k % 2},
-                                split_k == 1 ? 2 : tiles, 0};
+                                split_k == 1 ? 2 : tiles, 1, 0};
         if (plan.config.shared_bytes() > 227 * 1024) plan.config.stages = 2;
-        if (split_k == 3 && tiles > 2) plan.config.split_k = 1, plan.clusters = 1, plan.tail = {tiles - 2, 2, split_k};
+        if (split_k == 3 && tiles > 2)
+          plan.config.split_k = 1, plan.clusters = 1, plan.tail = {tiles - 2, 2, split_k, 1};
         check(cudaMemcpy(output.buffer(), stale.data(), stale.size(), cudaMemcpyDeviceToDevice));
         hopper::launch(gpu::Launcher{"test", nullptr}, hopper::kernels_for<F, T>(), plan, gemm,
                        hopper::sources_of(gemm.weights));
@@ -104,9 +103,8 @@ TEST_F(CudaWgmma, EveryWgmmaConfigIsExact) {
 
 TEST_F(CudaWgmma, EveryFp8ConfigIsExact) {
   check_every_config<mxq::E4M3, mxq::MXFP4>({261, 1251}, 267);
-  check_every_config<mxq::E4M3, mxq::MXFP4>({130, 2251}, 200, {}, true);
   check_every_config<mxq::E4M3, mxq::MXFP6_E2M3>({70, 1130}, 33);
-  check_every_config<mxq::E4M3, mxq::MXFP8_E4M3>({1, 1130}, 133, {}, true);
+  check_every_config<mxq::E4M3, mxq::MXFP8_E4M3>({1, 1130}, 133);
   check_every_config<hopper::E4M3ByBlocks, mxq::MXFP8_E4M3>({201, 1075}, 70);
   check_every_config<mxq::E4M3, mxq::PerRow<mxq::E4M3>>({70, 1130}, 33);
   check_every_config<mxq::E4M3, mxq::PerTile<mxq::E4M3, 128, 128>>({200, 1100}, 20);
@@ -163,17 +161,17 @@ TEST(CudaHost, EveryPlanFitsTheGpuAndCoversItsTiles) {
     for (int trial = 0; trial < 2000; ++trial) {
       const auto size = [](unsigned bits) { return std::size_t{1} + below(1U << below(bits)); };
       const gpu::OperandTraits traits{4 + 2 * below(3), 1 + below(2), 1024 * below(10), 6};
-      const gpu::GemmProblem problem{
-          traits, {size(17), below(2) == 0 ? 1 : size(12)}, size(17), size(16), below(2) == 0};
+      const gpu::GemmProblem problem{traits, {size(17), below(2) == 0 ? 1 : size(12)}, size(17), size(16)};
       SCOPED_TRACE(text(problem.distribution.tokens, " tokens, ", problem.distribution.experts, " experts of ",
                         problem.rows, " x ", problem.cols));
-      const auto [config, clusters, microseconds, tail] = hopper::plan_for(limits, problem);
+      const auto [config, clusters, ctas_per_sm, microseconds, tail] = hopper::plan_for(limits, problem);
       const std::size_t tiles =
           problem.distribution.most_tiles(config.tile_m) * ((problem.rows - 1) / config.tile_n() + 1);
       ASSERT_TRUE(config.stages >= 2 && config.shared_bytes() <= limits.shared_bytes &&
                   limits.clusters[config.split_k - 1] != 0);
       ASSERT_TRUE(clusters >= 1 && clusters <= 65535 && (config.split_k == 1 ? clusters <= tiles : clusters == tiles));
-      ASSERT_TRUE((config.split_k - 1) * hopper::tile_k < problem.cols && microseconds < gpu::never);
+      ASSERT_TRUE((config.split_k - 1) * hopper::tile_k < problem.cols && microseconds < gpu::never &&
+                  ctas_per_sm != 0);
       ASSERT_TRUE(tail.clusters == 0 ||
                   (tail.first_tile + tail.clusters == tiles && (tail.split_k - 1) * hopper::tile_k < problem.cols));
     }

@@ -16,8 +16,7 @@ enum class GemmMethod {
 /// How much accuracy a GEMM of two quantized operands may trade for speed. docs/cuda.md has both error bounds.
 enum class Accumulation {
   accurate,
-  /// Allows the FP8 tensor cores for MX activations, and lets them sum 512 products at a time instead of 128.
-  fast,
+  fast,  ///< Allows the FP8 tensor cores for MX activations, and lets folding round MXFP8 weights.
 };
 
 }  // namespace mxq::cuda

@@ -28,12 +28,12 @@ __device__ __forceinline__ void pdl_wait() {
 #endif
 }
 
-/// Returns the shared memory to ask for, so that no SM gets more than its share of `ctas` CTAs that need `bytes` each.
+/// Returns the shared memory to ask for, so that no SM gets more than `ctas_per_sm` CTAs that need `bytes` each.
 /// With PDL, CTAs are placed while the previous kernel still runs. They would pile up on the SMs that become free
 /// first, and the kernel would then take as long as those SMs do.
-inline std::size_t spread_evenly(const char* call, std::size_t ctas, std::size_t bytes) {
+inline std::size_t limit_occupancy(const char* call, std::size_t ctas_per_sm, std::size_t bytes) {
   const auto per_sm = static_cast<std::size_t>(device_attribute(call, cudaDevAttrMaxSharedMemoryPerMultiprocessor));
-  return larger(bytes, per_sm / (ceil_div(ctas, count_sms(call)) + 1));  // The driver adds 1 KiB to each CTA.
+  return larger(bytes, per_sm / (ctas_per_sm + 1));  // The driver adds 1 KiB to each CTA.
 }
 
 /// Programmatic dependent launch (sm_90 and later) lets a kernel start while the previous kernel in the stream
@@ -42,13 +42,22 @@ inline std::size_t spread_evenly(const char* call, std::size_t ctas, std::size_t
 struct Pdl {
   bool may_trigger;
 
-  /// Calls pdl_wait(). If the launch allows it, the next kernel may then start as soon as every CTA has reached this
-  /// point or exited.
-  __device__ __forceinline__ void wait_and_trigger() const {
-    pdl_wait();
+  /// If the launch allows it, the next kernel may start as soon as every CTA has reached this point or exited.
+  __device__ __forceinline__ void trigger() const {
 #if __CUDA_ARCH__ >= 900
     if (may_trigger) asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  }
+
+  __device__ __forceinline__ void wait_and_trigger() const {
+    pdl_wait();
+    trigger();
+  }
+
+  /// For a kernel that prepares the operands of a GEMM, and may take less time than launching that GEMM does.
+  __device__ __forceinline__ void trigger_and_wait() const {
+    trigger();
+    pdl_wait();
   }
 };
 

@@ -41,7 +41,7 @@ template <class Params>
 __global__ void __launch_bounds__(ThreadLayout::threads) align_rows(const __grid_constant__ Params params, Pdl pdl) {
   const Position coord = params.layout.thread_coord();
   const RawMatrix& from = params.from;
-  pdl.wait_and_trigger();
+  pdl.trigger_and_wait();
   if (coord.row >= from.rows || coord.col * vector_bytes >= from.cols * from.element_size) return;
   gpu::address<uint4>(params.to, coord.row, 0)[coord.col] = load_vector(from, coord.row, coord.col * vector_bytes);
 }

@@ -1,5 +1,5 @@
 // The cost model that chooses between the GEMM methods. All times are in microseconds. The constants are fitted to an
-// H100, over 15 shapes of weights, five formats and 1 to 4096 tokens.
+// H200, over ten shapes of weights, five pairs of formats and 1 to 1024 tokens.
 #pragma once
 
 #include <cmath>
@@ -13,15 +13,15 @@ namespace mxq::detail::inline MXQ_ABI::gpu {
 /// The time of a method that does not apply.
 inline constexpr float never = std::numeric_limits<float>::max();
 
-inline constexpr float memory_bytes_per_us = 2.8e6F;
+inline constexpr float memory_bytes_per_us = 3.6e6F;
 
 /// What the launch of a kernel and its run time depend on, of the operands' types.
 struct OperandTraits {
   unsigned code_bits;
-  unsigned activation_size;      ///< 1 for FP8, and 2 for half and bfloat16.
-  unsigned scratch_bytes;        ///< The wgmma kernel's shared memory for the scales of one warpgroup.
-  float pair_cost;               ///< The number of instructions that turn two codes into two weights.
-  bool promotes_blocks = false;  ///< Whether FP8 partial sums are promoted after every block of weights.
+  unsigned activation_size;  ///< 1 for FP8, and 2 for half and bfloat16.
+  unsigned scratch_bytes;    ///< The wgmma kernel's shared memory for the scales of one warpgroup.
+  float pair_cost;           ///< The number of instructions that turn two codes into two weights.
+  unsigned promotions = 0;   ///< How often FP8 partial sums are promoted in a K tile.
 
   bool operator==(const OperandTraits&) const = default;
 };
@@ -29,8 +29,7 @@ struct OperandTraits {
 /// What the run time of a GEMM depends on.
 struct GemmProblem : OperandTraits {
   TokenDistribution distribution;
-  std::size_t rows, cols;        ///< The shape of one weight matrix: N and K.
-  bool promotes_seldom = false;  ///< As in TiledGemm.
+  std::size_t rows, cols;  ///< The shape of one weight matrix: N and K.
   /// Whether the plan must have wide tiles, and CTAs that loop over any number of them.
   bool wants_wide_tiles = false;
 
@@ -55,8 +54,8 @@ float overlapped(Times... times) noexcept {
 /// The time of the mma kernel for one tile of `tile_m` tokens, if the busiest SM has `warp_tiles` warp tiles.
 inline float mma_time(const GemmProblem& problem, unsigned tile_m, std::size_t warp_tiles) noexcept {
   constexpr std::size_t tile_k = 128;
-  constexpr float per_decode_instruction = 0.0154F, per_token = 0.0029F;  // For one K tile of one warp tile.
-  constexpr float launch = 1.9F, epilogue_per_token = 0.066F;
+  constexpr float per_decode_instruction = 0.013F, per_token = 0.0027F;  // For one K tile of one warp tile.
+  constexpr float launch = 2.0F, epilogue_per_token = 0.1F;
   const auto tokens = static_cast<float>(tile_m);
   const float k_tile_time = per_decode_instruction * problem.pair_cost + per_token * tokens;
   const auto k_tiles = static_cast<float>(warp_tiles * ceil_div(problem.cols, tile_k));
@@ -75,9 +74,9 @@ struct GemmShape {
 
 /// The time of cuBLASLt for operands of `size` bytes. Unless it `is_direct`, its float result takes another pass.
 inline float blas_time(const GemmShape& shape, std::size_t size, bool is_direct, std::size_t sm_count) noexcept {
-  constexpr float launch = 3.5F;
+  constexpr float launch = 3.1F;
   constexpr float min_time_per_k = 0.0008F;  // However small the output is, one CTA must go through all of K.
-  const float fmas_per_sm_and_us = size == 1 ? 4.8e6F : 3.0e6F;
+  const float fmas_per_sm_and_us = size == 1 ? 4.7e6F : 2.9e6F;
   const float weights = static_cast<float>(shape.n) * static_cast<float>(shape.k);
   const float multiply = weights * static_cast<float>(shape.m) / static_cast<float>(sm_count) / fmas_per_sm_and_us;
   return launch + (is_direct ? 0 : pass_time(shape.m * shape.n, 3 * sizeof(float))) +

@@ -7,6 +7,7 @@
 #include "../../core/validate.hpp"
 #include "../method.hpp"
 #include "dequantized.cuh"
+#include "folded_weights.cuh"
 #include "fp8.cuh"
 #include "fused.cuh"
 #include "options.hpp"
@@ -22,7 +23,8 @@ inline bool uses_blas(cuda::GemmMethod method) noexcept {
 
 /// The fastest of cuBLASLt's methods for gemm_nt. The format of `b` is a type.
 template <class A, class B>
-Candidate blas_candidate(const char* call, const A& a, const B& b, const Epilogue& epilogue) {
+Candidate blas_candidate(const char* call, const A& a, const B& b, const Epilogue& epilogue,
+                         [[maybe_unused]] cuda::Accumulation accumulation) {
   using T = typename ActivationType<A>::type;
   using F = format_of<B>;
   if (!find_device()) return {};
@@ -30,7 +32,10 @@ Candidate blas_candidate(const char* call, const A& a, const B& b, const Epilogu
       cuda::GemmMethod::dequantized,
       (gpu::is_in_place(a) ? 0 : gpu::staging_time(a, sizeof(T))) +
           gpu::dequantized_time<T>(call, GemmShape{a.rows(), b.rows(), a.cols()}, F::element_type::bits, epilogue)};
-  if constexpr (AnyQuantized<A> && is_fp8<F>) {
+  if constexpr (may_be_fp8<A> && folds_to_rows<F>) {
+    const FoldedWeightsGemm<F, A> folded(call, a, gpu::quantized_of<fold_codes>(b), epilogue);
+    best.improve(Candidate{cuda::GemmMethod::fp8, folded.time(accumulation)});
+  } else if constexpr (AnyQuantized<A> && is_fp8<F>) {
     best.improve(Candidate{cuda::GemmMethod::fp8, detail::visit_format_of(call, a, [&](const auto& typed) {
                              return gpu::fp8_time(call, typed, b, epilogue);
                            })});
@@ -44,7 +49,7 @@ cuda::GemmMethod try_without_dequantizing(GemmLauncher& launcher, const A& a, co
                                           [[maybe_unused]] const cuda::GemmOptions& options,
                                           [[maybe_unused]] Resources resources) {
   using F = format_of<B>;
-  const Candidate blas = gpu::blas_candidate(launcher.call, a, b, epilogue);
+  const Candidate blas = gpu::blas_candidate(launcher.call, a, b, epilogue, options.accumulation);
   if constexpr (has_fragments<F>) {
     const FusedGemm<F, A> fused(launcher.call, a, gpu::quantized_of<lane_codes>(b), options.accumulation);
     // A weight-only GEMM of few rows asks for no workspace if it can do without.
@@ -57,11 +62,12 @@ cuda::GemmMethod try_without_dequantizing(GemmLauncher& launcher, const A& a, co
       return best.method;
     }
   }
-  if constexpr (AnyQuantized<A> && is_fp8<F>) {
-    if (blas.method == cuda::GemmMethod::fp8) {
-      detail::visit_format_of(launcher.call, a,
-                              [&](const auto& typed) { gpu::run_fp8(launcher, options.blas, typed, b, epilogue); });
-    }
+  if (blas.method != cuda::GemmMethod::fp8) return blas.method;
+  if constexpr (may_be_fp8<A> && folds_to_rows<F>) {
+    FoldedWeightsGemm<F, A>(launcher.call, a, gpu::quantized_of<fold_codes>(b), epilogue).run(launcher, options.blas);
+  } else if constexpr (AnyQuantized<A> && is_fp8<F>) {
+    detail::visit_format_of(launcher.call, a,
+                            [&](const auto& typed) { gpu::run_fp8(launcher, options.blas, typed, b, epilogue); });
   }
   return blas.method;
 }

@@ -29,4 +29,8 @@ inline constexpr int fold_headroom = [] {
   return exponent;
 }();
 
+/// By how many binades a block's scale may lie below the largest, so that folding loses no bit of any value.
+template <class E>
+inline constexpr int exact_span = fold_headroom<E> - (E::bias + E::mantissa_bits) + (E4M3::bias + E4M3::mantissa_bits);
+
 }  // namespace mxq::detail::inline MXQ_ABI::gpu

@@ -27,7 +27,6 @@ struct Candidate {
 template <class F, class T>
 Candidate wgmma_candidate(const char* call, GemmProblem problem) {
   static_cast<OperandTraits&>(problem) = hopper::MainLoop<F, T>::traits;
-  problem.promotes_seldom &= problem.activation_size == 1 && is_mx_32<F> && !problem.promotes_blocks;
   const hopper::WgmmaKernels kernels = hopper::kernels_for<F, T>();
   const std::optional<hopper::LaunchPlan> plan = hopper::find_plan(call, kernels, problem);
   if (!plan) return {};
@@ -37,13 +36,14 @@ Candidate wgmma_candidate(const char* call, GemmProblem problem) {
 
 /// The same for E4M3 activations. Folding rounds MXFP8 weights, so that needs Accumulation::fast.
 template <class F>
-Candidate wgmma_fp8_candidate(const char* call, const GemmProblem& problem) {
+Candidate wgmma_fp8_candidate(const char* call, const GemmProblem& problem,
+                              [[maybe_unused]] cuda::Accumulation accumulation) {
   if constexpr (!is_mx_32<F> || !is_fp8<F>) {
     return gpu::wgmma_candidate<F, E4M3>(call, problem);
   } else {
     Candidate best = gpu::wgmma_candidate<F, hopper::E4M3ByBlocks>(call, problem);
     if constexpr (is_e4m3<F>) {
-      if (problem.promotes_seldom) best.improve(gpu::wgmma_candidate<F, E4M3>(call, problem));
+      if (accumulation == cuda::Accumulation::fast) best.improve(gpu::wgmma_candidate<F, E4M3>(call, problem));
     }
     return best;
   }
@@ -76,10 +76,9 @@ float staging_time(const A& a, float size) {
   return pass_time(a.rows() * a.cols(), size + (AnyQuantized<A> ? 1 : 2));
 }
 
-inline void set_fp8(TiledGemm& gemm, const Fp8Activations& activations, cuda::Accumulation accumulation) noexcept {
+inline void set_fp8(TiledGemm& gemm, const Fp8Rows& activations) noexcept {
   gemm.activations = activations.codes;
   gemm.token_factors = activations.scales;
-  gemm.promotes_seldom = accumulation == cuda::Accumulation::fast;
 }
 
 /// gemm_nt of activations of type A and weights in format F, which must satisfy has_fragments.
@@ -95,8 +94,7 @@ class FusedGemm {
   /// The fastest method, or one that takes `never`. Only if it `may_stage` does it copy an operand to the workspace.
   [[nodiscard]] Candidate fastest(bool may_stage) const {
     const Shape2D shape = detail::shape_of(a_);
-    const GemmProblem problem{OperandTraits{}, TokenDistribution{shape.rows}, weights_.elements.rows, shape.cols,
-                              accumulation_ == cuda::Accumulation::fast};
+    const GemmProblem problem{OperandTraits{}, TokenDistribution{shape.rows}, weights_.elements.rows, shape.cols};
     Candidate best;
     const auto consider = [&](Candidate candidate, float staging) {
       if (candidate.time == never || (staging != 0 && !may_stage)) return;
@@ -113,7 +111,7 @@ class FusedGemm {
     consider(gpu::wgmma_candidate<F, T>(call_, problem), stage_codes + (gpu::is_in_place(a_) ? 0 : stage_values));
     if constexpr (may_use_fp8) {
       if (const Fp8Source source = gpu::fp8_source_of(call_, a_, accumulation_); source != Fp8Source::none) {
-        consider(gpu::wgmma_fp8_candidate<F>(call_, problem),
+        consider(gpu::wgmma_fp8_candidate<F>(call_, problem, accumulation_),
                  stage_codes + (source == Fp8Source::in_place ? 0 : gpu::staging_time(a_, 1)));
       }
     }
@@ -123,7 +121,7 @@ class FusedGemm {
   void run(GemmLauncher& launcher, const Candidate& choice, const Epilogue& epilogue) const {
     TiledGemm gemm = gpu::tiled_gemm<F>(weights_, epilogue.bias, epilogue.output, epilogue.mode);
     if (choice.method == cuda::GemmMethod::wgmma_fp8) {
-      if constexpr (may_use_fp8) gpu::set_fp8(gemm, gpu::stage_fp8(launcher, a_), accumulation_);
+      if constexpr (may_use_fp8) gpu::set_fp8(gemm, gpu::stage_fp8(launcher, a_));
     } else if (choice.method == cuda::GemmMethod::mma && mma_reads_in_place()) {
       if constexpr (!AnyQuantized<A>) gemm.activations = detail::raw_matrix_of(a_);
     } else {

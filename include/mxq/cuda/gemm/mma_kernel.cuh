@@ -248,8 +248,9 @@ void launch_mma_tile(const Launcher& launcher, const TiledGemm& gemm, const Toke
 
   const std::size_t row_ctas = ceil_div(all_warp_tiles, warp_tiles);
   const std::size_t most_tiles = distribution.most_tiles(TileM);
-  launcher.launch(kernel, launcher.grid(row_ctas, most_tiles), dim3(warp_size, k_slices, warp_tiles), gemm,
-                  spread_evenly(launcher.call, row_ctas * most_tiles, shared_bytes(warp_tiles, k_slices)));
+  launcher.launch(
+      kernel, launcher.grid(row_ctas, most_tiles), dim3(warp_size, k_slices, warp_tiles), gemm,
+      limit_occupancy(launcher.call, ceil_div(row_ctas * most_tiles, sm_count), shared_bytes(warp_tiles, k_slices)));
 }
 
 /// Chooses the tokens per tile. It doubles them while the narrower tile would make over 1/8 more tiles.

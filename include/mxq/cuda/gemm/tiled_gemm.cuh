@@ -87,7 +87,9 @@ struct TiledGemm {
   DeviceValues output;
   Output mode;
   RowFactors token_factors = {};  ///< The scales of FP8 activations.
-  bool promotes_seldom = false;   ///< Whether FP8 partial sums may run over 512 columns instead of 128.
+  /// Null, or a byte for each weight row, of which there are a multiple of 16. If all are 0, the wgmma kernel does
+  /// nothing.
+  const uint4* flags = nullptr;
   DeviceRouting routing = {};
   TokenTileList list = {};
 

@@ -76,12 +76,23 @@ class WarpgroupEpilogue {
 
   [[nodiscard]] __device__ unsigned rounds() const { return (tokens_ + round_tokens - 1) / round_tokens; }
 
+  /// Starts to fetch the old outputs of a round from the L2 cache, if they will be added.
+  __device__ __forceinline__ void prefetch_round(unsigned round) const {
+    const unsigned token = round * round_tokens + threadIdx.x % round_tokens;
+    if (gemm_.mode == Output::accumulate && !gemm_.is_sorted() && token < tokens_ && cols_ > 0) {
+      prefetch_l1(top_row_ + (first_.row + token) * gemm_.output.raw.row_stride);
+    }
+  }
+
   /// Stores every `step`th round from round `first` on. `sums(round)` returns its RoundAccumulators.
   template <class Sums>
   __device__ __forceinline__ void store_rounds(unsigned first, unsigned step, Sums sums) const {
     const auto loop = [&](auto store) {
 #pragma unroll 1
-      for (unsigned round = first; round < rounds(); round += step) store(round, sums(round), look_up(round / 2));
+      for (unsigned round = first; round < rounds(); round += step) {
+        prefetch_round(round + step);
+        store(round, sums(round), look_up(round / 2));
+      }
     };
     if (is_simple() && gemm_.output.type != ValueType::float32) {
       return visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
@@ -131,13 +142,7 @@ class WarpgroupEpilogue {
     }
   }
 
-  /// Whether finish_in_place() can add the old output.
-  static bool can_finish_in_place(const TiledGemm& gemm) noexcept {
-    return gemm.mode == Output::overwrite ||
-           (is_aligned(gemm.output.raw, 2 * gemm.output.raw.element_size) && gemm.output.raw.cols % 2 == 0);
-  }
-
-  /// Turns the accumulators into the values that the output should get.
+  /// Turns the accumulators into the values that the output should get, or that should be added to it.
   template <int Count>
   __device__ __forceinline__ void finish_in_place(float (&acc)[Count]) const {
     if (!gemm_.has_plain_columns()) {
@@ -155,32 +160,12 @@ class WarpgroupEpilogue {
                             });
       }
     }
-    if (gemm_.mode == Output::overwrite) return;
-    // Values outside the tile are never stored, so they may read any address of the output.
-    const std::uint8_t* const top_row = cols_ > 0 ? top_row_ : gemm_.output.raw.data;
-    visit_type(gemm_.output.type, [&]<class T>(T /*tag*/) {
-      // The loads between two branches are in flight together, and there are registers for only so many.
-      constexpr int together = Count > 64 && sizeof(T) == 2 ? 2 : 1;
-#pragma unroll
-      for (int batch = 0; batch < 2 * Count / warp_size; ++batch) {
-        if (batch % together == 0 && batch * warp_size >= tokens_) break;
-        const unsigned index = first_.row + min(batch * warp_size + threadIdx.x % warp_size, tokens_ - 1);
-        const unsigned own_row = gemm_.is_sorted() ? gemm_.list.output_rows[index].row : index;
-        gpu::for_each_token(acc + batch * warp_size / 2, own_row, [&](float& first, float& second, unsigned row) {
-          const float2 old = ValuePair<T>::read(
-              *reinterpret_cast<const typename ValuePair<T>::Bits*>(top_row + row * gemm_.output.raw.row_stride));
-          first += old.x;
-          second += old.y;
-        });
-      }
-    });
   }
 
  private:
-  /// Whether the fast path applies: every lane of the warp overwrites an aligned pair of outputs.
+  /// Whether the fast path applies: every lane of the warp has an aligned pair of outputs.
   [[nodiscard]] __device__ bool is_simple() const {
-    return gemm_.output.access == Access::row_vectors && gemm_.mode == Output::overwrite &&
-           __all_sync(full_mask, cols_ == 2);
+    return gemm_.output.access == Access::row_vectors && __all_sync(full_mask, cols_ == 2);
   }
 
   /// Each lane loads the output row of one sorted token. A batch of 32 serves two rounds.
@@ -214,6 +199,16 @@ class WarpgroupEpilogue {
       values[pair][r] = exact_multiply(columns_[r].finish(acc[i]), to[pair].weight);
       if (!IsSimple && gemm_.mode == Output::accumulate && token(pair) < tokens_ && r < cols_) {
         values[pair][r] += load_value(place(pair, r), type);
+      }
+    }
+    if (IsSimple && gemm_.mode == Output::accumulate) {
+#pragma unroll
+      for (int i = 0; i < pairs; ++i) {
+        using Bits = typename ValuePair<T>::Bits;
+        const float2 old =
+            ValuePair<T>::read(token(i) < tokens_ ? *reinterpret_cast<const Bits*>(place(i, 0)) : Bits{});
+        values[i][0] += old.x;
+        values[i][1] += old.y;
       }
     }
 #pragma unroll

@@ -63,8 +63,8 @@ RoutePlan plan_routes([[maybe_unused]] const char* call, [[maybe_unused]] const 
     const Routing& routing = grouped.routing;
     const Shape2D sorted{routing.routes(), a.cols()};
     if (sorted.cols == 0) return plan;
-    GemmProblem even{OperandTraits{}, TokenDistribution{sorted.rows, grouped.experts}, grouped.output.raw.cols,
-                     sorted.cols, grouped.accumulation == cuda::Accumulation::fast};
+    const GemmProblem even{OperandTraits{}, TokenDistribution{sorted.rows, grouped.experts}, grouped.output.raw.cols,
+                           sorted.cols};
     bool mma_applies = true;
     for (unsigned i = 0; i < grouped.experts; ++i)
       mma_applies &= can_use_mma(staged_layout(sorted, sizeof(T)), expert(i));
@@ -80,14 +80,15 @@ RoutePlan plan_routes([[maybe_unused]] const char* call, [[maybe_unused]] const 
     skewed.distribution = TokenDistribution{routing.tokens()};
     skewed.rows *= routing.top_k();
     skewed.wants_wide_tiles = true;
-    // The mma kernel spreads uneven work best, so it keeps the narrowest tiles.
-    if (!mma_applies || mma_tile_m(even.distribution) > hopper::tile_m_choices[0]) {
+    // The mma kernel has a CTA for each tile that any routing could give, which costs too much with many tokens.
+    if (!mma_applies || routing.tokens() > hopper::tile_m_choices[0]) {
       if (const Candidate wgmma = gpu::wgmma_candidate<F, T>(call, even); wgmma.time != never) plan.narrow = wgmma;
     }
     if constexpr (may_be_fp8<A> && hopper::has_fp8_fragments<F>) {
       if (allows_fp8 && gpu::fp8_source_of(call, a, grouped.accumulation) != Fp8Source::none) {
-        plan.narrow.improve(gpu::wgmma_fp8_candidate<F>(call, even));
-        if (plan.narrow.method == cuda::GemmMethod::wgmma_fp8) plan.wide = gpu::wgmma_fp8_candidate<F>(call, skewed);
+        plan.narrow.improve(gpu::wgmma_fp8_candidate<F>(call, even, grouped.accumulation));
+        if (plan.narrow.method == cuda::GemmMethod::wgmma_fp8)
+          plan.wide = gpu::wgmma_fp8_candidate<F>(call, skewed, grouped.accumulation);
       }
     }
     if (plan.narrow.method != cuda::GemmMethod::wgmma_fp8) plan.wide = gpu::wgmma_candidate<F, T>(call, skewed);
@@ -183,7 +184,7 @@ void launch_grouped_gemm(GemmLauncher& launcher, const A& a, const Expert& exper
     if (plan.narrow.method != cuda::GemmMethod::wgmma_fp8) {
       gemm.activations = launcher.stage_values<T>(a);
     } else if constexpr (may_be_fp8<A>) {
-      set_fp8(gemm, gpu::stage_fp8(launcher, a), grouped.accumulation);
+      set_fp8(gemm, gpu::stage_fp8(launcher, a));
     }
     for (unsigned i = 1; i < grouped.experts && plan.narrow.method == cuda::GemmMethod::dequantized; ++i) {
       if (expert(i).access != Access::row_vectors) gemm.weights.access = Access::scalar;

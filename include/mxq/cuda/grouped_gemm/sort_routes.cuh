@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant_
   const unsigned first = blockIdx.x * params.routes_per_cta;
   const unsigned count = min(routing.routes() - first, params.routes_per_cta);
   __syncthreads();
-  pdl.wait_and_trigger();
+  pdl.trigger_and_wait();
 
 #pragma unroll 4
   for (unsigned route = threadIdx.x; route < routing.routes(); route += Threads) {

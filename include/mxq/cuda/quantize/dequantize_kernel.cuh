@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(ThreadLayout::threads, 4)
   const Position coord = params.layout.thread_coord();
   const Position first{coord.row * rows, coord.col * cols};
   const Position end{params.destination.raw.rows, params.destination.raw.cols};
-  pdl.wait_and_trigger();
+  pdl.trigger_and_wait();
   if (first.row >= end.row || first.col >= end.col) return;
 
   const DeviceQuantized& source = params.source;

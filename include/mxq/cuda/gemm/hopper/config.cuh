@@ -42,7 +42,7 @@ MXQ_DEVICE constexpr bool is_wide(unsigned tile_m) { return tile_m >= min_wide_t
 /// Whether a kernel is compiled for this tile. Only FP8 gains enough from 192 tokens, and with wide tiles, promoting
 /// after each block is slower than the 16-bit tensor cores.
 constexpr bool has_tile_m(const OperandTraits& traits, unsigned tile_m) {
-  if (traits.promotes_blocks) return !is_wide(tile_m);
+  if (traits.promotions > 1) return !is_wide(tile_m);
   return tile_m != 192 || traits.activation_size == 1;
 }
 

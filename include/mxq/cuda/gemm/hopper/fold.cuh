@@ -1,9 +1,10 @@
 // Converting packed weights in shared memory to the register operand of the FP8 wgmma.
 //
-// The FP8 tensor cores know no block scales. But the four E8M0 scales of a row's K tile differ by powers of two, which
-// can be folded into the exponents of E4M3 codes. That leaves one factor for each row and K tile, which the main loop
-// applies when it promotes its partial sums. With scales of 2^-3, 2^-5, 2^-4 and 2^-3, FP4 values are multiplied by
-// 2^6, 2^4, 2^5 and 2^6, and the factor is 2^-9. The largest value becomes 6 * 2^6 = 384, the top of E4M3's range.
+// The FP8 tensor cores know no block scales. But the E8M0 scales of a row differ by powers of two, which
+// can be folded into the exponents of E4M3 codes. That leaves one factor for each row and load of scales, which the
+// main loop applies when it promotes its partial sums. With scales of 2^-3, 2^-5, 2^-4 and 2^-3, FP4 values are
+// multiplied by 2^6, 2^4, 2^5 and 2^6, and the factor is 2^-9. The largest value becomes 6 * 2^6 = 384, the top of
+// E4M3's range.
 //
 // If the scales of any row span too far for that to be exact, or one is NaN, the main loop promotes after every block
 // instead, with the block's own scale as the factor.
@@ -19,7 +20,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "../fp8_formats.cuh"
+#include "../fold_codes.cuh"
 #include "scale_loader.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
@@ -50,17 +51,6 @@ class FoldTable {
   static constexpr unsigned k_tile_stride = (fp8_steps + 1) * entry_stride;
   static constexpr unsigned unscaled_k_tile = 2 * lane_k_tiles;
   static constexpr unsigned bytes = warpgroup_size / warp_size * (unscaled_k_tile + 1) * k_tile_stride;
-
-  /// The entry that multiplies a block's values by 2^shift. For FP4 it is the upper half of the lookup table: the E4M3
-  /// codes of -2, -3, -4 and -6 times that power. Otherwise it is a pair of halves.
-  __device__ static constexpr std::uint32_t entry_for(std::uint32_t shift) {
-    if constexpr (E::bits == 4) {
-      return 0xCCC8C4C0U + shift * (each_byte << E4M3::mantissa_bits);
-    } else {
-      constexpr int exponent = E::bits == 6 ? E4M3::bias - E::bias : 0;  // See fold_fp6().
-      return gpu::power_pair<Float16>(exponent) + shift * (each_half << Float16::mantissa_bits);
-    }
-  }
 
   /// Converts the loader's scales into its table, and returns whether the K tiles are folded. All warps of `warpgroup`
   /// return the same, since they must issue the same wgmma instructions.
@@ -102,11 +92,11 @@ class FoldTable {
           lowest = min(lowest, exponents[i]);
         }
         highest = max(highest, __shfl_xor_sync(full_mask, highest, 1));
-        is_folded = highest - lowest <= max_span && highest != E8M0::nan_code;
-        const std::uint32_t base = gpu::keep_in_register(entry_for(headroom - highest));
+        is_folded = highest - lowest <= max_fold_span<E> && highest != E8M0::nan_code;
+        const std::uint32_t base = gpu::keep_in_register(gpu::fold_entry<E>(headroom - highest));
 #pragma unroll
         for (int i = 0; i < lane_entries; ++i) {
-          store(i / fp8_steps, i % fp8_steps, base + exponents[i] * (entry_for(1) - entry_for(0)));
+          store(i / fp8_steps, i % fp8_steps, base + exponents[i] * (gpu::fold_entry<E>(1) - gpu::fold_entry<E>(0)));
           if (i % fp8_steps == 0)
             store(i / fp8_steps, factor_entry, static_cast<std::uint32_t>(highest - headroom) << 23);
         }
@@ -119,7 +109,7 @@ class FoldTable {
           store(i / fp8_steps, i % fp8_steps, bits_of(gpu::block_factor<F>(scales.at(i))));
         if constexpr (!ByBlocks) {
           store_shared<2>(warp_table(loader) + unscaled_k_tile * k_tile_stride + thread % warp_size * sizeof(RowWords),
-                          {entry_for(0), entry_for(0)});
+                          {gpu::fold_entry<E>(0), gpu::fold_entry<E>(0)});
         }
       }
     }
@@ -139,50 +129,10 @@ class FoldTable {
  private:
   static constexpr int headroom = fold_headroom<E>;
 
-  /// How far the scales of a K tile may span. FP4's lookup table holds only normal codes. FP6 may become subnormal as
-  /// long as it loses no bit. For FP8, which is rounded, the multiplier must be a normal half.
-  static constexpr int max_span = [] {
-    const int lowest_bit = 1 - E::bias - E::mantissa_bits + headroom;
-    if (E::bits == 8) return Float16::bias - 1;
-    return lowest_bit - (1 - E4M3::bias) + (E::bits == 4 ? 0 : E4M3::mantissa_bits);
-  }();
-
   __device__ static std::uint32_t warp_table(const ScaleLoader<F>& loader) {
     return loader.table() + loader.thread() / warp_size * (bytes / (warpgroup_size / warp_size));
   }
 };
-
-/// Four FP4 codes are the selectors of a byte permutation, which looks up the negative E4M3 code of each magnitude. A
-/// second permutation gives 1 for each positive code and 0 for each negative one, which clears the signs.
-__device__ __forceinline__ std::uint32_t fold_fp4(std::uint32_t four, std::uint32_t upper, std::uint32_t ones) {
-  const std::uint32_t lower = upper * 0x100 - 0x0C0C0F80;  // -0, -0.5, -1 and -1.5, from -2, -3 and -4.
-  return pick_bytes(lower, upper, four & 0x7777) - pick_bytes(ones, ones, four) * 0x80;
-}
-
-/// The fields of four FP6 codes move into halves, whose multiplication normalizes subnormals. The products have the
-/// exponent field and the mantissa of the E4M3 codes.
-template <class E>
-__device__ __forceinline__ std::uint32_t fold_fp6(std::uint32_t four, std::uint32_t multiplier) {
-  constexpr int target = Float16::mantissa_bits - E::mantissa_bits;
-  constexpr int e4m3_start = Float16::mantissa_bits - E4M3::mantissa_bits;
-  constexpr std::uint32_t magnitudes = ((E::sign_mask - 1U) << target) * each_half;
-  const std::uint32_t pairs = (four & 0xFFFF) | (four << 4 & 0xFFFF0000);  // Two codes at the bottom of each half.
-  const std::uint32_t even = gpu::multiply_pairs<Float16>(pairs << target & magnitudes, multiplier);
-  const std::uint32_t odd = gpu::multiply_pairs<Float16>(pairs << (target - E::bits) & magnitudes, multiplier);
-  const std::uint32_t signs = (pairs & 0x0820 * each_half) * 0x14;  // From bits 5 and 11 to bits 7 and 15.
-  return ((even >> e4m3_start) + (odd << (8 - e4m3_start))) | (signs & 0x80 * each_byte);
-}
-
-/// Multiplies four E4M3 codes by a pair of halves. Results below 2^-6 are rounded.
-__device__ __forceinline__ std::uint32_t fold_fp8(std::uint32_t four, std::uint32_t multiplier) {
-  asm("{ .reg .b16 a, b; .reg .b32 x, y; mov.b32 {a, b}, %0;"
-      "cvt.rn.f16x2.e4m3x2 x, a; mul.f16x2 x, x, %1; cvt.rn.satfinite.e4m3x2.f16x2 a, x;"
-      "cvt.rn.f16x2.e4m3x2 y, b; mul.f16x2 y, y, %1; cvt.rn.satfinite.e4m3x2.f16x2 b, y;"
-      "mov.b32 %0, {a, b}; }"
-      : "+r"(four)
-      : "r"(multiplier));
-  return four;
-}
 
 /// Reads one lane's two weight rows of a pipeline stage, and turns them into FP8 codes.
 template <class F>
@@ -232,20 +182,16 @@ class FoldingDecoder {
     Words<4> weights;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const std::uint32_t entry = entries.at[i % 2];
-      if constexpr (E::bits == 4) {
-        weights.at[i] = fold_fp4(codes.at[i], entry, ones_);
-      } else if constexpr (E::bits == 6) {
-        weights.at[i] = fold_fp6<E>(__funnelshift_r(codes.at[2 * i], codes.at[2 * i + 1], threadIdx.x % 4 * 24), entry);
-      } else {
-        weights.at[i] = is_mx_32<F> ? fold_fp8(codes.at[i], entry) : codes.at[i];
-      }
+      std::uint32_t four = codes.at[i];
+      if constexpr (E::bits == 6) four = __funnelshift_r(codes.at[2 * i], codes.at[2 * i + 1], threadIdx.x % 4 * 24);
+      if constexpr (is_mx_32<F>) four = gpu::fold_four<E>(four, entries.at[i % 2], ones_);
+      weights.at[i] = four;
     }
     return weights;
   }
 
  private:
-  /// Hidden from ptxas by the shuffle. It would copy a known constant to a register for each use.
+  /// Hidden from ptxas by the shuffle.
   std::uint32_t ones_ = __shfl_sync(full_mask, each_byte + threadIdx.x % warp_size, threadIdx.x / 1024);
   std::uint32_t offset_;
   std::uint32_t odd_;

@@ -77,7 +77,7 @@ __device__ __forceinline__ void copy_to_global(bool wanted, std::uint32_t from, 
 #undef MXQ_COPY
 }
 
-/// Orders this thread's writes to shared memory before later TMA copies to the same place.
+/// Orders this thread's writes to shared memory before later TMA copies from or to the same place.
 __device__ __forceinline__ void fence_before_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Starts to copy the first `bytes` bytes of an aligned 4-byte word, and zero-fills the rest of the word.
@@ -132,6 +132,19 @@ __device__ __forceinline__ void tma_load(std::uint32_t to, const CUtensorMap& ma
       :
       : "r"(to), "l"(&map), "r"(coord.col), "r"(coord.row), "r"(coord.plane), "r"(arrival.address)
       : "memory");
+}
+
+/// Starts a TMA copy of one box to global memory. Elements outside the tensor are dropped.
+__device__ __forceinline__ void tma_store(std::uint32_t from, const CUtensorMap& map, TmaCoord coord) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+               :
+               : "l"(&map), "r"(coord.col), "r"(coord.row), "r"(coord.plane), "r"(from)
+               : "memory");
+}
+
+/// Waits until this thread's tma_store() calls have read their shared memory.
+__device__ __forceinline__ void tma_store_wait() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // Like prefetch_l2(), these two may come before pdl_wait().

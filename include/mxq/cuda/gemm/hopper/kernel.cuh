@@ -47,14 +47,14 @@ __device__ __forceinline__ void consume(const WgmmaParams& params, Pipeline pipe
   for (bool has_tile = start_tile(true); has_tile;) {
     float acc[TileM / 2] = {};
     const TokenTile tile = scheduler.tokens();
-    const bool needs_epilogue = !gemm.has_plain_columns() || gemm.is_sorted() || gemm.mode == Output::accumulate;
-    if (needs_epilogue) WarpgroupEpilogue::prefetch(gemm, tile, top());
+    const bool needs_epilogue = !gemm.has_plain_columns() || gemm.is_sorted();
+    if (needs_epilogue || gemm.mode == Output::accumulate) WarpgroupEpilogue::prefetch(gemm, tile, top());
     main_loop.run(tile, scheduler.end_k_tile() - scheduler.first_k_tile(), pipeline, loader, acc);
     if (is_wide(TileM) && params.staged_tokens != 0) {
       if constexpr (is_wide(TileM)) {
         if (needs_epilogue) WarpgroupEpilogue(gemm, scheduler.tokens(), top()).finish_in_place(acc);
         has_tile = start_tile(false);  // The next tile's scales load while this tile is stored.
-        hopper::stage_outputs<MainLoop<F, T>>(gemm.output.type, pipeline, staged, tile.count, acc);
+        hopper::stage_outputs<MainLoop<F, T>>(gemm, pipeline, staged, tile.count, acc);
       }
       continue;
     }
@@ -67,6 +67,18 @@ __device__ __forceinline__ void consume(const WgmmaParams& params, Pipeline pipe
       epilogue.store_all(acc);
     }
   }
+}
+
+/// Whether any weight row has its flag set. All threads of the CTA call this.
+__device__ __forceinline__ bool has_flag(const TiledGemm& gemm) {
+  pdl_wait();
+  std::uint32_t any = 0;
+#pragma unroll 4
+  for (unsigned i = threadIdx.x; i < gemm.output.raw.cols / vector_bytes; i += blockDim.x) {
+    const uint4 flags = gemm.flags[i];
+    any |= flags.x | flags.y | flags.z | flags.w;
+  }
+  return __syncthreads_or(any != 0) != 0;
 }
 
 /// For targets other than sm_90a the kernel is empty. The host detects that by this launch bound of one warp.
@@ -86,6 +98,7 @@ __global__ void __launch_bounds__(thread_bound(budget_of<T, TileM>), 1)
     wgmma_gemm([[maybe_unused]] const __grid_constant__ WgmmaParams params, [[maybe_unused]] Pdl pdl) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(stage_alignment) std::uint8_t wgmma_shared[];
+  if (params.gemm.flags != nullptr && !has_flag(params.gemm)) return;
   const Pipeline pipeline(params, shared_address(wgmma_shared));
   pipeline.initialize();
   __syncthreads();

@@ -146,9 +146,11 @@ inline CUtensorMap map_of(const char* call, const RawMatrix& raw, const TmaPlane
   const CUtensorMapSwizzle swizzle = width == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : width == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                    : CU_TENSOR_MAP_SWIZZLE_NONE;
+  const CUtensorMapDataType type = raw.element_size == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : raw.element_size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                           : CU_TENSOR_MAP_DATA_TYPE_UINT32;
   CUtensorMap map;
-  if (encode(&map, raw.element_size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
-             planes.first, sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+  if (encode(&map, type, 3, planes.first, sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
     gpu::fail_on_device(call, "describing a matrix for TMA", "the driver refused it");
   }
@@ -172,36 +174,43 @@ inline void launch(const Launcher& launcher, const WgmmaKernels& kernels, const 
   const WgmmaKernel kernel = kernels.of(config.tile_m);
   // This comes first, because it creates the context that encoding a tensor map needs.
   gpu::allow_max_shared_memory(launcher.call, kernel);
-  WgmmaParams params{map_of(launcher.call, activations, {activations.data},
-                            {config.box_rows(activations.rows), box_bytes / config.activation_size}),
-                     map_of(launcher.call, codes, sources.planes, {config.tile_n(), code_pitch(config.code_bits)},
-                            config.code_boxes()),
-                     gemm,
-                     config,
-                     config.stage_bytes(),
-                     config.copied_bytes(activations.rows),
-                     static_cast<unsigned>(ceil_div(activations.cols, tile_k)),
-                     static_cast<unsigned>(ceil_div(codes.rows, config.tile_n())),
-                     0,
-                     plan.tail.clusters != 0 ? plan.tail.first_tile : ~0U,
-                     group_tiles(config, gemm),
-                     0,
-                     sources.has_ragged_scales,
-                     sources.planes.first,
-                     sources.planes.bits};
-  const auto launch_tiles = [&](const Launcher& on, unsigned clusters) {
+  WgmmaParams params{};
+  params.tokens = map_of(launcher.call, activations, {activations.data},
+                         {config.box_rows(activations.rows), box_bytes / config.activation_size});
+  params.codes = map_of(launcher.call, codes, sources.planes, {config.tile_n(), code_pitch(config.code_bits)},
+                        config.code_boxes());
+  params.gemm = gemm;
+  params.config = config;
+  params.stage_bytes = config.stage_bytes();
+  params.copied_bytes = config.copied_bytes(activations.rows);
+  params.k_tiles = static_cast<unsigned>(ceil_div(activations.cols, tile_k));
+  params.row_tiles = static_cast<unsigned>(ceil_div(codes.rows, config.tile_n()));
+  params.end_tile = plan.tail.clusters != 0 ? plan.tail.first_tile : ~0U;
+  params.group_tiles = group_tiles(config, gemm);
+  params.has_ragged_scales = sources.has_ragged_scales;
+  params.first_plane = sources.planes.first;
+  params.plane_bits = sources.planes.bits;
+  const RawMatrix& output = gemm.output.raw;
+  params.stores_by_tma = gemm.list.tiles == nullptr && has_aligned_rows(output);
+  if (is_wide(config.tile_m) && config.split_k == 1 && (params.stores_by_tma || gemm.mode == Output::overwrite)) {
+    params.staged_tokens = staged_tokens(config, config.tile_m, output.element_size);
+    if (params.stores_by_tma) {
+      params.output =
+          map_of(launcher.call, output, {output.data}, {params.staged_tokens, box_bytes / output.element_size});
+    }
+  }
+  const auto launch_tiles = [&](const Launcher& on, unsigned clusters, unsigned ctas_per_sm) {
     const unsigned split_k = params.config.split_k;
-    const bool stages_output = is_wide(config.tile_m) && split_k == 1 && WarpgroupEpilogue::can_finish_in_place(gemm);
-    params.staged_tokens = stages_output ? staged_tokens(config, config.tile_m, gemm.output.raw.element_size) : 0;
     on.launch(kernel, dim3(split_k, clusters), config.threads(), params,
-              spread_evenly(on.call, std::size_t{split_k} * clusters, params.config.shared_bytes()), split_k);
+              limit_occupancy(on.call, ctas_per_sm, params.config.shared_bytes()), split_k);
   };
-  if (plan.tail.clusters == 0) return launch_tiles(launcher, plan.clusters);
-  launch_tiles(launcher.before_own_kernel(), plan.clusters);
+  if (plan.tail.clusters == 0) return launch_tiles(launcher, plan.clusters, plan.ctas_per_sm);
+  launch_tiles(launcher.before_own_kernel(), plan.clusters, plan.ctas_per_sm);
   params.config.split_k = plan.tail.split_k;
   params.first_tile = plan.tail.first_tile;
   params.end_tile = ~0U;
-  launch_tiles(launcher, plan.tail.clusters);
+  params.staged_tokens = 0;
+  launch_tiles(launcher, plan.tail.clusters, plan.tail.ctas_per_sm);
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI::gpu::hopper

@@ -27,7 +27,7 @@ class MainLoop16 {
 
   /// Adds the products of the pipeline's next `k_tiles` to `acc`. The loader must be loading their first scales.
   template <int Count>
-  __device__ __forceinline__ void run(const TokenTile& /*tile*/, unsigned k_tiles, Pipeline& pipeline,
+  __device__ __forceinline__ void run(const TokenTile& tile, unsigned k_tiles, Pipeline& pipeline,
                                       ScaleLoader<F>& loader, float (&acc)[Count]) {
     hopper::fence_accumulators(acc);
     if constexpr (scales_whole_rows<F>) {
@@ -51,8 +51,11 @@ class MainLoop16 {
         }
       }
     }
+    // Every tile has tokens, but without a branch here ptxas keeps two copies of the accumulators.
+    if (Table::accumulator_factor != 1 && tile.count != 0) {
 #pragma unroll
-    for (float& sum : acc) sum = Table::accumulator_factor == 1 ? sum : exact_multiply(sum, Table::accumulator_factor);
+      for (float& sum : acc) sum = exact_multiply(sum, Table::accumulator_factor);
+    }
     decoder_.mark_specials(acc);
   }
 

@@ -1,8 +1,8 @@
 // The main loop of the wgmma kernel for E4M3 activations with a scale for each row. fold.cuh prepares the weights.
 //
 // The FP8 tensor cores keep only 14 bits of their sums. So each K tile starts its partial sums from zero, and they are
-// then promoted: multiplied by the factor of their row and added to float accumulators. Registers hold the partial sums
-// of at most 128 tokens, so the widest tile is multiplied in two parts, with the same weights.
+// then promoted: multiplied by the factor of their row and added to float accumulators. Where registers cannot hold
+// the partial sums of a whole tile, its tokens are multiplied in two parts, with the same weights.
 #pragma once
 
 #include <cstdint>
@@ -26,12 +26,9 @@ class MainLoopFp8 {
   static constexpr unsigned table_bytes = scales_whole_rows<F> ? 0 : Loader::scratch_bytes + Table::bytes;
 
  public:
-  static constexpr OperandTraits traits{E::bits, 1, table_bytes + max_tile_m * sizeof(float),
-                                        E::bits == 4   ? 3.0F
-                                        : E::bits == 6 ? 8.0F
-                                        : is_mx_32<F>  ? 3.0F
-                                                       : 0.5F,
-                                        ByBlocks};
+  static constexpr float pair_cost = ByBlocks || !is_mx_32<F> ? 0.5F : (E::bits == 6 ? 12 : 3);
+  static constexpr OperandTraits traits{E::bits, 1, table_bytes + max_tile_m * sizeof(float), pair_cost,
+                                        ByBlocks ? fp8_steps : 1};
 
   __device__ __forceinline__ MainLoopFp8(const WgmmaParams& params, unsigned warpgroup, std::uint32_t scratch)
       : gemm_(params.gemm),
@@ -108,12 +105,10 @@ class MainLoopFp8 {
   /// own would be faster, but makes ptxas spill registers in this one.
   __device__ __forceinline__ void multiply_folded(Pipeline& pipeline, Loader& loader, unsigned left, bool is_folded,
                                                   Accumulators& acc) {
-    constexpr int part_tokens = TileM == max_tile_m ? TileM / 2 : TileM;
+    constexpr int part_tokens = TileM == 128 || TileM == max_tile_m ? TileM / 2 : TileM;
     constexpr bool has_two_parts = TileM > part_tokens;
-    constexpr int batch = TileM == 128 || (is_wide(TileM) && E::bits == 6)
-                              ? 2
-                              : fp8_steps;  // The steps that registers allow to read at once.
-    const bool promotes_seldom = is_mx_32<F> && !has_two_parts && gemm_.promotes_seldom;
+    constexpr int batch =
+        is_wide(TileM) && E::bits == 6 ? 2 : fp8_steps;  // The steps that registers allow to read at once.
     unsigned run = 0;           // The K tiles that remain of the run. `left` counts those after it.
     unsigned block = 0;         // Counts the blocks of a load that is not folded.
     std::uint32_t entries = 0;  // The table of the K tile.
@@ -146,23 +141,18 @@ class MainLoopFp8 {
     start_run();
     pipeline.full().wait(pipeline.parity());
     read(0);
-    float partial[part_tokens / 2];
-    if constexpr (is_mx_32<F> && !has_two_parts) {
-#pragma unroll
-      for (float& sum : partial) sum = 0;  // Never read. Otherwise ptxas keeps these registers throughout the kernel.
-    }
-    bool has_promoted = true;
 #pragma unroll 1
     do {
       const std::uint32_t stage = pipeline.stage();
       Words<4> weights[fp8_steps];
+      float partial[part_tokens / 2];
       const auto issue = [&](int part, int first, int end) {
         wgmma_fence();
 #pragma unroll
         for (int step = first; step < end; ++step) {
           hopper::wgmma_async<Weight>(partial, weights[step],
                                       activation_descriptor(stage, part * part_tokens * box_bytes + step * fp8_mma_k),
-                                      step != 0 || !has_promoted);
+                                      step != 0);
         }
         if (end == fp8_steps) wgmma_commit();
       };
@@ -185,9 +175,7 @@ class MainLoopFp8 {
       Mbarrier release = pipeline.empty();
       bool stays = false;  // The last K tile stays too, so that the loop can read it again instead of branching.
       entries += Table::k_tile_stride;
-      has_promoted = --run == 0 || !promotes_seldom;
-      if (run == 0) {
-        if constexpr (TileM == 128) wgmma_wait<0>();  // Converting scales needs the registers of the weights.
+      if (--run == 0) {
         if (!is_folded) {
           stays = ++block % fp8_steps != 0;
           left -= stays ? 0 : 1;
@@ -203,7 +191,7 @@ class MainLoopFp8 {
       wgmma_wait<0>();
       release.arrive_once();
       read(0);
-      if (has_promoted) promote(partial, factors, acc + (TileM - part_tokens) / 2);
+      promote(partial, factors, acc + (TileM - part_tokens) / 2);
     } while (run != 0);
     __syncwarp();
     pipeline.empty().arrive_once();

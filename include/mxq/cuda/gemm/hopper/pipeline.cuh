@@ -10,6 +10,7 @@ namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
 struct WgmmaParams {
   CUtensorMap tokens, codes;
+  CUtensorMap output;  ///< Only if `stores_by_tma`.
   TiledGemm gemm;
   KernelConfig config;
   unsigned stage_bytes, copied_bytes;
@@ -18,6 +19,7 @@ struct WgmmaParams {
   unsigned group_tiles;           ///< See TileScheduler::advance().
   /// The tokens of an output tile that one stage holds, or 0. See staged_output.cuh.
   unsigned staged_tokens;
+  bool stores_by_tma;
   bool has_ragged_scales;
   // The codes of all experts are planes of one tensor map. Planes start 2^plane_bits bytes apart, and so may overlap.
   const std::uint8_t* first_plane;
@@ -146,11 +148,18 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, Pipeline pipe
       }
     }
     if (params.staged_tokens == 0) continue;
-      // Hand the consumers empty stages for their outputs.
+    // Hand the consumers stages for their outputs, with the old outputs if those are to be added.
+    const auto size = static_cast<unsigned>(params.gemm.output.raw.element_size);
+    const unsigned old_bytes = params.gemm.mode == Output::accumulate ? config.tile_n() * size : 0;
 #pragma unroll 1
     for (unsigned token = 0; token < tile.count; token += params.staged_tokens, pipeline.advance()) {
       pipeline.empty().wait(pipeline.parity() ^ 1);
-      pipeline.full().arrive(1);
+      pipeline.full().arrive_expecting(old_bytes * params.staged_tokens);
+#pragma unroll 1
+      for (unsigned byte = 0; byte < old_bytes; byte += box_bytes) {
+        tma_load(pipeline.stage() + byte * params.staged_tokens, params.output,
+                 {scheduler.top() + byte / size, tile.first + token, 0}, pipeline.full());
+      }
     }
   }
 }

@@ -2,15 +2,12 @@
 //
 // The planner enumerates every tile shape, number of CTAs per SM and split of K that fits the GPU. It estimates the
 // time of each by the busiest SM, and takes the fastest. A K tile takes as long as its slowest resource: one
-// warpgroup's instruction latency, the SM's compute throughput, the TMA copies, or refilling a short pipeline. The
-// kernel's time is that of its main loop, but at least the time to read the weights, plus fixed costs.
+// warpgroup's instruction latency, the throughput of the SM, or refilling a short pipeline. The kernel's time is that
+// of its main loop, but at least the time to read the weights, plus fixed costs.
 //
-// For example, 64 tokens times MXFP4 weights of 4096 x 4096 on an H100 with 132 SMs, with tiles of 64 x 64:
+// For example, 64 bfloat16 tokens times MXFP4 weights of 4096 x 4096 on an H200, with tiles of 64 x 64:
 //
-//   split_k   CTAs   K tiles per CTA   stages   estimate
-//      1       64          32            11     17.8 us    half of the SMs are idle
-//      2      128          16            11     10.6 us
-//      2      128          16             5     10.2 us    chosen: each SM has space for the next kernel to start
+// EXAMPLE
 #pragma once
 
 #include <cstddef>
@@ -28,12 +25,13 @@ struct DeviceLimits {
 
 /// A second launch for the tiles that would leave most of the GPU idle in a last wave. It splits their K.
 struct Tail {
-  unsigned first_tile, clusters, split_k;
+  unsigned first_tile, clusters, split_k, ctas_per_sm;
 };
 
 struct LaunchPlan {
   KernelConfig config;
-  unsigned clusters;  ///< The clusters to launch, each of config.split_k CTAs.
+  unsigned clusters;     ///< The clusters to launch, each of config.split_k CTAs.
+  unsigned ctas_per_sm;  ///< The most that the estimate assumes.
   float microseconds;
   Tail tail = {};
 };
@@ -41,56 +39,45 @@ struct LaunchPlan {
 /// The constants of the model, in microseconds unless they are rates. They are fitted as cost_model.hpp describes.
 namespace cost {
 
-// The latency of one warpgroup's dependent instructions for a K tile.
-inline constexpr float latency_base = 0.21F;
-inline constexpr float latency_per_token = 0.0024F;
-inline constexpr float latency_per_decode_instruction = 0.015F;
+/// A cost of one K tile of one warpgroup.
+struct PerKTile {
+  float base, per_token_byte, per_decode_instruction, per_promoted_token;
 
-// How long a warpgroup occupies the SM's tensor cores, and its instruction issue, for a K tile.
-inline constexpr float tensor_core_per_token = 0.0019F;
-inline constexpr float issue_per_decode_instruction = 0.041F;
-inline constexpr float issue_per_token = 0.0013F;
+  [[nodiscard]] constexpr float of(const KernelConfig& config) const noexcept {
+    return base + per_decode_instruction * config.pair_cost +
+           static_cast<float>(config.tile_m) * (per_token_byte * static_cast<float>(config.activation_size) +
+                                                per_promoted_token * static_cast<float>(config.promotions));
+  }
+};
 
-// An SM's rate of TMA copies, and the further cost of the bytes that miss the L2 cache.
-inline constexpr float tma_bytes_per_us = 88e3F;
-inline constexpr float uncached_bytes_per_us = 97e3F;
+/// How long its dependent instructions take.
+inline constexpr PerKTile latency{0.2F, 0.00072F, 0.039F, 0.00052F};
+/// How long it occupies the SM. The tensor cores slow down all other instructions, so their times add up.
+inline constexpr PerKTile occupation{0.097F, 0.00082F, 0.014F, 0.00029F};
 
 /// The time to refill an empty stage, which the other stages of the pipeline must cover.
-inline constexpr float refill_latency = 0.38F;
+inline constexpr float refill_latency = 0.55F;
 
-// The prologue and epilogue of the output tiles.
-inline constexpr float per_wave = 1.7F;
-inline constexpr float per_resident_warpgroup = 0.25F;
+// The start of the kernel, and the prologue and epilogue of the output tiles.
+inline constexpr float launch = 2.2F;
+inline constexpr float per_warpgroup_of_cta = 0.74F;
+inline constexpr float per_resident_warpgroup = 0.0F;
+inline constexpr float per_wave = 0.71F;
+inline constexpr float per_wave_and_token = 0.012F;
 
 // The split-K reduction.
-inline constexpr float reduce_per_token = 0.008F;
-inline constexpr float reduce_per_split = 0.12F;
-
-/// If the CTAs fill an SM, the next kernel cannot overlap its start with this kernel's end (PDL).
-inline constexpr float lost_pdl_overlap = 0.38F;
+inline constexpr float reduce_base = 0.076F;
+inline constexpr float reduce_per_token = 0.006F;
+inline constexpr float reduce_per_split = 0.04F;
 
 }  // namespace cost
 
 /// The time in which each of `resident` CTAs on one SM multiplies one K tile.
-inline float k_tile_time(const GemmProblem& problem, const KernelConfig& config, std::size_t resident) noexcept {
+inline float k_tile_time(const KernelConfig& config, std::size_t resident) noexcept {
   if (resident == 0) return 0;
-  const auto tile_m = static_cast<float>(config.tile_m);
-  const auto ctas = static_cast<float>(resident);
-  const float latency =
-      cost::latency_base + cost::latency_per_token * tile_m + cost::latency_per_decode_instruction * problem.pair_cost;
-  const float compute =
-      overlapped(cost::tensor_core_per_token * tile_m,
-                 cost::issue_per_decode_instruction * problem.pair_cost + cost::issue_per_token * tile_m);
-
-  // In a plain GEMM all token tiles read the same codes, so only one of them misses the L2 cache.
-  const std::size_t readers = problem.distribution.experts == 1 ? problem.distribution.most_tiles(config.tile_m) : 1;
-  const float uncached_bytes =
-      static_cast<float>(config.tile_n() * config.k_tile_bytes()) / static_cast<float>(readers);
-  const float copy = static_cast<float>(config.copied_bytes(problem.distribution.tokens)) / cost::tma_bytes_per_us +
-                     uncached_bytes / cost::uncached_bytes_per_us;
-
-  const float refill = cost::refill_latency / static_cast<float>(config.stages - 1);
-  return overlapped(latency, ctas * static_cast<float>(config.warpgroups) * compute, ctas * copy, refill);
+  return overlapped(cost::latency.of(config),
+                    static_cast<float>(resident * config.warpgroups) * cost::occupation.of(config),
+                    cost::refill_latency / static_cast<float>(config.stages - 1));
 }
 
 /// The time of the whole kernel. The busiest SM computes `tiles` output tiles (with split-K, a part of each), and holds
@@ -100,18 +87,19 @@ inline float kernel_time(const GemmProblem& problem, const KernelConfig& config,
   const std::size_t resident = smaller(tiles, ctas_per_sm);
   const std::size_t full_waves = tiles / resident;
   const auto k_tiles = static_cast<float>(ceil_div(ceil_div(problem.cols, tile_k), config.split_k));
-  const float main_loop = k_tiles * (static_cast<float>(full_waves) * k_tile_time(problem, config, resident) +
-                                     k_tile_time(problem, config, tiles % resident));
+  const float main_loop = k_tiles * (static_cast<float>(full_waves) * k_tile_time(config, resident) +
+                                     k_tile_time(config, tiles % resident));
 
-  const float warpgroups = static_cast<float>(resident) * static_cast<float>(config.warpgroups);
-  const float prologue_and_epilogue =
-      cost::per_wave * static_cast<float>(ceil_div(tiles, resident)) + cost::per_resident_warpgroup * warpgroups;
-  const auto split_k = static_cast<float>(config.split_k);
-  const float remote_reads =
-      cost::reduce_per_token * static_cast<float>(config.tile_m) * warpgroups * (split_k - 1) / split_k;
-  const float reduction = config.split_k == 1 ? 0 : remote_reads + cost::reduce_per_split * split_k;
-  const float late_start = resident == ctas_per_sm ? cost::lost_pdl_overlap : 0;
-  return overlapped(main_loop, share * problem.weight_read_time()) + prologue_and_epilogue + reduction + late_start;
+  const auto tile_m = static_cast<float>(config.tile_m);
+  const auto warpgroups = static_cast<float>(resident * config.warpgroups);
+  const float start = cost::launch + cost::per_warpgroup_of_cta * static_cast<float>(config.warpgroups) +
+                      cost::per_resident_warpgroup * warpgroups;
+  const float waves =
+      static_cast<float>(ceil_div(tiles, resident)) * (cost::per_wave + cost::per_wave_and_token * tile_m);
+  const float reduction = cost::reduce_base + cost::reduce_per_token * tile_m * warpgroups +
+                          cost::reduce_per_split * static_cast<float>(config.split_k);
+  return overlapped(main_loop, share * problem.weight_read_time()) + start + waves +
+         (config.split_k == 1 ? 0 : reduction);
 }
 
 inline std::size_t shared_limit(const DeviceLimits& limits, std::size_t ctas_per_sm) noexcept {
@@ -144,8 +132,10 @@ inline void try_tails(const DeviceLimits& limits, const GemmProblem& problem, co
     if (time >= best.microseconds) continue;
     best = {config,
             static_cast<unsigned>(slots),
+            static_cast<unsigned>(ctas_per_sm),
             time,
-            {static_cast<unsigned>(tiles - rest), static_cast<unsigned>(rest), split.split_k}};
+            {static_cast<unsigned>(tiles - rest), static_cast<unsigned>(rest), split.split_k,
+             static_cast<unsigned>(ceil_div(rest, clusters))}};
   }
 }
 
@@ -160,19 +150,21 @@ inline void try_tile_shape(const DeviceLimits& limits, const GemmProblem& proble
   for (std::size_t ctas_per_sm = 1; ctas_per_sm * config.threads() <= config.budget().threads(); ++ctas_per_sm) {
     for (config.split_k = 1; config.split_k <= most_splits; ++config.split_k) {
       const std::size_t clusters = limits.clusters[config.split_k - 1];
+      // Measured: three CTAs on each SM in the largest clusters do not all start at once.
+      if (config.split_k == max_split_k && ctas_per_sm > 2) continue;
       if (clusters == 0 || !fit_stages(limits, ctas_per_sm, config)) continue;
       // With split-K a cluster computes a single tile. Consider that only if all tiles run in one wave.
       if (config.split_k > 1 &&
           (likely_tiles > clusters * ctas_per_sm || most_tiles > max_grid_y || problem.wants_wide_tiles))
         continue;
       const float time = kernel_time(problem, config, ceil_div(likely_tiles, clusters), ctas_per_sm);
-      // Persistent CTAs loop over several tiles. Experts give the tiles unequal work, which the hardware balances if
-      // each tile has a CTA of its own. That costs little if another CTA keeps the SM busy while a new CTA starts.
-      const bool is_persistent = config.split_k == 1 && (ctas_per_sm == 1 || problem.distribution.experts == 1);
+      const bool is_persistent = config.split_k == 1;  // Its CTAs loop over several tiles.
       const std::size_t slots = clusters * ctas_per_sm;
       const std::size_t launched =
           problem.wants_wide_tiles ? slots : smaller(most_tiles, is_persistent ? slots : max_grid_y);
-      if (time < best.microseconds) best = {config, static_cast<unsigned>(launched), time};
+      if (time < best.microseconds)
+        best = {config, static_cast<unsigned>(launched),
+                static_cast<unsigned>(smaller(ctas_per_sm, ceil_div(launched, clusters))), time};
       if (is_persistent && problem.distribution.experts == 1 && !problem.wants_wide_tiles)
         try_tails(limits, problem, config, ctas_per_sm, most_tiles, best);
     }
@@ -181,7 +173,7 @@ inline void try_tile_shape(const DeviceLimits& limits, const GemmProblem& proble
 
 /// Returns the plan with the lowest estimated time.
 inline LaunchPlan plan_for(const DeviceLimits& limits, const GemmProblem& problem) noexcept {
-  LaunchPlan best{{}, 0, never};
+  LaunchPlan best{{}, 0, 0, never};
   for (const unsigned tile_m : tile_m_choices) {
     if (!has_tile_m(problem, tile_m) || (problem.wants_wide_tiles && !is_wide(tile_m))) continue;
     for (unsigned warpgroups = 1; warpgroups <= register_budget(tile_m, problem.activation_size).warpgroups;

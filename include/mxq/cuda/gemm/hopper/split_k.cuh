@@ -22,6 +22,8 @@ __device__ __forceinline__ void reduce_split_k(const float (&acc)[Count], const 
   const unsigned first_unit = threadIdx.x / warp_size * (Count / length);
   const unsigned first_owner = first_unit % split_k;
 
+  const unsigned first_round = blockIdx.x - first_owner + (blockIdx.x < first_owner ? split_k : 0);
+  epilogue.prefetch_round(first_round);
   cluster_sync();  // The units overwrite the pipelines.
   unsigned owner = first_owner;
   unsigned owned = 0;
@@ -37,7 +39,6 @@ __device__ __forceinline__ void reduce_split_k(const float (&acc)[Count], const 
   if (threadIdx.x % warp_size == 0) pipeline.reduced().arrive_expecting(owned * split_k * reduction_unit_bytes);
   pipeline.reduced().wait(0);
 
-  const unsigned first_round = blockIdx.x - first_owner + (blockIdx.x < first_owner ? split_k : 0);
   epilogue.store_rounds(first_round, split_k, [&](unsigned round) {
     RoundAccumulators total{};
     std::uint32_t place = lane_memory + (first_unit + round - blockIdx.x) * reduction_unit_bytes;
