@@ -206,6 +206,34 @@ TEST_F(CudaLarge, SkewedRoutingsAreExact) {
   }
 }
 
+// Each expert gets about 256 tokens, so half of them have a few that go to narrow tiles.
+TEST_F(CudaLarge, TheRestsOfWideTilesAreExact) {
+  constexpr std::size_t checked = 16;
+  Stack stack{4096, 32, 4096, 1024};
+  stack.indices.fill([](std::size_t, std::size_t) { return below(32); });
+  ASSERT_EQ(run_as_graph([&](cudaStream_t stream) { stack.launch(stream); }), (runs_sm_90a() ? 4U : 3U));
+  stack.output.download();
+  for (const std::size_t first : {std::size_t{0}, stack.n - checked}) {
+    auto experts = stack.slices<mxq::Host>();
+    for (auto& expert : experts) expert = expert.slice_rows(first, checked);
+    mxq::reference::grouped_gemm_nt(stack.a.host(), experts, stack.indices.host(),
+                                    stack.output.host().transposed().slice_rows(first, checked).transposed());
+  }
+  stack.output.check_same("the output");
+}
+
+TEST_F(Cuda, TheRoutesAreSortedAlikeInEveryRun) {
+  Stack stack{20000, 6, 8, 32};
+  stack.indices.fill([](std::size_t, std::size_t) { return below(6); });
+  Mirror<std::uint8_t> workspace({1, stack.workspace.size()}, Order::dense);
+  for (int run = 0; run < 4; ++run) {
+    mxq::cuda::grouped_gemm_nt(stack.a.device(), stack.slices<mxq::Device>(), stack.indices.device(),
+                               stack.output.device(), {.workspace = {workspace.buffer(), stack.workspace.size()}});
+    if (run == 0) workspace.download();
+    workspace.check_same("the workspace");
+  }
+}
+
 TEST_F(Cuda, SkippedRoutesReadNothingAndKeepTheOldBits) {
   constexpr float nan = std::numeric_limits<float>::quiet_NaN();
   for (const std::size_t tokens : {1, 50}) {

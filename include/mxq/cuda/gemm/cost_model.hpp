@@ -30,8 +30,8 @@ struct OperandTraits {
 struct GemmProblem : OperandTraits {
   TokenDistribution distribution;
   std::size_t rows, cols;  ///< The shape of one weight matrix: N and K.
-  /// Whether the plan must have wide tiles, and CTAs that loop over any number of them.
-  bool wants_wide_tiles = false;
+  /// If not 0, the plan must have tiles of this many tokens, and CTAs that loop over any number of tiles.
+  unsigned fixed_tile_m = 0;
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -76,7 +76,7 @@ struct GemmShape {
 inline float blas_time(const GemmShape& shape, std::size_t size, bool is_direct, std::size_t sm_count) noexcept {
   constexpr float launch = 3.1F;
   constexpr float min_time_per_k = 0.0008F;  // However small the output is, one CTA must go through all of K.
-  const float fmas_per_sm_and_us = size == 1 ? 4.7e6F : 2.9e6F;
+  const float fmas_per_sm_and_us = size == 1 ? 4.9e6F : 2.9e6F;
   const float weights = static_cast<float>(shape.n) * static_cast<float>(shape.k);
   const float multiply = weights * static_cast<float>(shape.m) / static_cast<float>(sm_count) / fmas_per_sm_and_us;
   return launch + (is_direct ? 0 : pass_time(shape.m * shape.n, 3 * sizeof(float))) +

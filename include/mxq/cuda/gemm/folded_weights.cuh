@@ -34,8 +34,9 @@ class FoldedWeightsGemm {
     GemmLauncher dry_run = GemmLauncher::dry_run(call_);
     const Operands operands = stage(dry_run);
     if (!is_direct(call_, operands.left, operands.right, operands.epilogue)) return never;
+    constexpr float fold_bytes = 1.5F * (1 + F::element_type::bits / 8.0F);  // It reaches 2/3 of the bandwidth.
     return (source == Fp8Source::in_place ? 0 : gpu::staging_time(a_, 1)) + (is_exact ? pass_time(0, 0) : 0) +
-           pass_time(shape.n * shape.k, 1 + F::element_type::bits / 8.0F) + blas_time(shape, 1, true, count_sms(call_));
+           pass_time(shape.n * shape.k, fold_bytes) + blas_time(shape, 1, true, count_sms(call_));
   }
 
   void run(GemmLauncher& launcher, cublasLtHandle_t handle) const {

@@ -4,116 +4,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
-#include "../gemm/fused.cuh"
 #include "general_kernel.cuh"
+#include "plan.cuh"
 #include "reduce_routes.cuh"
 #include "sort_routes.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {
-
-/// The arguments of a grouped GEMM, except for the left operand and the experts.
-struct GroupedArguments {
-  Routing routing;
-  unsigned experts;
-  RawValues bias;
-  DeviceValues output;
-  Output mode;
-  cuda::Accumulation accumulation;
-};
-
-/// Describes the experts' codes as planes of one TMA tensor, whose plane stride is the largest power of two that
-/// divides all distances between them. Returns nothing unless the wgmma kernel accepts every expert.
-template <class Expert>
-std::optional<hopper::WeightSources> sources_of(Shape2D activations, unsigned count, const Expert& expert) {
-  std::uintptr_t lowest = UINTPTR_MAX, highest = 0, differing_bits = 0;
-  bool has_ragged_scales = false;
-  for (unsigned i = 0; i < count; ++i) {
-    const DeviceQuantized weights = expert(i);
-    if (!hopper::can_take(activations, weights) || !has_aligned_rows(weights.elements)) return {};
-    const auto address = reinterpret_cast<std::uintptr_t>(weights.elements.data);
-    lowest = smaller(lowest, address);
-    highest = larger(highest, address);
-    differing_bits |= (address ^ lowest) | (address ^ highest);
-    has_ragged_scales |= hopper::are_ragged(weights.scales);
-  }
-  int bits = 4;
-  while (bits < 32 && (differing_bits >> bits & 1) == 0) ++bits;
-  const std::size_t last = (highest - lowest) >> bits;
-  if (last >= std::size_t{1} << 31) return {};
-  return hopper::WeightSources{{reinterpret_cast<std::uint8_t*>(lowest), bits, last + 1}, has_ragged_scales};
-}
-
-/// The kernels that multiply the routes of one call. The method `dequantized` stands for the general kernel.
-struct RoutePlan {
-  Candidate narrow;  ///< For an even routing.
-  Candidate wide;    ///< For experts with many tokens. It takes `never` if there is no second launch.
-  bool sorts = true;
-  hopper::WeightSources sources = {};
-};
-
-template <class F, class A, class Expert>
-RoutePlan plan_routes([[maybe_unused]] const char* call, [[maybe_unused]] const A& a,
-                      [[maybe_unused]] const Expert& expert, [[maybe_unused]] const GroupedArguments& grouped,
-                      [[maybe_unused]] bool allows_fp8) {
-  RoutePlan plan;
-  if constexpr (has_fragments<F>) {
-    using T = typename ActivationType<A>::type;
-    const Routing& routing = grouped.routing;
-    const Shape2D sorted{routing.routes(), a.cols()};
-    if (sorted.cols == 0) return plan;
-    const GemmProblem even{OperandTraits{}, TokenDistribution{sorted.rows, grouped.experts}, grouped.output.raw.cols,
-                           sorted.cols};
-    bool mma_applies = true;
-    for (unsigned i = 0; i < grouped.experts; ++i)
-      mma_applies &= can_use_mma(staged_layout(sorted, sizeof(T)), expert(i));
-    if (mma_applies) plan.narrow = gpu::mma_candidate<F, T>(call, even);
-    // Sorting costs more than it saves while routes seldom share an expert, and one token's routes hardly ever do.
-    plan.sorts = !mma_applies || (routing.tokens() != 1 && sorted.rows * sorted.rows > 2 * grouped.experts);
-    const auto sources = plan.sorts ? gpu::sources_of(sorted, grouped.experts, expert) : std::nullopt;
-    if (!sources) return plan;
-    plan.sources = *sources;
-
-    // The wide tiles are planned for the extreme, in which all tokens go to the same experts.
-    GemmProblem skewed = even;
-    skewed.distribution = TokenDistribution{routing.tokens()};
-    skewed.rows *= routing.top_k();
-    skewed.wants_wide_tiles = true;
-    // The mma kernel has a CTA for each tile that any routing could give, which costs too much with many tokens.
-    if (!mma_applies || routing.tokens() > hopper::tile_m_choices[0]) {
-      if (const Candidate wgmma = gpu::wgmma_candidate<F, T>(call, even); wgmma.time != never) plan.narrow = wgmma;
-    }
-    if constexpr (may_be_fp8<A> && hopper::has_fp8_fragments<F>) {
-      if (allows_fp8 && gpu::fp8_source_of(call, a, grouped.accumulation) != Fp8Source::none) {
-        plan.narrow.improve(gpu::wgmma_fp8_candidate<F>(call, even, grouped.accumulation));
-        if (plan.narrow.method == cuda::GemmMethod::wgmma_fp8)
-          plan.wide = gpu::wgmma_fp8_candidate<F>(call, skewed, grouped.accumulation);
-      }
-    }
-    if (plan.narrow.method != cuda::GemmMethod::wgmma_fp8) plan.wide = gpu::wgmma_candidate<F, T>(call, skewed);
-  }
-  return plan;
-}
-
-/// Returns no wide tiles if no routing without repeated experts could gain from them.
-inline WideTiles wide_tiles_for(const RoutePlan& plan, unsigned narrow_tile_m, const GroupedArguments& grouped) {
-  if (plan.wide.time == never || plan.narrow.time == never || hopper::is_wide(narrow_tile_m)) return {};
-  const Routing& routing = grouped.routing;
-  const hopper::LaunchPlan& wide = plan.wide.plan;
-  const std::size_t weight_tiles = ceil_div(grouped.output.raw.cols, wide.config.tile_n());
-  const std::size_t skewed_tiles = ceil_div(routing.tokens(), wide.config.tile_m) *
-                                   ceil_div(routing.top_k() * grouped.output.raw.cols, wide.config.tile_n());
-  const std::size_t even_tiles = TokenDistribution{routing.routes(), grouped.experts}.likely_tiles(narrow_tile_m);
-  const float narrow_time = plan.narrow.time / static_cast<float>(even_tiles);
-  const float wave_time = plan.wide.time / static_cast<float>(ceil_div(skewed_tiles, wide.clusters));
-  const float per_wave = static_cast<float>(wide.clusters) / static_cast<float>(weight_tiles);
-  const unsigned min_tokens = static_cast<unsigned>(wave_time / per_wave / narrow_time) * narrow_tile_m + 1;
-  const std::size_t skewed_narweight_tiles = routing.top_k() * ceil_div(routing.tokens(), narrow_tile_m);
-  if (min_tokens > wide.config.tile_m || plan.wide.time >= narrow_time * static_cast<float>(skewed_narweight_tiles))
-    return {};
-  return {wide.config.tile_m, min_tokens, narrow_time, per_wave, wave_time, {}};
-}
 
 /// Multiplies the routes of `gemm`, whose activations are not sorted yet. The workspace is the same for any plan.
 template <class F, class T>
@@ -143,7 +40,7 @@ void launch_routes(GemmLauncher& launcher, const Launcher& last, TiledGemm gemm,
   sort.tile_m = method == cuda::GemmMethod::dequantized ? general_tile_m
                 : method == cuda::GemmMethod::mma       ? mma_tile_m(distribution)
                                                         : plan.narrow.plan.config.tile_m;
-  sort.wide = wide_tiles_for(plan, sort.tile_m, grouped);
+  sort.wide = plan.wide_tiles;
   sort.wide.list = wide_list;
   launch_sort(launcher, sort);
   gemm.activations = sort.sorted;

@@ -2,11 +2,12 @@
 // that each expert's rows are adjacent, and lists the token tiles that they form.
 //
 // Every CTA counts all routes by itself, which tells it where its own routes go. So no CTA waits for another, and no
-// global counter has to be cleared first. The order of an expert's tokens may vary from run to run, but no result
-// depends on it.
+// global counter has to be cleared first. The sort is stable, because a token's place decides which kernel multiplies
+// it, and two kernels may round differently.
 //
-// The host chooses the tiles for an even routing. If a few experts get most of the tokens, narrow tiles would decode
-// their weights many times. So the sort may move those tokens to a second list of wide tiles, for a second launch.
+// No one width of tile suits every expert: narrow tiles decode the weights many times, and wide ones may be almost
+// empty. So the sort may divide an expert's tokens between a list of wide tiles and a list of narrow ones, which two
+// launches multiply.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +26,7 @@ inline constexpr std::size_t max_experts = 4096;
 struct WideTiles {
   unsigned tile_m;            ///< 0 if there is no second launch.
   unsigned min_tokens;        ///< Fewer tokens are faster in narrow tiles.
-  float narrow_time;          ///< What a narrow tile adds to the first launch.
+  float narrow_time;          ///< What a narrow tile adds to its launch.
   float per_wave, wave_time;  ///< The wide tiles that run at once, and how long they take.
   TokenTileList list;
 
@@ -47,16 +48,24 @@ struct SortParams {
   unsigned routes_per_cta = 0;  ///< At most one route for each thread.
 };
 
-/// Returns `total` plus the sum of `value` over all lower lanes, and adds the sum over the whole warp to `total`.
-__device__ __forceinline__ unsigned warp_exclusive_scan(unsigned value, unsigned& total) {
+/// Returns `total` plus the sum of `value` over all lower threads, and adds the sum over the whole CTA to `total`.
+__device__ __forceinline__ unsigned exclusive_scan(unsigned value, unsigned& total) {
+  constexpr unsigned warps = sort_threads / warp_size;
+  __shared__ unsigned warp_sums[warps];
+  const unsigned lane = threadIdx.x % warp_size;
+  const unsigned warp = threadIdx.x / warp_size;
   unsigned sum = value;
 #pragma unroll
   for (unsigned distance = 1; distance < warp_size; distance *= 2) {
     const unsigned lower = __shfl_up_sync(full_mask, sum, distance);
-    if (threadIdx.x >= distance) sum += lower;
+    if (lane >= distance) sum += lower;
   }
-  const unsigned result = total + sum - value;
-  total += __shfl_sync(full_mask, sum, warp_size - 1);
+  if (lane == warp_size - 1) warp_sums[warp] = sum;
+  __syncthreads();
+  const unsigned of_warp = lane < warps ? warp_sums[lane] : 0;
+  __syncthreads();
+  const unsigned result = total + __reduce_add_sync(full_mask, lane < warp ? of_warp : 0) + sum - value;
+  total += __reduce_add_sync(full_mask, of_warp);
   return result;
 }
 
@@ -64,33 +73,37 @@ __device__ __forceinline__ unsigned tiles_of(unsigned tokens, unsigned tile_m) {
   return (tokens + tile_m - 1) / tile_m;
 }
 
-/// Whether the second launch would save more time than it takes. The whole first warp calls this.
+/// Whether the wide tiles would save more time than they take. All threads call this.
 __device__ __forceinline__ bool gains_from_wide_tiles(const SortParams& params, const unsigned* counts) {
   const WideTiles& wide = params.wide;
   if (wide.tile_m == 0) return false;
   unsigned saved = 0;
   unsigned added = 0;
-  for (unsigned expert = threadIdx.x; expert < params.routing.experts.count; expert += warp_size) {
+  for (unsigned expert = threadIdx.x; expert < params.routing.experts.count; expert += sort_threads) {
     saved += tiles_of(wide.tokens_of(counts[expert]), params.tile_m);
     added += tiles_of(wide.tokens_of(counts[expert]), wide.tile_m);
   }
-  const float waves = ceilf(static_cast<float>(__reduce_add_sync(full_mask, added)) / wide.per_wave);
-  return waves * wide.wave_time < static_cast<float>(__reduce_add_sync(full_mask, saved)) * wide.narrow_time;
+  unsigned all_saved = 0;
+  unsigned all_added = 0;
+  exclusive_scan(saved, all_saved);
+  exclusive_scan(added, all_added);
+  const float waves = ceilf(static_cast<float>(all_added) / wide.per_wave);
+  return waves * wide.wave_time < static_cast<float>(all_saved) * wide.narrow_time;
 }
 
-/// Runs in the first warp. Adds each expert's first sorted row to `next_rows`. CTA 0 also writes the lists of tiles.
+/// Adds each expert's first sorted row to `next_rows`. CTA 0 also writes the lists of tiles.
 __device__ __forceinline__ void place_experts(const SortParams& params, const unsigned* counts, unsigned* next_rows) {
   const bool uses_wide = blockIdx.x == 0 && gains_from_wide_tiles(params, counts);
   unsigned rows = 0;
   unsigned narrow_tiles = 0;
   unsigned wide_tiles = 0;
-  for (unsigned expert = threadIdx.x; expert - threadIdx.x < params.routing.experts.count; expert += warp_size) {
+  for (unsigned expert = threadIdx.x; expert - threadIdx.x < params.routing.experts.count; expert += sort_threads) {
     const unsigned count = expert < params.routing.experts.count ? counts[expert] : 0;
-    const unsigned first = warp_exclusive_scan(count, rows);
+    const unsigned first = exclusive_scan(count, rows);
     if (count != 0) next_rows[expert] += first;
     if (blockIdx.x != 0) continue;
     const auto list = [&](TokenTile* tiles, unsigned& listed, unsigned tile_m, unsigned start, unsigned end) {
-      TokenTile* tile = tiles + warp_exclusive_scan(tiles_of(end - start, tile_m), listed);
+      TokenTile* tile = tiles + exclusive_scan(tiles_of(end - start, tile_m), listed);
       for (unsigned row = start; row < end; row += tile_m) {
         *tile++ = {row, min(end - row, tile_m), {row, 1.0F}, expert, params.routing.experts.at(expert)};
       }
@@ -156,6 +169,7 @@ template <int Threads>
 __global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant__ SortParams params, Pdl pdl) {
   extern __shared__ unsigned sort_shared[];
   __shared__ RowMove moves[Threads];
+  __shared__ unsigned own_experts[Threads];
   const DeviceRouting& routing = params.routing;
   unsigned* const counts = sort_shared;
   unsigned* const next_rows = sort_shared + routing.experts.count;
@@ -168,19 +182,21 @@ __global__ void __launch_bounds__(Threads, 2) sort_routes(const __grid_constant_
 #pragma unroll 4
   for (unsigned route = threadIdx.x; route < routing.routes(); route += Threads) {
     const DeviceRouting::Route found = routing.at(route);
+    if (route - first < count) own_experts[route - first] = found.is_skipped ? RowMove::nowhere : found.expert;
     if (found.is_skipped) continue;
     atomicAdd(&counts[found.expert], 1);
     if (route < first) atomicAdd(&next_rows[found.expert], 1);
   }
   __syncthreads();
-  if (threadIdx.x < warp_size) place_experts(params, counts, next_rows);
+  place_experts(params, counts, next_rows);
   __syncthreads();
 
   if (threadIdx.x < count) {
     const unsigned own = first + threadIdx.x;
     const DeviceRouting::Route route = routing.at(own);
-    const RowMove move{routing.row_in(params.source, own),
-                       route.is_skipped ? RowMove::nowhere : atomicAdd(&next_rows[route.expert], 1)};
+    RowMove move{routing.row_in(params.source, own), route.is_skipped ? RowMove::nowhere : next_rows[route.expert]};
+#pragma unroll 8
+    for (unsigned i = 0; i < threadIdx.x && !route.is_skipped; ++i) move.to += own_experts[i] == route.expert ? 1 : 0;
     moves[threadIdx.x] = move;
     if (!route.is_skipped) {
       params.list.output_rows[move.to] = {own, route.weight};

@@ -89,14 +89,6 @@ struct KernelConfig : OperandTraits {
     return warpgroups * warpgroup_size + (is_wide(tile_m) ? warpgroup_size : warp_size);
   }
 
-  /// The tokens that TMA copies per tile. If the GEMM has fewer than tile_m, the rest of the stage keeps stale data.
-  [[nodiscard]] constexpr unsigned box_rows(std::size_t tokens) const {
-    return static_cast<unsigned>(smaller<std::size_t>(tile_m, tokens));
-  }
-  [[nodiscard]] constexpr unsigned copied_bytes(std::size_t tokens) const {
-    return stage_bytes() - (tile_m - box_rows(tokens)) * tile_k * activation_size;
-  }
-
   /// The split-K reduction reuses the pipeline's memory, so a CTA needs the larger of the two sizes.
   [[nodiscard]] constexpr std::size_t shared_bytes() const {
     const std::size_t pipeline = std::size_t{stages} * stage_bytes() + std::size_t{warpgroups} * scratch_bytes;

@@ -180,7 +180,9 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-/// Stores four floats to the shared memory of CTA `rank` of the cluster. Their bytes count toward that CTA's `arrival`.
+// send_to_rank() stores four floats to the shared memory of CTA `rank` of the cluster. Every warp that sends then calls
+// wait_for_ranks(), with its share of the bytes that its own CTA receives.
+#if CUDART_VERSION >= 12010
 __device__ __forceinline__ void send_to_rank(std::uint32_t address, const float* values, Mbarrier arrival,
                                              unsigned rank) {
   asm volatile(
@@ -191,6 +193,25 @@ __device__ __forceinline__ void send_to_rank(std::uint32_t address, const float*
         "r"(bits_of(values[2])), "r"(bits_of(values[3]))
       : "memory");
 }
+
+__device__ __forceinline__ void wait_for_ranks(Mbarrier arrival, unsigned bytes) {
+  if (threadIdx.x % warp_size == 0) arrival.arrive_expecting(bytes);
+  arrival.wait(0);
+}
+#else  // CUDA 12.0 has no st.async, so the whole cluster waits.
+__device__ __forceinline__ void send_to_rank(std::uint32_t address, const float* values, Mbarrier /*arrival*/,
+                                             unsigned rank) {
+  asm volatile(
+      "{ .reg .u32 to; mapa.shared::cluster.u32 to, %0, %1; st.shared::cluster.v4.f32 [to], {%2, %3, %4, %5}; }"
+      :
+      : "r"(address), "r"(rank), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+      : "memory");
+}
+
+__device__ __forceinline__ void wait_for_ranks(Mbarrier /*arrival*/, unsigned /*bytes*/) {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+#endif
 
 // setmaxnreg: a warpgroup releases registers to its CTA's pool, or takes registers from it.
 

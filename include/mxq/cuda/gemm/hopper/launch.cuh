@@ -157,6 +157,21 @@ inline CUtensorMap map_of(const char* call, const RawMatrix& raw, const TmaPlane
   return map;
 }
 
+/// Describes a matrix of `rows` rows in tiles of `tile_rows`. Unless they `are_regular`, the tiles may start at any
+/// row. `map_for` and `bytes_for` take the rows of a box.
+template <class MapFor, class BytesFor>
+TileSource tile_source(std::size_t rows, std::size_t tile_rows, bool are_regular, MapFor map_for, BytesFor bytes_for) {
+  const std::size_t box_rows = smaller(rows, tile_rows);
+  const std::size_t last_rows = are_regular ? rows % box_rows : 0;
+  TileSource source{{map_for(box_rows)}, {static_cast<unsigned>(bytes_for(box_rows))}, ~0U};
+  if (last_rows != 0) {
+    source.maps[1] = map_for(last_rows);
+    source.bytes[1] = static_cast<unsigned>(bytes_for(last_rows));
+    source.short_tile = static_cast<unsigned>(rows - last_rows);
+  }
+  return source;
+}
+
 /// Experts share no weights. In a plain GEMM, a group of token tiles stays in the L2 cache while the weights pass.
 inline unsigned group_tiles(const KernelConfig& config, const TiledGemm& gemm) noexcept {
   constexpr std::size_t cached_bytes = std::size_t{16} << 20;
@@ -175,14 +190,22 @@ inline void launch(const Launcher& launcher, const WgmmaKernels& kernels, const 
   // This comes first, because it creates the context that encoding a tensor map needs.
   gpu::allow_max_shared_memory(launcher.call, kernel);
   WgmmaParams params{};
-  params.tokens = map_of(launcher.call, activations, {activations.data},
-                         {config.box_rows(activations.rows), box_bytes / config.activation_size});
-  params.codes = map_of(launcher.call, codes, sources.planes, {config.tile_n(), code_pitch(config.code_bits)},
-                        config.code_boxes());
+  const auto token_map = [&](std::size_t rows) {
+    return map_of(launcher.call, activations, {activations.data}, {rows, box_bytes / config.activation_size});
+  };
+  const auto code_map = [&](std::size_t rows) {
+    return map_of(launcher.call, codes, sources.planes,
+                  {round_up(rows, config.code_boxes()), code_pitch(config.code_bits)}, config.code_boxes());
+  };
+  // The tiles of sorted routes start at any row.
+  params.tokens = tile_source(activations.rows, config.tile_m, gemm.list.tiles == nullptr, token_map,
+                              [&](std::size_t rows) { return rows * tile_k * config.activation_size; });
+  params.codes = tile_source(codes.rows, config.tile_n(), true, code_map, [&](std::size_t rows) {
+    return round_up(rows, config.code_boxes()) * code_pitch(config.code_bits);
+  });
   params.gemm = gemm;
   params.config = config;
   params.stage_bytes = config.stage_bytes();
-  params.copied_bytes = config.copied_bytes(activations.rows);
   params.k_tiles = static_cast<unsigned>(ceil_div(activations.cols, tile_k));
   params.row_tiles = static_cast<unsigned>(ceil_div(codes.rows, config.tile_n()));
   params.end_tile = plan.tail.clusters != 0 ? plan.tail.first_tile : ~0U;
@@ -191,7 +214,9 @@ inline void launch(const Launcher& launcher, const WgmmaKernels& kernels, const 
   params.first_plane = sources.planes.first;
   params.plane_bits = sources.planes.bits;
   const RawMatrix& output = gemm.output.raw;
-  params.stores_by_tma = gemm.list.tiles == nullptr && has_aligned_rows(output);
+  // TMA stores whole vectors, so it would overwrite what follows a row that ends within one.
+  params.stores_by_tma =
+      gemm.list.tiles == nullptr && has_aligned_rows(output) && output.cols * output.element_size % vector_bytes == 0;
   if (is_wide(config.tile_m) && config.split_k == 1 && (params.stores_by_tma || gemm.mode == Output::overwrite)) {
     params.staged_tokens = staged_tokens(config, config.tile_m, output.element_size);
     if (params.stores_by_tma) {

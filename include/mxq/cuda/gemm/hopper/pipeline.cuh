@@ -8,12 +8,23 @@
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
+/// How TMA copies the tiles of an operand. It is slow at filling in rows that lie outside the matrix, so a short last
+/// tile has a box of its own. The rest of its stage keeps stale data, which only reaches outputs that are not stored.
+struct TileSource {
+  CUtensorMap maps[2];  ///< For a full tile, and for the short one.
+  unsigned bytes[2];    ///< Of a K tile of each.
+  unsigned short_tile;  ///< Its first row, or ~0 if there is none.
+
+  [[nodiscard]] __device__ const CUtensorMap& map_at(unsigned row) const { return maps[row == short_tile ? 1 : 0]; }
+  [[nodiscard]] __device__ unsigned bytes_at(unsigned row) const { return row == short_tile ? bytes[1] : bytes[0]; }
+};
+
 struct WgmmaParams {
-  CUtensorMap tokens, codes;
+  TileSource tokens, codes;
   CUtensorMap output;  ///< Only if `stores_by_tma`.
   TiledGemm gemm;
   KernelConfig config;
-  unsigned stage_bytes, copied_bytes;
+  unsigned stage_bytes;
   unsigned k_tiles, row_tiles;
   unsigned first_tile, end_tile;  ///< The output tiles of this launch. A grouped GEMM may have fewer.
   unsigned group_tiles;           ///< See TileScheduler::advance().
@@ -113,21 +124,23 @@ inline constexpr unsigned prefetched_k_tiles = 2;
 /// The producer's main loop, which a single thread runs.
 __device__ __forceinline__ void produce(const WgmmaParams& params, Pipeline pipeline, Pdl pdl) {
   const KernelConfig& config = params.config;
-  prefetch_tensor_map(params.codes);
-  prefetch_tensor_map(params.tokens);
+  prefetch_tensor_map(params.codes.maps[0]);
+  prefetch_tensor_map(params.tokens.maps[0]);
   bool has_waited = params.gemm.is_grouped();  // A grouped GEMM must wait before it reads its tiles.
   if (has_waited) pdl.wait_and_trigger();
   for (TileScheduler scheduler(params); scheduler.advance();) {
     const TokenTile tile = scheduler.tokens();
     const auto plane = static_cast<unsigned>((tile.weights.elements - params.first_plane) >> params.plane_bits);
     const unsigned end = scheduler.end_k_tile();
+    const CUtensorMap& tokens = params.tokens.map_at(tile.first);
+    const CUtensorMap& codes = params.codes.map_at(scheduler.top());
     if (!has_waited) {
+      prefetch_tensor_map(tokens);
 #pragma unroll 1
       for (unsigned k_tile = scheduler.first_k_tile(); k_tile < min(scheduler.first_k_tile() + prefetched_k_tiles, end);
            ++k_tile) {
-        tma_prefetch(params.codes, {k_tile * config.k_tile_bytes(), scheduler.top(), plane});
-        if (config.code_boxes() == 2)
-          tma_prefetch(params.codes, {k_tile * config.k_tile_bytes(), scheduler.top() + 1, plane});
+        tma_prefetch(codes, {k_tile * config.k_tile_bytes(), scheduler.top(), plane});
+        if (config.code_boxes() == 2) tma_prefetch(codes, {k_tile * config.k_tile_bytes(), scheduler.top() + 1, plane});
       }
       pdl.wait_and_trigger();
       has_waited = true;
@@ -135,16 +148,16 @@ __device__ __forceinline__ void produce(const WgmmaParams& params, Pipeline pipe
 #pragma unroll 1
     for (unsigned k_tile = scheduler.first_k_tile(); k_tile < end; ++k_tile, pipeline.advance()) {
       pipeline.empty().wait(pipeline.parity() ^ 1);
-      pipeline.full().arrive_expecting(params.copied_bytes);
-      tma_load(pipeline.stage() + config.token_bytes(), params.codes,
-               {k_tile * config.k_tile_bytes(), scheduler.top(), plane}, pipeline.full());
+      pipeline.full().arrive_expecting(params.tokens.bytes_at(tile.first) + params.codes.bytes_at(scheduler.top()));
+      tma_load(pipeline.stage() + config.token_bytes(), codes, {k_tile * config.k_tile_bytes(), scheduler.top(), plane},
+               pipeline.full());
       if (config.code_boxes() == 2)
-        tma_load(pipeline.stage() + config.token_bytes() + config.tile_n() / 2 * code_pitch(config.code_bits),
-                 params.codes, {k_tile * config.k_tile_bytes(), scheduler.top() + 1, plane}, pipeline.full());
-      tma_load(pipeline.stage(), params.tokens, {k_tile * tile_k, tile.first, 0}, pipeline.full());
+        tma_load(pipeline.stage() + config.token_bytes() + config.tile_n() / 2 * code_pitch(config.code_bits), codes,
+                 {k_tile * config.k_tile_bytes(), scheduler.top() + 1, plane}, pipeline.full());
+      tma_load(pipeline.stage(), tokens, {k_tile * tile_k, tile.first, 0}, pipeline.full());
       if (config.activation_size == 2) {
-        tma_load(pipeline.stage() + config.token_bytes() / 2, params.tokens,
-                 {k_tile * tile_k + box_bytes / 2, tile.first, 0}, pipeline.full());
+        tma_load(pipeline.stage() + config.token_bytes() / 2, tokens, {k_tile * tile_k + box_bytes / 2, tile.first, 0},
+                 pipeline.full());
       }
     }
     if (params.staged_tokens == 0) continue;

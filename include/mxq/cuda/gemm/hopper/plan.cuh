@@ -7,7 +7,10 @@
 //
 // For example, 64 bfloat16 tokens times MXFP4 weights of 4096 x 4096 on an H200, with tiles of 64 x 64:
 //
-// EXAMPLE
+//   split_k   CTAs   CTAs on the busiest SM   K tiles of each   estimate
+//      1        64             1                    32            20 us    Half of the SMs are idle.
+//      2       128             1                    16            13 us
+//      5       320             3                     7            12 us    This one is chosen.
 #pragma once
 
 #include <cstddef>
@@ -51,24 +54,27 @@ struct PerKTile {
 };
 
 /// How long its dependent instructions take.
-inline constexpr PerKTile latency{0.2F, 0.00072F, 0.039F, 0.00052F};
+inline constexpr PerKTile latency{0.22F, 0.00057F, 0.039F, 0.00044F};
 /// How long it occupies the SM. The tensor cores slow down all other instructions, so their times add up.
-inline constexpr PerKTile occupation{0.097F, 0.00082F, 0.014F, 0.00029F};
+inline constexpr PerKTile occupation{0.1F, 0.00084F, 0.011F, 0.00025F};
 
 /// The time to refill an empty stage, which the other stages of the pipeline must cover.
-inline constexpr float refill_latency = 0.55F;
+inline constexpr float refill_latency = 0.49F;
 
 // The start of the kernel, and the prologue and epilogue of the output tiles.
 inline constexpr float launch = 2.2F;
-inline constexpr float per_warpgroup_of_cta = 0.74F;
-inline constexpr float per_resident_warpgroup = 0.0F;
-inline constexpr float per_wave = 0.71F;
-inline constexpr float per_wave_and_token = 0.012F;
+inline constexpr float per_warpgroup_of_cta = 0.41F;
+inline constexpr float per_wave = 0.68F;
+inline constexpr float per_wave_and_token = 0.011F;
 
 // The split-K reduction.
-inline constexpr float reduce_base = 0.076F;
-inline constexpr float reduce_per_token = 0.006F;
-inline constexpr float reduce_per_split = 0.04F;
+inline constexpr float reduce_base = 0.21F;
+inline constexpr float reduce_per_token = 0.0083F;
+inline constexpr float reduce_per_split = 0.047F;
+
+/// The multiply-adds per microsecond that an SM sustains, in 16 bits and in FP8. The GPU lowers its clock while the
+/// tensor cores are busy, so long kernels are slower than the costs of their K tiles suggest.
+inline constexpr float sustained_16 = 2.7e6F, sustained_fp8 = 3.9e6F;
 
 }  // namespace cost
 
@@ -92,8 +98,7 @@ inline float kernel_time(const GemmProblem& problem, const KernelConfig& config,
 
   const auto tile_m = static_cast<float>(config.tile_m);
   const auto warpgroups = static_cast<float>(resident * config.warpgroups);
-  const float start = cost::launch + cost::per_warpgroup_of_cta * static_cast<float>(config.warpgroups) +
-                      cost::per_resident_warpgroup * warpgroups;
+  const float start = cost::launch + cost::per_warpgroup_of_cta * static_cast<float>(config.warpgroups);
   const float waves =
       static_cast<float>(ceil_div(tiles, resident)) * (cost::per_wave + cost::per_wave_and_token * tile_m);
   const float reduction = cost::reduce_base + cost::reduce_per_token * tile_m * warpgroups +
@@ -155,17 +160,17 @@ inline void try_tile_shape(const DeviceLimits& limits, const GemmProblem& proble
       if (clusters == 0 || !fit_stages(limits, ctas_per_sm, config)) continue;
       // With split-K a cluster computes a single tile. Consider that only if all tiles run in one wave.
       if (config.split_k > 1 &&
-          (likely_tiles > clusters * ctas_per_sm || most_tiles > max_grid_y || problem.wants_wide_tiles))
+          (likely_tiles > clusters * ctas_per_sm || most_tiles > max_grid_y || problem.fixed_tile_m != 0))
         continue;
       const float time = kernel_time(problem, config, ceil_div(likely_tiles, clusters), ctas_per_sm);
       const bool is_persistent = config.split_k == 1;  // Its CTAs loop over several tiles.
       const std::size_t slots = clusters * ctas_per_sm;
       const std::size_t launched =
-          problem.wants_wide_tiles ? slots : smaller(most_tiles, is_persistent ? slots : max_grid_y);
+          problem.fixed_tile_m != 0 ? slots : smaller(most_tiles, is_persistent ? slots : max_grid_y);
       if (time < best.microseconds)
         best = {config, static_cast<unsigned>(launched),
                 static_cast<unsigned>(smaller(ctas_per_sm, ceil_div(launched, clusters))), time};
-      if (is_persistent && problem.distribution.experts == 1 && !problem.wants_wide_tiles)
+      if (is_persistent && problem.distribution.experts == 1 && problem.fixed_tile_m == 0)
         try_tails(limits, problem, config, ctas_per_sm, most_tiles, best);
     }
   }
@@ -175,12 +180,16 @@ inline void try_tile_shape(const DeviceLimits& limits, const GemmProblem& proble
 inline LaunchPlan plan_for(const DeviceLimits& limits, const GemmProblem& problem) noexcept {
   LaunchPlan best{{}, 0, 0, never};
   for (const unsigned tile_m : tile_m_choices) {
-    if (!has_tile_m(problem, tile_m) || (problem.wants_wide_tiles && !is_wide(tile_m))) continue;
+    if (!has_tile_m(problem, tile_m) || (problem.fixed_tile_m != 0 && tile_m != problem.fixed_tile_m)) continue;
     for (unsigned warpgroups = 1; warpgroups <= register_budget(tile_m, problem.activation_size).warpgroups;
          ++warpgroups) {
       try_tile_shape(limits, problem, {problem, tile_m, warpgroups, 1, 0}, best);
     }
   }
+  const float sustained = static_cast<float>(limits.clusters[0]) *
+                          (problem.activation_size == 1 ? cost::sustained_fp8 : cost::sustained_16);
+  best.microseconds =
+      larger(best.microseconds, static_cast<float>(problem.distribution.tokens) * problem.weights() / sustained);
   return best;
 }
 

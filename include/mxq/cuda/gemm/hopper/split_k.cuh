@@ -36,8 +36,7 @@ __device__ __forceinline__ void reduce_split_k(const float (&acc)[Count], const 
     owned += owner == blockIdx.x ? 1 : 0;
     if (++owner == split_k) owner = 0;
   }
-  if (threadIdx.x % warp_size == 0) pipeline.reduced().arrive_expecting(owned * split_k * reduction_unit_bytes);
-  pipeline.reduced().wait(0);
+  wait_for_ranks(pipeline.reduced(), owned * split_k * reduction_unit_bytes);
 
   epilogue.store_rounds(first_round, split_k, [&](unsigned round) {
     RoundAccumulators total{};
