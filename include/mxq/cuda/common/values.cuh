@@ -107,9 +107,12 @@ __device__ inline void store_value(std::uint8_t* place, ValueType type, float va
   if (type == ValueType::float32) {
     *reinterpret_cast<int*>(place) = ValuePair<float>::write(value, value).x;
   } else {
-    *reinterpret_cast<std::uint16_t*>(place) =
-        static_cast<std::uint16_t>(type == ValueType::float16 ? ValuePair<Float16>::write(value, value)
-                                                              : ValuePair<BFloat16>::write(value, value));
+    // Half of a ValuePair would not do: before CUDA 12.4, ptxas turns the constant of its minimum into 0 for sm_90.
+    const bool is_half = type == ValueType::float16;
+    const auto bits =
+        static_cast<std::int16_t>(is_half ? gpu::narrow<Float16>(value, value) : gpu::narrow<BFloat16>(value, value));
+    *reinterpret_cast<std::int16_t*>(place) =
+        static_cast<std::int16_t>(min(int{bits}, int{is_half ? Float16::quiet_nan_bits : BFloat16::quiet_nan_bits}));
   }
 }
 
