@@ -49,7 +49,7 @@ class GemmOperand:
 
 
 def native_floats(value: Array | None, name: str) -> object:
-    """Passes values such as router weights to the native module as contiguous float32. They are small enough to copy."""
+    """Passes small arrays, such as router weights, to the native module as contiguous float32, copied if need be."""
     if value is None:
         return None
     backend, array = as_array(value, name)
