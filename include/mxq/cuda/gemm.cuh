@@ -31,7 +31,7 @@ template <class A, AnyQuantized B, class T, class Memory>
   return detail::gpu::gemm_call<detail::GemmLayout::nt>("cuda::gemm_method", a, b, output, options).choose().method;
 }
 
-/// output[M, N] = a[M, K] * transpose(b[N, K]). `a` is a view of half or bfloat16 values, or quantized like `b`.
+/// output[M, N] = a[M, K] * transpose(b[N, K]). `a` is a view of half or bfloat16 values, or quantized in any format.
 /// docs/cuda.md gives the error bound and the range in which it holds.
 /// Throws std::invalid_argument for misuse, before anything is queued, and Error if CUDA or cuBLASLt fails.
 template <class A, AnyQuantized B, class T, class Memory>
