@@ -37,9 +37,9 @@ void launch_routes(GemmLauncher& launcher, const Launcher& last, TiledGemm gemm,
   if constexpr (has_fragments<F>) {
     if (!plan.sorts) return gpu::launch_mma<F, T>(last, gemm, TokenDistribution{distribution.tokens, 0});
   }
-  sort.tile_m = method == cuda::GemmMethod::dequantized ? general_tile_m
-                : method == cuda::GemmMethod::mma       ? mma_tile_m(distribution)
-                                                        : plan.narrow.plan.config.tile_m;
+  sort.tile_m = plan.is_general()                 ? general_tile_m
+                : method == cuda::GemmMethod::mma ? mma_tile_m(distribution)
+                                                  : plan.narrow.plan.config.tile_m;
   sort.wide = plan.wide_tiles;
   sort.wide.list = wide_list;
   launch_sort(launcher, sort);
@@ -50,7 +50,7 @@ void launch_routes(GemmLauncher& launcher, const Launcher& last, TiledGemm gemm,
     hopper::launch(launcher.before_own_kernel(), plan.wide.kernels, plan.wide.plan, gemm, plan.sources);
   }
   gemm.list = sort.list;
-  if (method == cuda::GemmMethod::dequantized) {
+  if (plan.is_general()) {
     gpu::launch_general<F, T>(last, gemm, distribution.most_tiles(general_tile_m));
   } else if (method != cuda::GemmMethod::mma) {
     hopper::launch(last, plan.narrow.kernels, plan.narrow.plan, gemm, plan.sources);
@@ -83,7 +83,7 @@ void launch_grouped_gemm(GemmLauncher& launcher, const A& a, const Expert& exper
     } else if constexpr (may_be_fp8<A>) {
       set_fp8(gemm, gpu::stage_fp8(launcher, a));
     }
-    for (unsigned i = 1; i < grouped.experts && plan.narrow.method == cuda::GemmMethod::dequantized; ++i) {
+    for (unsigned i = 1; i < grouped.experts && plan.is_general(); ++i) {
       if (expert(i).access != Access::row_vectors) gemm.weights.access = Access::scalar;
     }
     gpu::launch_routes<F, T>(launcher, reduces_routes ? launcher.before_own_kernel() : Launcher(launcher), gemm, plan,

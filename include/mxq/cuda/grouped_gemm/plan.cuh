@@ -43,13 +43,16 @@ std::optional<hopper::WeightSources> sources_of(Shape2D activations, unsigned co
   return hopper::WeightSources{{reinterpret_cast<std::uint8_t*>(lowest), bits, last + 1}, has_ragged_scales};
 }
 
-/// The kernels that multiply the routes of one call. The method `dequantized` stands for the general kernel.
+/// The kernels that multiply the routes of one call.
 struct RoutePlan {
   Candidate narrow;
   Candidate wide;  ///< It takes `never` if there is only one launch.
   WideTiles wide_tiles = {};
   bool sorts = true;
   hopper::WeightSources sources = {};
+
+  /// The general kernel takes the operands that no faster kernel accepts.
+  [[nodiscard]] bool is_general() const noexcept { return narrow.time == never; }
 };
 
 /// A kernel, and the problem that it was planned for.
@@ -143,7 +146,7 @@ RoutePlan plan_routes([[maybe_unused]] const char* call, [[maybe_unused]] const 
       }
       return Planned{gpu::wgmma_candidate<F, T>(call, problem), problem};
     };
-    if (plan.narrow.time != never) gpu::add_second_launch(even, routing, wgmma, plan);
+    if (!plan.is_general()) gpu::add_second_launch(even, routing, wgmma, plan);
   }
   return plan;
 }

@@ -69,6 +69,7 @@ __device__ __forceinline__ unsigned exclusive_scan(unsigned value, unsigned& tot
   return result;
 }
 
+/// ceil_div() in 32 bits. A GPU divides 64-bit integers in a slow subroutine.
 __device__ __forceinline__ unsigned tiles_of(unsigned tokens, unsigned tile_m) {
   return (tokens + tile_m - 1) / tile_m;
 }
