@@ -3,8 +3,9 @@ if(NOT TARGET mxq_cuda_development)
 endif()
 
 # These take minutes to compile, so the default build and the default tests leave them out.
-set(sources main.cpp memory_test.cpp quantize_test.cu gemm_test.cu wgmma_test.cu fp8_gemm_test.cu grouped_gemm_test.cu
-            dynamic_gemm_test.cu stream_test.cu element_test.cu swizzle_test.cu accumulator_test.cu)
+set(sources main.cpp memory_test.cpp quantize_test.cu gemm_test.cu wgmma_test.cu scale_test.cu fp8_gemm_test.cu
+            grouped_gemm_test.cu dynamic_gemm_test.cu stream_test.cu element_test.cu swizzle_test.cu
+            accumulator_test.cu)
 set(libraries GTest::gtest -Wl,--wrap=cublasLtGetVersion) # See main.cpp.
 mxq_add_cuda_program(mxq_cuda_tests COMPILE_CHECK SOURCES ${sources})
 target_link_libraries(mxq_cuda_tests PRIVATE ${libraries})

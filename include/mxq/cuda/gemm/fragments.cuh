@@ -179,57 +179,6 @@ __device__ __forceinline__ bool has_special(const CodeWords<E, lane_codes>& code
   return (carries & 0x80 * each_byte) != 0;
 }
 
-/// Two equal values of T that turn the result of unpack_pair() into weights: the scale times 2^rebias.
-struct Multiplier {
-  std::uint32_t pair;
-  bool exists;  ///< False if the scale is NaN, or the multiplier is no normal value of T.
-};
-
-/// A scale in a register. A byte scale is zero-extended.
-template <class F>
-using LoadedScale = std::conditional_t<has_float_scales<F>, float, std::uint32_t>;
-
-/// The part of a block's scale that is applied before the sum over K.
-template <class F>
-__device__ __forceinline__ float block_factor(LoadedScale<F> scale) {
-  constexpr float lowering = 1 / epilogue_gain<F>;
-  return scales_whole_rows<F> ? lowering : gpu::factor_of<F>(static_cast<typename F::scale_type>(scale), lowering);
-}
-
-template <class F, class T>
-__device__ __forceinline__ Multiplier multiplier_for(LoadedScale<F> scale) {
-  constexpr int shift = rebias<typename F::element_type, T>;
-  if constexpr (std::is_same_v<PolicyOf<F>, E8M0Scales>) {
-    const std::uint32_t field = scale + (shift + T::bias) - E8M0::bias;
-    return {field * (each_half << T::mantissa_bits), field - 1 < 2U * T::bias};
-  } else {
-    constexpr float gain = power_of_two(shift);
-    constexpr float lowest = power_of_two(1 - T::bias);
-    constexpr float highest = power_of_two(T::bias);
-    const float value = exact_multiply(gpu::block_factor<F>(scale), gain);
-    return {gpu::narrow<T>(value, value), scales_whole_rows<F> || (value >= lowest && value <= highest)};
-  }
-}
-
-/// The slow path for any scale: the multiplier split into two factors, which are applied one after the other.
-struct Multipliers {
-  std::uint32_t first, second;
-};
-
-template <class E, class T>
-__device__ __forceinline__ Multipliers multipliers_for(float scale) {
-  constexpr float gain = power_of_two(rebias<E, T>);
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    return {bits_of(gain) / 0x10000 * each_half, gpu::narrow<T>(scale, scale)};
-  } else {
-    // Each factor takes half of the exponent. The first is a power of two, and only the second may be NaN.
-    const float total = scale * gain;
-    const int half = min(max(((bits_of(total) >> 23 & 0xFF) + 1) / 2, 40U), 79U) - 64;
-    const float second = total * power_of_two(-half);
-    return {gpu::narrow<T>(power_of_two(half), power_of_two(half)), gpu::narrow<T>(second, second)};
-  }
-}
-
 template <class T>
 __device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
   const PairOf<T> result = __hmul2(reinterpret_cast<const PairOf<T>&>(a), reinterpret_cast<const PairOf<T>&>(b));

@@ -98,7 +98,7 @@ __device__ __forceinline__ void multiply_k_tile(const std::uint8_t* stage, const
 #pragma unroll
     for (int i = 0; i < lane_rows * per_row; ++i) {
       const int r = i / per_row;
-      by[r][i % per_row] = gpu::multipliers_for<E, T>(gpu::block_factor<F>(scales.at[r][i % per_row]));
+      by[r][i % per_row] = gpu::multipliers_for<F, T>(scales.at[r][i % per_row]);
       if (gpu::has_special<E>(codes[r])) by[r][i % per_row].second = nan_pair;
     }
     multiply([&](std::uint32_t pair, int r, int s) {
@@ -133,10 +133,11 @@ __device__ __forceinline__ void prefetch_epilogue(const TiledGemm& gemm, const T
   }
 }
 
-/// Adds up the K slices through shared memory, in a fixed order, and stores the CTA's outputs.
+/// Adds up the K slices through shared memory, in a fixed order, and stores the sums times `factor`.
 template <int TileM>
 __device__ __forceinline__ void reduce_and_store(const TiledGemm& gemm, const TokenTile& tile,
-                                                 const float (&acc)[row_tiles][TileM / 8][4], float* shared) {
+                                                 const float (&acc)[row_tiles][TileM / 8][4], float factor,
+                                                 float* shared) {
   const unsigned pitch = accumulator_pitch(blockDim.z);
   __syncthreads();
 #pragma unroll
@@ -158,7 +159,8 @@ __device__ __forceinline__ void reduce_and_store(const TiledGemm& gemm, const To
 #pragma unroll 1
     for (unsigned k_slice = 0; k_slice < blockDim.y; ++k_slice) sum += shared[(k_slice * TileM + token) * pitch + row];
     const OutputRow to = gemm.output_row(tile, token);
-    store_output(gemm.output, gemm.mode, {to.row, n}, exact_multiply(column.finish(sum), to.weight));
+    store_output(gemm.output, gemm.mode, {to.row, n},
+                 exact_multiply(column.finish(exact_multiply(sum, factor)), to.weight));
   }
 }
 
@@ -199,7 +201,8 @@ __global__ void __launch_bounds__(max_mma_threads, TileM > 32 ? 1 : 2)
     stage ^= stage_bytes;
   }
   cp_async_wait_all();
-  gpu::reduce_and_store<TileM>(gemm, gemm.tile(outer_cta(), TileM), acc, reinterpret_cast<float*>(mma_shared));
+  gpu::reduce_and_store<TileM>(gemm, gemm.tile(outer_cta(), TileM), acc, accumulator_factor<F, T>,
+                               reinterpret_cast<float*>(mma_shared));
 }
 
 /// Whether mma_gemm accepts the shapes and alignment of these operands. The format must also satisfy has_fragments.

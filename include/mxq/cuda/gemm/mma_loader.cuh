@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fragments.cuh"
+#include "multipliers.cuh"
 #include "tiled_gemm.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "../gemm/fragments.cuh"
+#include "../gemm/multipliers.cuh"
 #include "../gemm/warpgroup_epilogue.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu {

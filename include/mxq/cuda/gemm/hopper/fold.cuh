@@ -43,13 +43,13 @@ using RowWords = Words<2>;
 template <class F>
 class FoldTable {
   using E = typename F::element_type;
-  static constexpr int lane_k_tiles = lane_entries / fp8_steps;
+  static constexpr int lane_entries = lane_k_tiles * fp8_steps;
 
  public:
   static constexpr unsigned entry_stride = 16 * sizeof(float);  ///< An entry of each of a warp's rows.
   static constexpr int factor_entry = fp8_steps;
   static constexpr unsigned k_tile_stride = (fp8_steps + 1) * entry_stride;
-  static constexpr unsigned unscaled_k_tile = 2 * lane_k_tiles;
+  static constexpr unsigned unscaled_k_tile = k_tiles_per_load;
   static constexpr unsigned bytes = warpgroup_size / warp_size * (unscaled_k_tile + 1) * k_tile_stride;
 
   /// Converts the loader's scales into its table, and returns whether the K tiles are folded. All warps of `warpgroup`

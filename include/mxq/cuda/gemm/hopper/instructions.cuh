@@ -85,6 +85,12 @@ __device__ __forceinline__ void cp_async_word(std::uint32_t to, const std::uint8
   asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+/// Starts to copy 8 or 16 aligned bytes.
+template <int Bytes>
+__device__ __forceinline__ void cp_async_vector(std::uint32_t to, const std::uint8_t* from) {
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(Bytes) : "memory");
+}
+
 /// An mbarrier. A phase completes when all threads have arrived and all expected bytes have been copied.
 struct Mbarrier {
   std::uint32_t address;

@@ -37,7 +37,7 @@ class MainLoop16 {
 #pragma unroll 1
       while (k_tiles != 0) {
         const ScaleMode scale_mode = Table::publish(loader, warpgroup_);
-        const unsigned count = min(k_tiles, loader.k_tiles_per_load);
+        const unsigned count = min(k_tiles, k_tiles_per_load);
         k_tiles -= count;
         if (k_tiles != 0) loader.load();
         std::uint32_t entry = Table::entries(loader);
@@ -52,9 +52,9 @@ class MainLoop16 {
       }
     }
     // Every tile has tokens, but without a branch here ptxas keeps two copies of the accumulators.
-    if (Table::accumulator_factor != 1 && tile.count != 0) {
+    if (accumulator_factor<F, T> != 1 && tile.count != 0) {
 #pragma unroll
-      for (float& sum : acc) sum = exact_multiply(sum, Table::accumulator_factor);
+      for (float& sum : acc) sum = exact_multiply(sum, accumulator_factor<F, T>);
     }
     decoder_.mark_specials(acc);
   }

@@ -50,7 +50,7 @@ class MainLoopFp8 {
   }
 
  private:
-  static constexpr unsigned k_tiles_per_load = scales_whole_rows<F> ? ~0U : Loader::k_tiles_per_load;
+  static constexpr unsigned k_tiles_per_table = scales_whole_rows<F> ? ~0U : k_tiles_per_load;
 
   /// Converts the loaded scales, starts the next load if the `left` K tiles need one, and returns whether they fold.
   __device__ __forceinline__ bool next_scales(Loader& loader, unsigned left) const {
@@ -58,7 +58,7 @@ class MainLoopFp8 {
       return true;
     } else {
       const bool is_folded = Table::template publish<ByBlocks>(loader, warpgroup_);
-      if (left > k_tiles_per_load) loader.load();
+      if (left > k_tiles_per_table) loader.load();
       return is_folded;
     }
   }
@@ -114,7 +114,7 @@ class MainLoopFp8 {
     std::uint32_t entries = 0;  // The table of the K tile.
     unsigned to_factor = 0;     // From there to its factor.
     const auto start_run = [&] {
-      run = min(left, is_folded ? k_tiles_per_load : 1);
+      run = min(left, is_folded ? k_tiles_per_table : 1);
       left -= is_folded ? run : 0;
       const unsigned k_tile = is_folded ? 0 : Table::unscaled_k_tile;
       entries = Table::entries(loader) + k_tile * Table::k_tile_stride;
@@ -179,7 +179,7 @@ class MainLoopFp8 {
         if (!is_folded) {
           stays = ++block % fp8_steps != 0;
           left -= stays ? 0 : 1;
-          block %= fp8_steps * Loader::k_tiles_per_load;
+          block %= fp8_steps * k_tiles_per_load;
         }
         if (left != 0 && block == 0) is_folded = next_scales(loader, left);
         start_run();
@@ -206,8 +206,8 @@ class MainLoopFp8 {
     constexpr int parts = TileM / part_tokens;
 #pragma unroll 1
     for (unsigned done = 0; done < k_tiles; ++done, pipeline.advance()) {
-      if (done != 0 && done % k_tiles_per_load == 0) next_scales(loader, k_tiles - done);
-      const std::uint32_t entries = Table::entries(loader) + done % k_tiles_per_load * Table::k_tile_stride;
+      if (done != 0 && done % k_tiles_per_table == 0) next_scales(loader, k_tiles - done);
+      const std::uint32_t entries = Table::entries(loader) + done % k_tiles_per_table * Table::k_tile_stride;
       const std::uint32_t stage = pipeline.stage();
       float partials[2][part_tokens / 2];
       Words<4> weights[fp8_steps];

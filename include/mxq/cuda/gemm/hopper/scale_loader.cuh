@@ -1,20 +1,21 @@
 // Loading the scales of a warp's 16 weight rows.
 //
 // Rows of scales are too short and too irregularly aligned for TMA. So each warp loads them itself with cp.async,
-// enough for 16 table entries per row at a time, and one load ahead of their use. Two lanes share a row, and each
-// copies the aligned words around the scales of its eight entries.
+// for four K tiles at a time, and one load ahead of their use. Two lanes share a row, and each copies the aligned words
+// around the scales of two K tiles.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "../fragments.cuh"
+#include "../multipliers.cuh"
 #include "config.cuh"
 #include "instructions.cuh"
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
-inline constexpr int lane_entries = 8;
+inline constexpr int lane_k_tiles = 2;
+inline constexpr unsigned k_tiles_per_load = 2 * lane_k_tiles;
 
 /// The columns that one table entry covers. Longer blocks repeat their scale.
 template <class F>
@@ -23,16 +24,16 @@ inline constexpr unsigned entry_cols = F::block_cols == 16 ? 16 : 32;
 template <class F>
 class ScaleLoader {
   static constexpr unsigned scale_cols = scales_whole_rows<F> ? entry_cols<F> : static_cast<unsigned>(F::block_cols);
-  static constexpr int lane_bytes = lane_entries * entry_cols<F> / scale_cols * sizeof(typename F::scale_type);
+  static constexpr int lane_bytes = lane_k_tiles * tile_k / scale_cols * sizeof(typename F::scale_type);
+  static constexpr int lane_words = lane_bytes / 4;
+  static constexpr int vector_words = smaller(lane_words, 4);
 
  public:
   /// The words that a lane copies per load. Byte scales take an extra word, since they may start within a word.
-  static constexpr int words = lane_bytes / 4 + (has_float_scales<F> ? 0 : 1);
-  static constexpr unsigned scratch_bytes = warpgroup_size * 4 * words;
-  static constexpr unsigned entries_per_k_tile = tile_k / entry_cols<F>;
-  static constexpr unsigned k_tiles_per_load = 2 * lane_entries / entries_per_k_tile;
+  static constexpr int words = lane_words + (has_float_scales<F> ? 0 : 1);
+  static constexpr unsigned scratch_bytes = warpgroup_size * 4 * round_up(words, vector_words);
 
-  /// The scales of a lane's eight entries.
+  /// The scales of a lane's K tiles.
   struct Scales {
     std::uint32_t raw[words];
 
@@ -60,7 +61,7 @@ class ScaleLoader {
   __device__ __forceinline__ void seek(const std::uint8_t* scales, unsigned top, unsigned k_tile) {
     const unsigned within = thread() / warp_size * 16 + thread() / 2 % 8 * 2 + thread() / 16 % 2;
     const unsigned row = min(top + within, static_cast<unsigned>(weights_.elements.rows) - 1);
-    const unsigned col = (k_tile * tile_k + thread() % 2 * lane_entries * entry_cols<F>) / scale_cols;
+    const unsigned col = (k_tile + thread() % 2 * lane_k_tiles) * tile_k / scale_cols;
     next_ = scales + weights_.scales.offset(row / F::block_rows, col);
     bytes_left_ =
         (static_cast<int>(weights_.scales.raw.cols) - static_cast<int>(col)) * int{sizeof(typename F::scale_type)};
@@ -73,10 +74,15 @@ class ScaleLoader {
   /// Starts to copy the scales of the next k_tiles_per_load K tiles.
   __device__ __forceinline__ void load() {
     const std::ptrdiff_t word_stride = weights_.scales.offset(0, has_float_scales<F> ? 1 : 4);
-    if (bytes_left_ >= 4 * words) {
+    if (bytes_left_ >= lane_bytes && word_stride == 4 &&
+        reinterpret_cast<std::uintptr_t>(next_) % (4 * vector_words) == 0) {
+#pragma unroll
+      for (int i = 0; i < lane_words; i += vector_words)
+        hopper::cp_async_vector<4 * vector_words>(place(i), next_ + 4 * i);
+    } else if (bytes_left_ >= 4 * words) {
 #pragma unroll
       for (int i = 0; i < words; ++i) {
-        if (4 * i < lane_bytes || skew() != 0) cp_async_word(place(i), next_ - skew() + i * word_stride, 4);
+        if (i < lane_words || skew() != 0) cp_async_word(place(i), next_ - skew() + i * word_stride, 4);
       }
     } else if (!has_float_scales<F> && is_ragged_) {
       load_bytes();
@@ -87,7 +93,7 @@ class ScaleLoader {
         cp_async_word(place(i), next_ - skew() + i * word_stride, bytes_left_ > 0 ? min(max(wanted, 0), 4) : 0);
       }
     }
-    next_ += 2 * lane_bytes / 4 * word_stride;
+    next_ += 2 * lane_words * word_stride;
     bytes_left_ -= 2 * lane_bytes;
   }
 
@@ -96,10 +102,16 @@ class ScaleLoader {
     cp_async_wait_all();
     Scales scales;
 #pragma unroll
-    for (int i = 0; i < words; ++i) scales.raw[i] = load_shared<1>(place(i)).at[0];
-    if constexpr (!has_float_scales<F>) {
+    for (int first = 0; first < lane_words; first += vector_words) {
+      const Words<vector_words> vector = load_shared<vector_words>(place(first));
 #pragma unroll
-      for (int i = 0; i + 1 < words; ++i) scales.raw[i] = __funnelshift_r(scales.raw[i], scales.raw[i + 1], 8 * skew());
+      for (int i = 0; i < vector_words; ++i) scales.raw[first + i] = vector.at[i];
+    }
+    if constexpr (!has_float_scales<F>) {
+      scales.raw[lane_words] = load_shared<1>(place(lane_words)).at[0];
+#pragma unroll
+      for (int i = 0; i < lane_words; ++i)
+        scales.raw[i] = __funnelshift_r(scales.raw[i], scales.raw[i + 1], 8 * skew());
     }
     return scales;
   }
@@ -108,8 +120,10 @@ class ScaleLoader {
   [[nodiscard]] __device__ int bytes_to_end() const { return bytes_left_ + 2 * lane_bytes; }
 
  private:
+  /// The scratch holds the first vector of all lanes, then their second, and so on. The extra word counts as a vector.
   [[nodiscard]] __device__ std::uint32_t place(int word) const {
-    return scratch_ + 4 * (word * warpgroup_size + thread());
+    const int within = word % vector_words;
+    return scratch_ + 4 * ((word - within) * warpgroup_size + thread() * vector_words + within);
   }
 
   [[nodiscard]] __device__ int skew() const {

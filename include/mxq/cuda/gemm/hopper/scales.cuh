@@ -25,43 +25,40 @@ enum class ScaleMode {
 template <class F, class T>
 class ScaleTable {
   using E = typename F::element_type;
-  static constexpr unsigned row_bytes = 2 * lane_entries * sizeof(T);
-  static constexpr unsigned table_bytes = warpgroup_tile_rows * row_bytes;
+  static constexpr int row_words = tile_k / entry_cols<F> / 2;  ///< Of one K tile.
+  static constexpr unsigned row_bytes = 4 * row_words;
+  static constexpr unsigned table_bytes = k_tiles_per_load * warpgroup_tile_rows * row_bytes;
   using Scales = typename ScaleLoader<F>::Scales;
-
-  /// NVFP4's scales reach 448, so their multipliers fit in T only if a factor of 2^headroom is applied to the
-  /// accumulators instead.
-  static constexpr int headroom =
-      F::scale_kind == ScaleKind::e4m3 && rebias<E, T> == T::bias - 1 && epilogue_gain<F> == 1 ? 7 : 0;
 
  public:
   static constexpr unsigned bytes = 2 * table_bytes;
-  static constexpr unsigned k_tile_stride = ScaleLoader<F>::entries_per_k_tile * sizeof(T);
-  static constexpr float accumulator_factor = 1 << headroom;
+  static constexpr unsigned k_tile_stride = warpgroup_tile_rows * row_bytes;
 
   /// Converts the loader's scales into its table. All warps of `warpgroup` return the same mode, since they must issue
   /// the same wgmma instructions.
   __device__ __forceinline__ static ScaleMode publish(const ScaleLoader<F>& loader, NamedBarrier warpgroup) {
     const Scales loaded = loader.read();
-    Words<lane_entries / 2> last;
-    std::uint32_t needs_two = 0;
+    const std::uint32_t place =
+        loader.table() + loader.thread() % 2 * lane_k_tiles * k_tile_stride + loader.thread() / 2 * row_bytes;
+    const auto store = [&](unsigned offset, auto word_at) {
 #pragma unroll
-    for (int i = 0; i < lane_entries / 2; ++i) last.at[i] = convert(loaded, i, needs_two);
+      for (int k_tile = 0; k_tile < lane_k_tiles; ++k_tile) {
+        Words<row_words> row;
+#pragma unroll
+        for (int i = 0; i < row_words; ++i) row.at[i] = word_at(k_tile * row_words + i);
+        store_shared(place + offset + k_tile * k_tile_stride, row);
+      }
+    };
+    std::uint32_t needs_two = 0;
+    __syncwarp();
+    store(0, [&](int index) { return convert(loaded, index, needs_two); });
     // The vote tells the compiler that this is warp-uniform.
     const bool needs_one = __all_sync(full_mask, warpgroup.all(needs_two == 0));
-    const std::uint32_t place = loader.table() + loader.thread() * sizeof(last);
     if (!needs_one) {
-      Words<lane_entries / 2> first;
-#pragma unroll
-      for (int i = 0; i < lane_entries / 2; ++i) {
-        const Multipliers even = gpu::multipliers_for<E, T>(factor(loaded, 2 * i));
-        const Multipliers odd = gpu::multipliers_for<E, T>(factor(loaded, 2 * i + 1));
-        first.at[i] = join(even.first, odd.first);
-        last.at[i] = join(even.second, odd.second);
-      }
-      store_shared(place + table_bytes, first);
+      const auto split = [&](int entry) { return gpu::multipliers_for<F, T>(loaded.at(entry)); };
+      store(0, [&](int index) { return join(split(2 * index).second, split(2 * index + 1).second); });
+      store(table_bytes, [&](int index) { return join(split(2 * index).first, split(2 * index + 1).first); });
     }
-    store_shared(place, last);
     __syncwarp();
     return needs_one ? ScaleMode::once : ScaleMode::twice;
   }
@@ -101,20 +98,14 @@ class ScaleTable {
  private:
   __device__ static std::uint32_t join(std::uint32_t low, std::uint32_t high) { return __byte_perm(low, high, 0x5410); }
 
-  __device__ __forceinline__ static float factor(const Scales& loaded, int entry) {
-    return exact_multiply(gpu::block_factor<F>(loaded.at(entry)), 1 / accumulator_factor);
-  }
-
   /// Returns the multipliers of entries 2 * index and 2 * index + 1. They are invalid if this sets any bit of
   /// `needs_two`.
   __device__ __forceinline__ static std::uint32_t convert(const Scales& loaded, int index, std::uint32_t& needs_two) {
-    if constexpr (headroom != 0 || std::is_same_v<PolicyOf<F>, E8M0Scales>) {
+    if constexpr (multiplier_headroom<F, T> != 0 || std::is_same_v<PolicyOf<F>, E8M0Scales>) {
       const std::uint32_t both = __byte_perm(loaded.raw[index / 2], 0, index % 2 == 0 ? 0x4140 : 0x4342);
-      if constexpr (headroom != 0) {
+      if constexpr (multiplier_headroom<F, T> != 0) {
         needs_two |= (both | (both + each_half)) & 0x80 * each_half;  // Negative or NaN.
-        const std::uint32_t scales = gpu::multiply_pairs<T>(both << (T::mantissa_bits - E4M3::mantissa_bits),
-                                                            gpu::power_pair<T>(T::bias - E4M3::bias));
-        return gpu::multiply_pairs<T>(scales, gpu::power_pair<T>(rebias<E, T> - headroom));
+        return gpu::e4m3_multipliers<F, T>(both);
       } else {
         constexpr int to_field = rebias<E, T> + T::bias - E8M0::bias;
         constexpr std::uint32_t lowest = larger(1 - to_field, 0);
