@@ -38,6 +38,7 @@ inline constexpr unsigned reduction_unit_bytes = warp_size * sizeof(RoundAccumul
 /// For wide tiles the producer is a whole warpgroup. It gives most of its registers to the consumers (setmaxnreg), and
 /// its other three warps store the outputs.
 MXQ_DEVICE constexpr bool is_wide(unsigned tile_m) { return tile_m >= min_wide_tile_m; }
+inline constexpr unsigned store_warps = warpgroup_size / warp_size - 1;
 
 /// Whether a kernel is compiled for this tile. Only FP8 gains enough from 192 tokens, and with wide tiles, promoting
 /// after each block is slower than the 16-bit tensor cores.

@@ -81,21 +81,28 @@ class Pipeline {
   [[nodiscard]] __device__ Mbarrier empty() const { return {shared_ + 8 * (max_stages + index_)}; }
   [[nodiscard]] __device__ std::uint32_t stage() const { return memory() + index_ * params_.stage_bytes; }
   [[nodiscard]] __device__ unsigned parity() const { return parity_; }
+  [[nodiscard]] __device__ unsigned stages() const { return params_.config.stages; }
   /// The address of the first stage.
   [[nodiscard]] __device__ std::uint32_t memory() const { return shared_ + stage_alignment; }
   [[nodiscard]] __device__ unsigned consumer_warps() const {
     return params_.config.warpgroups * warpgroup_size / warp_size;
   }
 
-  /// The barrier that completes when the consumers have written outputs to a stage for the `count`th time.
+  /// The barriers that complete when the consumers have written outputs to a stage for the `count`th time, and when the
+  /// store warps have copied those. Every thread arrives, since racecheck takes an arrival to order only the accesses
+  /// of the arriving thread.
   [[nodiscard]] __device__ Mbarrier written(unsigned count) const {
     return {shared_ + 8 * (2 * max_stages + count % max_stages)};
   }
+  [[nodiscard]] __device__ Mbarrier copied(unsigned count) const {
+    return {shared_ + 8 * (3 * max_stages + count % max_stages)};
+  }
+  [[nodiscard]] __device__ static unsigned parity_of(unsigned count) { return count / max_stages % 2; }
 
   /// The barrier of the split-K reduction.
-  [[nodiscard]] __device__ Mbarrier reduced() const { return {shared_ + 8 * 3 * max_stages}; }
+  [[nodiscard]] __device__ Mbarrier reduced() const { return {shared_ + 8 * 4 * max_stages}; }
   /// A barrier that nobody waits for. Arriving there instead of not arriving saves a branch.
-  [[nodiscard]] __device__ Mbarrier unused() const { return {shared_ + 8 * (3 * max_stages + 1)}; }
+  [[nodiscard]] __device__ Mbarrier unused() const { return {shared_ + 8 * (4 * max_stages + 1)}; }
 
   __device__ void advance(unsigned count = 1) {
     index_ += count;
@@ -107,9 +114,13 @@ class Pipeline {
 
   /// All threads of the CTA call this, and then synchronize.
   __device__ void initialize() const {
-    // The `full` barriers come first. All others count consumer warps.
-    if (threadIdx.x < 3 * max_stages + 2)
-      Mbarrier{shared_ + 8 * threadIdx.x}.initialize(threadIdx.x < max_stages ? 1 : consumer_warps());
+    // The barriers lie in this order: `full`, `empty`, `written`, `copied`, and two that count warps as `empty` does.
+    const unsigned kind = threadIdx.x / max_stages;
+    unsigned arrivals = consumer_warps();
+    if (kind == 0) arrivals = 1;
+    if (kind == 2) arrivals *= warp_size;
+    if (kind == 3) arrivals = store_warps * warp_size;
+    if (threadIdx.x < 4 * max_stages + 2) Mbarrier{shared_ + 8 * threadIdx.x}.initialize(arrivals);
   }
 
  private:

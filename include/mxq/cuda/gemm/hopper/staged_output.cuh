@@ -13,18 +13,17 @@
 
 namespace mxq::detail::inline MXQ_ABI::gpu::hopper {
 
-inline constexpr unsigned store_warps = warpgroup_size / warp_size - 1;
-
 /// The offset of byte `byte` of a token's outputs, in a stage that holds `tokens` tokens.
 __device__ __forceinline__ unsigned staged_offset(unsigned tokens, unsigned token, unsigned byte) {
   return (byte / box_bytes * tokens + token) * box_bytes + (byte % box_bytes ^ token % 8 * vector_bytes);
 }
 
-/// The tokens that a stage holds, with any number of warpgroups.
+/// The tokens whose outputs a stage holds, with any number of warpgroups. They take the place of the activations and
+/// not of the codes, since racecheck cannot tell that all warps have finished reading those.
 MXQ_DEVICE constexpr unsigned staged_tokens(OperandTraits traits, unsigned tile_m, std::size_t value_size) {
   const KernelConfig config{traits, tile_m, register_budget(tile_m, traits.activation_size).warpgroups, 1, 0};
   unsigned tokens = tile_m;
-  while (tokens * config.tile_n() * value_size > config.stage_bytes()) tokens /= 2;
+  while (tokens * config.tile_n() * value_size > config.token_bytes()) tokens /= 2;
   return tokens;
 }
 
@@ -38,9 +37,13 @@ __device__ __forceinline__ void stage_outputs(const TiledGemm& gemm, Pipeline& p
     const unsigned byte = threadIdx.x / 4 * 2 * sizeof(T);
     const unsigned offsets[] = {staged_offset(length, threadIdx.x % 4 * 2, byte),
                                 staged_offset(length, threadIdx.x % 4 * 2 + 1, byte)};
+    const unsigned earlier = count;
 #pragma unroll
     for (unsigned first = 0; first < 2 * Count; first += length) {
       if (first >= tokens) break;
+      // `full` already implies that the stage's last outputs were copied, but racecheck follows no chain of barriers.
+      const unsigned last = first / length < pipeline.stages() ? earlier - 1 : count - pipeline.stages();
+      pipeline.copied(last).wait(Pipeline::parity_of(last));
       pipeline.full().wait(pipeline.parity());
       const auto pair_at = [&](int i) { return values + first / 2 + i / 2 * 4 + i % 2; };
       const auto place_of = [&](int i) { return pipeline.stage() + offsets[i % 2] + i / 2 * 8 * box_bytes; };
@@ -65,8 +68,7 @@ __device__ __forceinline__ void stage_outputs(const TiledGemm& gemm, Pipeline& p
         }
       }
       fence_before_tma();
-      __syncwarp();
-      pipeline.written(count++).arrive_once();
+      pipeline.written(count++).arrive();
       pipeline.advance();
     }
   });
@@ -156,10 +158,11 @@ __device__ __forceinline__ void store_outputs(const WgmmaParams& params, Pipelin
     pipeline.skip(params.k_tiles);
 #pragma unroll 1
     for (unsigned first = 0; first < tile.count; first += params.staged_tokens, pipeline.advance(), ++count) {
-      pipeline.written(count).wait(count / max_stages % 2);
+      pipeline.written(count).wait(Pipeline::parity_of(count));
       copy_stage(params, pipeline.stage(), tile, scheduler.top(), first, warp);
+      pipeline.copied(count).arrive();
       __syncwarp();
-      if (threadIdx.x % warp_size == 0) pipeline.empty().arrive(arrivals);
+      if (threadIdx.x % warp_size < arrivals) pipeline.empty().arrive();
     }
   }
 }
