@@ -29,7 +29,9 @@ void check_every_scale(GemmMethod method, std::size_t tokens, std::uint8_t ordin
   }
   b.upload();
   Mirror<T> a({test.m, test.k}, Order::dense);
-  a.fill([&](std::size_t row, std::size_t col) { return col / 4 % tokens == row && col % 4 == col / 16 % 4 ? 1.0F : 0.0F; });
+  a.fill([&](std::size_t row, std::size_t col) {
+    return col / 4 % tokens == row && col % 4 == col / 16 % 4 ? 1.0F : 0.0F;
+  });
   Mirror<float> y({test.m, test.n}, Order::dense);
   ASSERT_EQ(mxq::cuda::gemm_method(a.device(), b.device(), y.device()), method);
   SCOPED_TRACE(text(F::name, std::is_same_v<T, Float16> ? " half" : " bfloat16"));
