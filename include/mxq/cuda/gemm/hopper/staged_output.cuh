@@ -18,14 +18,21 @@ __device__ __forceinline__ unsigned staged_offset(unsigned tokens, unsigned toke
   return (byte / box_bytes * tokens + token) * box_bytes + (byte % box_bytes ^ token % 8 * vector_bytes);
 }
 
-/// The tokens whose outputs a stage holds, with any number of warpgroups. They take the place of the activations and
-/// not of the codes, since racecheck cannot tell that all warps have finished reading those.
+/// The configuration with the most warpgroups, whose outputs need the most of a stage.
+MXQ_DEVICE constexpr KernelConfig widest_config(OperandTraits traits, unsigned tile_m) {
+  return {traits, tile_m, register_budget(tile_m, traits.activation_size).warpgroups, 1, 0};
+}
+
+/// The tokens whose outputs a stage holds, with any number of warpgroups.
 MXQ_DEVICE constexpr unsigned staged_tokens(OperandTraits traits, unsigned tile_m, std::size_t value_size) {
-  const KernelConfig config{traits, tile_m, register_budget(tile_m, traits.activation_size).warpgroups, 1, 0};
+  const KernelConfig config = widest_config(traits, tile_m);
   unsigned tokens = tile_m;
-  while (tokens * config.tile_n() * value_size > config.token_bytes()) tokens /= 2;
+  while (tokens * config.tile_n() * value_size > config.stage_bytes()) tokens /= 2;
   return tokens;
 }
+
+/// The named barrier of all consumers. Each warpgroup has one of its own, from 2 to 5.
+inline constexpr unsigned consumers_barrier = 15;
 
 /// Writes or adds a consumer's finished `values` to the next stages. `count` is how many stages have had outputs so
 /// far.
@@ -37,11 +44,17 @@ __device__ __forceinline__ void stage_outputs(const TiledGemm& gemm, Pipeline& p
     const unsigned byte = threadIdx.x / 4 * 2 * sizeof(T);
     const unsigned offsets[] = {staged_offset(length, threadIdx.x % 4 * 2, byte),
                                 staged_offset(length, threadIdx.x % 4 * 2 + 1, byte)};
+    // If the outputs also replace codes, `full` already implies that all warps have read those, but racecheck follows
+    // no chain of barriers. The direct one costs up to 1%.
+    constexpr KernelConfig widest = widest_config(Loop::traits, 2 * Count);
+    if constexpr (length * widest.tile_n() * sizeof(T) > widest.token_bytes()) {
+      NamedBarrier{consumers_barrier, pipeline.consumer_warps() * warp_size}.sync();
+    }
     const unsigned earlier = count;
 #pragma unroll
     for (unsigned first = 0; first < 2 * Count; first += length) {
       if (first >= tokens) break;
-      // `full` already implies that the stage's last outputs were copied, but racecheck follows no chain of barriers.
+      // Likewise, `full` implies that the stage's last outputs were copied.
       const unsigned last = first / length < pipeline.stages() ? earlier - 1 : count - pipeline.stages();
       pipeline.copied(last).wait(Pipeline::parity_of(last));
       pipeline.full().wait(pipeline.parity());
