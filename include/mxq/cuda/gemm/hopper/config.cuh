@@ -32,6 +32,10 @@ inline constexpr unsigned max_split_k = 8;
 /// period.
 inline constexpr unsigned stage_alignment = 1024;
 
+/// The ids of the named barriers: one for each consumer warpgroup, and one for all consumers.
+inline constexpr unsigned first_warpgroup_barrier = 2;
+inline constexpr unsigned consumers_barrier = 15;
+
 /// What a warp sends at a time in the split-K reduction.
 inline constexpr unsigned reduction_unit_bytes = warp_size * sizeof(RoundAccumulators);
 

@@ -23,7 +23,8 @@ class MainLoop16 {
                                             (scales_whole_rows<F> ? 0 : 16.0F / entry_cols<F>)};
 
   __device__ __forceinline__ MainLoop16(const WgmmaParams& /*params*/, unsigned warpgroup, std::uint32_t /*scratch*/)
-      : decoder_(warpgroup * warpgroup_tile_rows + lane_row()), warpgroup_{2 + warpgroup, warpgroup_size} {}
+      : decoder_(warpgroup * warpgroup_tile_rows + lane_row()),
+        warpgroup_{first_warpgroup_barrier + warpgroup, warpgroup_size} {}
 
   /// Adds the products of the pipeline's next `k_tiles` to `acc`. The loader must be loading their first scales.
   template <int Count>

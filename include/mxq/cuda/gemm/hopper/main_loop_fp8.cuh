@@ -33,7 +33,7 @@ class MainLoopFp8 {
   __device__ __forceinline__ MainLoopFp8(const WgmmaParams& params, unsigned warpgroup, std::uint32_t scratch)
       : gemm_(params.gemm),
         decoder_(warpgroup * warpgroup_tile_rows, params.config.tile_n()),
-        warpgroup_{2 + warpgroup, warpgroup_size},
+        warpgroup_{first_warpgroup_barrier + warpgroup, warpgroup_size},
         token_scales_(scratch + table_bytes) {}
 
   /// Adds the products of the pipeline's next `k_tiles` to `acc`. The loader must be loading their first scales.

@@ -31,9 +31,6 @@ MXQ_DEVICE constexpr unsigned staged_tokens(OperandTraits traits, unsigned tile_
   return tokens;
 }
 
-/// The named barrier of all consumers. Each warpgroup has one of its own, from 2 to 5.
-inline constexpr unsigned consumers_barrier = 15;
-
 /// Writes or adds a consumer's finished `values` to the next stages. `count` is how many stages have had outputs so
 /// far.
 template <class Loop, int Count>
