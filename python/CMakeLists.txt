@@ -26,8 +26,8 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 nanobind_add_module(
   _native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mxq
-  src/array.cpp src/calibration.cpp src/checkpoints.cpp src/checks.cpp src/executor.cpp src/gemm.cpp src/layouts.cpp
-  src/module.cpp src/options.cpp src/quantize.cpp src/quantized_array.cpp)
+  src/array.cpp src/calibration.cpp src/checkpoints.cpp src/checks.cpp src/executor.cpp src/gemm.cpp
+  src/grouped_gemm.cpp src/layouts.cpp src/module.cpp src/options.cpp src/quantize.cpp src/quantized_array.cpp)
 unset(CMAKE_UNITY_BUILD)
 
 set_target_properties(mxq_dynamic mxq_io_compiled PROPERTIES CXX_VISIBILITY_PRESET hidden)

@@ -19,6 +19,7 @@ void add_quantize(nanobind::module_& module);
 void add_calibration(nanobind::module_& module);
 void add_layouts(nanobind::module_& module);
 void add_gemm(nanobind::module_& module);
+void add_grouped_gemm(nanobind::module_& module);
 void add_checks(nanobind::module_& module);
 void add_checkpoints(nanobind::module_& module);
 

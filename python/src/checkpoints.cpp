@@ -77,6 +77,21 @@ void read_values(const io::Weight& weight, const nb::ndarray<float, nb::c_contig
   executor.run([&] { io::read_values(weight, {out.data(), out.size()}, executor.context()); });
 }
 
+std::vector<std::string> tensor_names(const io::Weight& weight) {
+  std::vector<std::string> names;
+  for (const io::Tensor& tensor : weight.tensors()) names.push_back(tensor.name());
+  return names;
+}
+
+/// Lets the weight's mapped pages stop counting as resident memory.
+void release(const io::Weight& weight) {
+  for (const io::Tensor& tensor : weight.tensors()) tensor.release();
+}
+
+std::string reason_to_leave(const io::Weight& weight, bool takes_sensitive) {
+  return io::reason_to_leave(weight, takes_sensitive ? io::Sensitive::take : io::Sensitive::leave);
+}
+
 void dequantize_checkpoint(const std::filesystem::path& model, const std::filesystem::path& output, bool to_bfloats) {
   const nb::gil_scoped_release released;
   io::dequantize_checkpoint(io::Checkpoint(model), output, {.dtype = to_bfloats ? io::DType::bf16 : io::DType::f32});
@@ -117,6 +132,10 @@ void add_checkpoints(nb::module_& module) {
       .def_prop_ro("matrix_count", &io::Weight::matrix_count)
       .def("quantized_parts", &quantized_parts, nb::arg().none())
       .def("read_values", &read_values, nb::arg().noconvert(), nb::arg().none())
+      .def_prop_ro("is_plain", &io::Weight::is_plain)
+      .def_prop_ro("tensor_names", &tensor_names)
+      .def("release", &release)
+      .def("reason_to_leave", &reason_to_leave)
       .def("plain_bytes", &plain_bytes);
   define(module, "open_checkpoint", &open_checkpoint);
   define(module, "dequantize_checkpoint", &dequantize_checkpoint);

@@ -50,6 +50,23 @@ float amax(const FloatView<Device>& source, const Stream& stream) {
   return result;
 }
 
+__global__ void seeded_bits_kernel(const std::uint64_t* seed, Origin origin, MatrixView<std::uint16_t, Device> bits) {
+  const std::size_t index = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (index >= bits.size()) return;
+  const std::size_t row = index / bits.cols();
+  const std::size_t col = index % bits.cols();
+  bits(row, col) = mxq::seeded_bits(*seed, origin.row + row, origin.col + col);
+}
+
+void seeded_bits(const std::uint64_t* seed, Origin origin, MatrixView<std::uint16_t, Device> bits,
+                 const Stream& stream) {
+  constexpr unsigned threads = 256;
+  if (bits.empty()) return;
+  const auto blocks = static_cast<unsigned>((bits.size() + threads - 1) / threads);
+  seeded_bits_kernel<<<blocks, threads, 0, stream_of(stream)>>>(seed, origin, bits);
+  check(cudaGetLastError());
+}
+
 void hadamard(bool is_inverse, const FloatView<Device>& source, const FloatView<Device>& destination,
               const HadamardOptions& options, const Stream& stream) {
   const auto transform = [&](auto in, auto out) {
@@ -69,7 +86,7 @@ void unswizzle(SwizzledScales<const std::uint8_t, Device> source, MatrixView<std
   cuda::unswizzle(source, destination, {}, stream_of(stream));
 }
 
-constexpr GpuOps ops{ops_for, set_device, nan, amax, hadamard, swizzle_many, unswizzle};
+constexpr GpuOps ops{ops_for, set_device, nan, amax, seeded_bits, hadamard, swizzle_many, unswizzle};
 
 }  // namespace
 

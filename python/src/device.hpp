@@ -29,6 +29,8 @@ struct GemmSettings {
   cuda::Bias bias;
   Output output;
   cuda::Accumulation accumulation;
+  /// For gemm_nt: the next kernel is one of mxq's, so NextKernel::overlaps is safe.
+  bool may_overlap_next = false;
 };
 
 /// The functions of mxq::cuda for one format. They allocate their workspace from the stream.
@@ -54,6 +56,9 @@ struct GpuOps {
   float* (*nan)();
   /// Waits for the stream.
   float (*amax)(const FloatView<Device>& source, const Stream& stream);
+  /// Fills `bits` with the seeded_bits of the values from `origin` on, for a seed that is in device memory.
+  void (*seeded_bits)(const std::uint64_t* seed, Origin origin, MatrixView<std::uint16_t, Device> bits,
+                      const Stream& stream);
   void (*hadamard)(bool is_inverse, const FloatView<Device>& source, const FloatView<Device>& destination,
                    const HadamardOptions& options, const Stream& stream);
   void (*swizzle_many)(std::span<const MatrixView<const std::uint8_t, Device>> sources,

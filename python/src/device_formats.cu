@@ -60,7 +60,8 @@ void gemm_as(bool is_nt, const DeviceOperand& a, const DynamicViewIn<Device>& b,
     options.workspace = allocate_workspace(stream, is_nt ? cuda::gemm_workspace_size(left, weights, out, options)
                                                          : cuda::gemm_nn_workspace_size(left, weights, out, options));
     if (options.workspace.size != 0) options.blas = blas_handle(stream.device);
-    if (is_nt) return cuda::gemm_nt(left, weights, out, options, stream_of(stream));
+    const auto next = settings.may_overlap_next ? cuda::NextKernel::overlaps : cuda::NextKernel::after_results;
+    if (is_nt) return cuda::gemm_nt(left, weights, out, options, cuda::Stream(stream_of(stream), next));
     cuda::gemm_nn(left, weights, out, options, stream_of(stream));
   };
   visit_operand(multiply, a, y);

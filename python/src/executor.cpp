@@ -20,12 +20,35 @@ std::shared_ptr<ThreadPool> pool_with(std::size_t threads) {
   return pool;
 }
 
+/// Runs tasks on PyTorch's threads. Those spin for a while after each of its operators, so a pool of mxq's own would
+/// have to share their cores. `address` is that of torch_parallel_for, from PyTorch's stable C ABI.
+ParallelFor torch_threads(std::uintptr_t address) {
+  using RunRange = void (*)(std::int64_t first, std::int64_t end, void* task);
+  using Function = std::int32_t (*)(std::int64_t first, std::int64_t end, std::int64_t grain, RunRange run, void* task);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): ctypes gives a function's address as an integer.
+  return [function = reinterpret_cast<Function>(address)](std::size_t count, Task task) {
+    const RunRange run = [](std::int64_t first, std::int64_t end, void* erased) {
+      for (std::int64_t index = first; index < end; ++index)
+        (*static_cast<Task*>(erased))(static_cast<std::size_t>(index));
+    };
+    if (function(0, static_cast<std::int64_t>(count), 1, run, &task) != 0) {
+      throw std::runtime_error("mxq: PyTorch failed to run its threads");
+    }
+  };
+}
+
 std::string device_name(int device) { return device < 0 ? "the CPU" : "cuda:" + std::to_string(device); }
 
 }  // namespace
 
 Executor::Executor(nb::handle target) {
-  if (nb::isinstance<nb::tuple>(target) && gpu != nullptr) {
+  const std::size_t fields = nb::isinstance<nb::tuple>(target) ? nb::len(target) : 0;
+  if (fields == 2) {
+    context_.threads = nb::cast<std::size_t>(target[0]);
+    context_.parallel_for = torch_threads(nb::cast<std::uintptr_t>(target[1]));
+    return;
+  }
+  if (fields == 3 && gpu != nullptr) {
     const auto allocate = [this, make = nb::object(target[2])](std::size_t size) {
       return workspace_.emplace(make(size), "the workspace", only_uint8).data();
     };

@@ -20,8 +20,9 @@ void forget_threads();
 
 class Executor {
  public:
-  /// `target` is a number of threads, or the tuple (CUDA device, stream, allocate), where `allocate(size)` returns a
-  /// uint8 array on that device.
+  /// `target` is a number of threads from mxq's pool; or the tuple (threads, address of torch_parallel_for) for
+  /// PyTorch's threads; or the tuple (CUDA device, stream, allocate), where `allocate(size)` returns a uint8 array on
+  /// that device.
   explicit Executor(nb::handle target);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;

@@ -1,94 +1,16 @@
-// GEMM, grouped GEMM, and the reference GEMM that models a hardware accumulator.
+// The GEMM, the GEMM for several layers with one input, and the reference GEMM that models a hardware accumulator.
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <type_traits>
 
-#include <mxq/dynamic.hpp>
-
 #include "bindings.hpp"
-#include "executor.hpp"
+#include "gemm_operands.hpp"
 #include "options.hpp"
-#include "quantized_array.hpp"
 
 namespace mxq::python {
 namespace {
-
-using HostOperand =
-    std::variant<MatrixView<float>, MatrixView<Float16>, MatrixView<BFloat16>, MatrixView<double>, DynamicView>;
-
-/// A GEMM operand: an array of floats, or the tuple of a QuantizedArray.
-class OperandArray {
- public:
-  OperandArray(nb::handle object, const char* name) {
-    if (nb::isinstance<nb::tuple>(object) && nb::len(object) > 1) {
-      quantized_.emplace(nb::borrow<nb::tuple>(object));
-    } else {
-      values_.emplace(object, name, any_float).require_rank(1, whole_axis);
-    }
-  }
-
-  [[nodiscard]] Extents shape() const { return quantized_ ? quantized_->shape() : values_->shape(); }
-  /// Null unless the operand is quantized.
-  [[nodiscard]] const FormatInfo* format() const noexcept { return quantized_ ? &quantized_->format() : nullptr; }
-  /// The array of the values, or of the packed elements.
-  [[nodiscard]] const Array& array() const noexcept { return quantized_ ? quantized_->elements() : *values_; }
-  [[nodiscard]] std::size_t min_batch_dims() const {
-    return quantized_ ? quantized_->min_batch_dims() : values_->min_batch_dims();
-  }
-
-  [[nodiscard]] HostOperand on_host(BatchItem item = {}) const {
-    if (quantized_) return quantized_->view(item);
-    return std::visit([](auto view) { return HostOperand(view); }, values_->floats(item));
-  }
-
-  /// Only for a quantized operand.
-  [[nodiscard]] DynamicViewIn<Device> quantized_on_device(BatchItem item = {}) const {
-    return quantized_->view<Device>(item);
-  }
-
-  /// Raises TypeError unless the operand is quantized or has 16-bit values.
-  [[nodiscard]] DeviceOperand on_device(BatchItem item = {}) const {
-    if (quantized_) return quantized_on_device(item);
-    if (values_->type() == ScalarType::float16) return HalfView(values_->view<Float16, Device>(item));
-    if (values_->type() == ScalarType::bfloat16) return HalfView(values_->view<BFloat16, Device>(item));
-    throw nb::type_error("mxq: on a GPU, a must be float16, bfloat16 or quantized");
-  }
-
- private:
-  std::optional<Array> values_;
-  std::optional<QuantizedArray> quantized_;
-};
-
-GemmScratch* thread_scratch() {
-  thread_local GemmScratch scratch;
-  return &scratch;
-}
-
-std::optional<Array> optional_floats(nb::handle object, const char* name, const Extents& shape,
-                                     const ScalarTypes& types = only_float32) {
-  if (object.is_none()) return {};
-  Array array(object, name, types);
-  array.require_shape(shape);
-  return array;
-}
-
-/// A GPU takes a bias of 16 bits as it is.
-std::optional<Array> optional_bias(nb::handle object, const Extents& shape, const Executor& executor) {
-  return optional_floats(object, "bias", shape, executor.is_gpu() ? any_float : only_float32);
-}
-
-GemmSettings gpu_settings(const std::optional<Array>& bias, Output output, bool is_fast) {
-  return {bias ? std::visit([](auto view) { return cuda::Bias(view); }, bias->floats<Device>()) : cuda::Bias(), output,
-          is_fast ? cuda::Accumulation::fast : cuda::Accumulation::accurate};
-}
-
-/// The view of an optional_floats array, which is empty if the array is absent.
-template <class Memory>
-MatrixView<const float, Memory> view_or_empty(const std::optional<Array>& array) {
-  return array ? array->view<const float, Memory>() : MatrixView<const float, Memory>();
-}
 
 /// The checked arguments of a GEMM of a[..., K] and the matrix b.
 struct GemmArguments {
@@ -114,8 +36,6 @@ struct GemmArguments {
     output.require_shape(shape);
     bias = optional_bias(bias_object, {shape.back()}, executor);
     executor.require_on_device({&a.array(), &b.array(), &output, bias ? &*bias : nullptr});
-    if (!executor.is_gpu() && view_or_empty<Host>(bias).col_stride() != 1 && shape.back() > 1)
-      refuse("bias", "must be contiguous");
     batch = batch_of(shape, std::max(a.min_batch_dims(), output.min_batch_dims()));
     output.require_disjoint_batches(a.array(), batch);
   }
@@ -148,6 +68,97 @@ void gemm(nb::handle a, nb::handle b, nb::handle out, nb::handle bias, bool is_n
     };
     std::visit(multiply, call.a.on_host(item), call.b.on_host(), call.output.floats(item));
   });
+}
+
+/// Returns `upper` above `lower` as one matrix, if the arrays of `lower` start where those of `upper` end.
+template <class T, class Memory>
+std::optional<MatrixView<T, Memory>> joined(MatrixView<T, Memory> upper, MatrixView<T, Memory> lower) {
+  const auto is_dense = [](auto view) {
+    return (view.col_stride() == 1 || view.cols() == 1) &&
+           view.row_stride() == static_cast<std::ptrdiff_t>(view.cols());
+  };
+  if (!is_dense(upper) || !is_dense(lower) || upper.data() + upper.size() != lower.data()) return {};
+  return MatrixView<T, Memory>(upper.data(), upper.rows() + lower.rows(), upper.cols(), upper.row_stride());
+}
+
+/// The same for quantized matrices of one format and width. No scale may span several rows.
+template <class Memory>
+std::optional<DynamicViewIn<Memory>> joined(const DynamicViewIn<Memory>& upper, const DynamicViewIn<Memory>& lower) {
+  const FormatInfo& format = format_named(upper.format().name);
+  const auto codes = joined(upper.elements(), lower.elements());
+  if (!codes || format.block_rows != 1 || format.global_scale == GlobalScale::per_tensor) return {};
+  if (format.has_float_scales()) {
+    const auto scales = joined(upper.template scales<float>(), lower.template scales<float>());
+    return scales ? std::optional(DynamicViewIn<Memory>(format, *codes, *scales, upper.cols())) : std::nullopt;
+  }
+  const auto scales = joined(upper.template scales<std::uint8_t>(), lower.template scales<std::uint8_t>());
+  if (!scales) return {};
+  if (!format.has_row_scales()) return DynamicViewIn<Memory>(format, *codes, *scales, upper.cols());
+  const auto factors = joined(upper.global_scales(), lower.global_scales());
+  return factors ? std::optional(DynamicViewIn<Memory>(format, *codes, *scales, upper.cols(), *factors)) : std::nullopt;
+}
+
+/// Calls `multiply(matrix, first_row, is_last)` for each run of `weights` that lie one after another in memory.
+template <class Memory, class Multiply>
+void for_each_run(const std::vector<QuantizedArray>& weights, const Multiply& multiply) {
+  std::size_t first_row = 0;
+  DynamicViewIn<Memory> run = weights[0].view<Memory>();
+  for (std::size_t index = 1; index < weights.size(); ++index) {
+    const DynamicViewIn<Memory> next = weights[index].view<Memory>();
+    if (const auto longer = joined<Memory>(run, next)) {
+      run = *longer;
+      continue;
+    }
+    multiply(run, first_row, false);
+    first_row += run.rows();
+    run = next;
+  }
+  multiply(run, first_row, true);
+}
+
+/// out[..., N] = a[..., K] * transpose(b) + bias, where b is the quantized matrices `parts`, one below the other. Parts
+/// that are adjacent in memory take a single GEMM. The leading dimensions must fold into rows.
+void merged_gemm(nb::handle a_object, const std::vector<nb::tuple>& parts, nb::handle out, nb::handle bias_object,
+                 nb::handle target) {
+  const Executor executor(target);
+  const OperandArray a(a_object, "a");
+  Extents shape = a.shape();
+  const std::vector<QuantizedArray> weights(parts.begin(), parts.end());
+  if (weights.empty()) refuse("b", "is an empty list");
+  std::size_t rows = 0;
+  for (const QuantizedArray& weight : weights) {
+    if (weight.shape().size() != 2 || weight.shape()[1] != shape.back() || &weight.format() != &weights[0].format()) {
+      refuse("b", "has shape " + text_of(weight.shape()) + ", expected (N, K) in one format for a of shape " +
+                      text_of(shape));
+    }
+    executor.require_on_device({&weight.elements()});
+    rows += weight.shape()[0];
+  }
+  const Array output(out, "out", any_float, Usage::write);
+  shape.back() = rows;
+  output.require_shape(shape);
+  if (a.min_batch_dims() != 0 || output.min_batch_dims() != 0) refuse("a and out", "must have evenly spaced rows");
+  const std::optional<Array> bias = optional_bias(bias_object, {rows}, executor);
+  executor.require_on_device({&a.array(), &output, bias ? &*bias : nullptr});
+
+  const auto on_gpu = [&](const DynamicViewIn<Device>& b, std::size_t first, bool is_last) {
+    const auto columns = [&](auto view) { return FloatView<Device>(view.slice_cols(first, b.rows())); };
+    GemmSettings settings = gpu_settings({}, Output::overwrite, false);
+    if (bias) settings.bias = gpu_bias(std::visit(columns, bias->floats<Device>()));
+    settings.may_overlap_next = !is_last;
+    gpu->ops_for(weights[0].format())
+        .gemm(true, a.on_device(), b, std::visit(columns, output.floats<Device>()), settings, executor.stream());
+  };
+  const auto on_host = [&](const DynamicView& b, std::size_t first, bool /*is_last*/) {
+    GemmOptions options{.scratch = thread_scratch()};
+    if (bias) options.bias = {view_or_empty<Host>(bias).data() + first, b.rows()};
+    const auto multiply = [&](const auto& left, auto y) {
+      mxq::gemm_nt(left, b, y.slice_cols(first, b.rows()), options, executor.context());
+    };
+    std::visit(multiply, a.on_host(), output.floats());
+  };
+  executor.run(
+      [&] { executor.is_gpu() ? for_each_run<Device>(weights, on_gpu) : for_each_run<Host>(weights, on_host); });
 }
 
 /// `fields` has the fields of an Accumulator, in their order.
@@ -185,103 +196,6 @@ void gemm_with_accumulator(nb::handle a, nb::handle b, nb::handle out, nb::handl
   });
 }
 
-/// The experts of a grouped GEMM. Each given operand is a matrix [N, K] or a stack [E, N, K], and all have the same
-/// format or dtype. A stack may be empty.
-class ExpertArrays {
- public:
-  ExpertArrays(const std::vector<nb::object>& given, const Executor& executor) {
-    stacks_.reserve(given.size());  // So that the pointers in experts_ stay valid.
-    for (const nb::object& object : given) {
-      const OperandArray& stack = stacks_.emplace_back(object, "an expert");
-      executor.require_on_device({&stack.array()});
-      const Extents shape = stack.shape();
-      if (shape.size() != 2 && shape.size() != 3) {
-        refuse("experts", "have shape " + text_of(shape) + ", expected (N, K) or (E, N, K)");
-      }
-      const std::size_t dims = shape.size() - 2;
-      for (std::size_t index = 0; index < product_of(shape, 0, dims); ++index)
-        experts_.push_back({&stack, {dims, index}});
-    }
-    if (stacks_.empty()) throw std::invalid_argument("mxq: the list of experts is empty, expected a matrix or a stack");
-    const auto differs = [&](const OperandArray& stack) {
-      return stack.format() != format() || stack.array().type() != stacks_[0].array().type();
-    };
-    if (std::ranges::any_of(stacks_, differs)) refuse("the experts", "must have one format or dtype");
-  }
-
-  [[nodiscard]] std::size_t size() const noexcept { return experts_.size(); }
-  [[nodiscard]] const FormatInfo* format() const noexcept { return stacks_[0].format(); }
-
-  /// Calls `visitor` with a vector of the experts' views.
-  template <class Visitor>
-  void visit_on_host(const Visitor& visitor) const {
-    const auto collect = [&]<class View>(const View& /*first*/) {
-      std::vector<View> views;
-      views.reserve(size());
-      for (const auto& [stack, item] : experts_) views.push_back(std::get<View>(stack->on_host(item)));
-      visitor(views);
-    };
-    std::visit(collect, experts_.empty() ? HostOperand() : experts_[0].stack->on_host(experts_[0].item));
-  }
-
-  [[nodiscard]] std::vector<DynamicViewIn<Device>> quantized_on_device() const {
-    std::vector<DynamicViewIn<Device>> views;
-    views.reserve(size());
-    for (const auto& [stack, item] : experts_) views.push_back(stack->quantized_on_device(item));
-    return views;
-  }
-
- private:
-  struct Expert {
-    const OperandArray* stack;
-    BatchItem item;
-  };
-
-  std::vector<OperandArray> stacks_;
-  std::vector<Expert> experts_;
-};
-
-template <class Memory>
-IndexView<Memory> index_view(const Array& indices) {
-  if (indices.type() == ScalarType::int32) return indices.view<const std::int32_t, Memory>();
-  return indices.view<const std::int64_t, Memory>();
-}
-
-void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_objects, nb::handle indices_object,
-                  nb::handle out, nb::handle bias_object, nb::handle weights_object, bool accumulates, bool is_fast,
-                  nb::handle target) {
-  const Executor executor(target);
-  const OperandArray a(a_object, "a");
-  const ExpertArrays experts(expert_objects, executor);
-  const Array indices(indices_object, "indices", {{ScalarType::int32, ScalarType::int64}, "int32 or int64"});
-  const Array output(out, "out", any_float, Usage::write);
-  for (const Array* const array : {&a.array(), &indices, &output}) array->require_rank(2, 2);
-  const auto bias = optional_bias(bias_object, {experts.size(), output.extent(1)}, executor);
-  const auto route_weights = optional_floats(weights_object, "route_weights", indices.shape());
-  executor.require_on_device(
-      {&a.array(), &indices, &output, bias ? &*bias : nullptr, route_weights ? &*route_weights : nullptr});
-  const Output output_mode = accumulates ? Output::accumulate : Output::overwrite;
-
-  executor.run([&] {
-    if (executor.is_gpu()) {
-      const DeviceOperand tokens = a.on_device();
-      if (experts.format() == nullptr) throw std::invalid_argument("mxq: on a GPU, the experts must be quantized");
-      return gpu->ops_for(*experts.format())
-          .grouped_gemm_nt(tokens, experts.quantized_on_device(), index_view<Device>(indices), output.floats<Device>(),
-                           view_or_empty<Device>(route_weights), gpu_settings(bias, output_mode, is_fast),
-                           executor.stream());
-    }
-    const GroupedOptions options{view_or_empty<Host>(bias), view_or_empty<Host>(route_weights), output_mode,
-                                 thread_scratch()};
-    experts.visit_on_host([&](const auto& views) {
-      const auto multiply = [&](const auto& tokens, auto routes, auto y) {
-        mxq::grouped_gemm_nt(tokens, views, routes, y, options, executor.context());
-      };
-      std::visit(multiply, a.on_host(), index_view<Host>(indices), output.floats());
-    });
-  });
-}
-
 }  // namespace
 
 void add_gemm(nb::module_& module) {
@@ -291,7 +205,7 @@ void add_gemm(nb::module_& module) {
   }
   define(module, "gemm", &gemm);
   define(module, "gemm_with_accumulator", &gemm_with_accumulator);
-  define(module, "grouped_gemm", &grouped_gemm);
+  define(module, "merged_gemm", &merged_gemm);
 }
 
 }  // namespace mxq::python

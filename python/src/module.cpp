@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
   add_calibration(module);
   add_layouts(module);
   add_gemm(module);
+  add_grouped_gemm(module);
   add_checks(module);
   add_checkpoints(module);
 }

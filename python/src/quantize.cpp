@@ -164,6 +164,22 @@ float amax(nb::handle x, nb::handle target) {
   return tensor_amax(values, executor);
 }
 
+/// On a GPU, fills the matrix `out` with the random bits of the seed in the int64 array `seed`, without reading it on
+/// the host.
+void seeded_bits_on_gpu(nb::handle seed, std::uint64_t row, std::uint64_t col, nb::handle out, nb::handle target) {
+  const Executor executor(target);
+  if (!executor.is_gpu()) refuse("out", "is on the CPU, expected a GPU");
+  const Array key(seed, "seed", {{ScalarType::int64}, "int64"});
+  const Array bits(out, "out", {{ScalarType::uint16}, "uint16"}, Usage::write);
+  key.require_shape({});
+  bits.require_rank(2, 2);
+  executor.require_on_device({&key, &bits});
+  executor.run([&] {
+    gpu->seeded_bits(static_cast<const std::uint64_t*>(key.data()), {row, col}, bits.view<std::uint16_t, Device>(),
+                     executor.stream());
+  });
+}
+
 /// Returns the fields of the Python ErrorStats.
 nb::tuple error_stats(nb::handle x, const nb::tuple& q, nb::handle threads) {
   const Executor executor(threads);
@@ -189,6 +205,7 @@ void add_quantize(nb::module_& module) {
   define(module, "fake_quantize", &fake_quantize);
   define(module, "dequantize", &dequantize);
   define(module, "amax", &amax);
+  define(module, "seeded_bits_on_gpu", &seeded_bits_on_gpu);
   define(module, "error_stats", &error_stats);
 }
 

@@ -11,12 +11,17 @@ namespace mxq::python {
 Extents elements_shape(const FormatInfo& format, Extents shape);
 Extents scales_shape(const FormatInfo& format, Extents shape);
 
+/// Whether each matrix of a stack may have its own global scale in nvfp4, and its own scale in fp8_tensor. Such scales
+/// have the shape [E, 1, 1].
+enum class StackScales { shared, may_differ };
+
 /// A quantized argument. It keeps the memory of its arrays alive during a call.
 class QuantizedArray {
  public:
   /// `fields` is the tuple (format name, shape, elements, scales, global scale or None). Raises TypeError or ValueError
   /// unless the fields agree with one another.
-  explicit QuantizedArray(const nb::tuple& fields, Usage elements = Usage::read, Usage scales = Usage::read);
+  explicit QuantizedArray(const nb::tuple& fields, Usage elements = Usage::read, Usage scales = Usage::read,
+                          StackScales stack = StackScales::shared);
 
   [[nodiscard]] const FormatInfo& format() const noexcept { return format_; }
   [[nodiscard]] const Extents& shape() const noexcept { return shape_; }
@@ -32,7 +37,7 @@ class QuantizedArray {
     if (format_.has_float_scales()) return {format_, codes, scales_.view<float, Memory>(item), cols};
     const auto scale_bytes = scales_.view<std::uint8_t, Memory>(item);
     if (format_.has_row_scales()) return {format_, codes, scale_bytes, cols, global_scale_->view<float, Memory>(item)};
-    if (global_scale_) return {format_, codes, scale_bytes, cols, static_cast<float*>(global_scale_->data())};
+    if (global_scale_) return {format_, codes, scale_bytes, cols, global_scale_->view<float, Memory>(item).data()};
     return {format_, codes, scale_bytes, cols};
   }
 
