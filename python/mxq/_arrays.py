@@ -132,8 +132,11 @@ class TorchBackend(Backend):
     def target(self, threads: int) -> Any:
         if not self.is_gpu:
             return threads
-        stream = self.torch.cuda.current_stream(self.device).cuda_stream
-        return self.device.index, stream, lambda size: self.to_native(self.empty((size,), "uint8"))
+        # torch.cuda.current_stream takes longer than launching a kernel. Triton gets the stream in this way too.
+        return self.device.index, self.torch._C._cuda_getCurrentRawStream(self.device.index), self._allocate
+
+    def _allocate(self, size: int) -> object:
+        return self.to_native(self.empty((size,), "uint8"))
 
     def converted(self, array: Array, dtype: str) -> Array:
         return array.detach().to(getattr(self.torch, dtype)).contiguous()
@@ -149,7 +152,7 @@ class TorchBackend(Backend):
 
 
 NUMPY = Backend()
-_torch_backend = functools.cache(TorchBackend)
+torch_backend = functools.cache(TorchBackend)
 
 
 def as_array(value: object, name: str) -> tuple[Backend, Array]:
@@ -166,9 +169,9 @@ def as_array(value: object, name: str) -> tuple[Backend, Array]:
         if value.requires_grad and torch.is_grad_enabled():
             raise ValueError(
                 f"mxq: {name} requires a gradient, which this call cannot pass on; use .detach() or torch.no_grad(), "
-                "or in training mxq.torch.fake_quantize"
+                "or the differentiable functions of mxq.torch"
             )
-        return _torch_backend(value.device), value.resolve_neg() if value.is_neg() else value
+        return torch_backend(value.device), value.resolve_neg() if value.is_neg() else value
     return _other_as_array(value, name)
 
 

@@ -32,7 +32,7 @@ class QuantizeOptions(RoundingOptions, total=False):
     scale: float | None
     """Float-scaled formats: one scale for every block."""
     scales: Array | None
-    """Float-scaled formats: float32, in the shape of the result's scales."""
+    """Float-scaled formats: float32, in the shape of the result's scales. `fake_quantize` also takes byte scales."""
     global_scale: float | None
     """nvfp4: the global scale, in place of the one that the tensor's amax gives."""
     shared_rows: int

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arrays import Array, Backend, DType, as_array, detached, fill_output, float_name, name_of, result_dtype
-from ._formats import format_named
+from ._formats import format_named, stored_shapes
 from ._options import QuantizeOptions, native_options
 from ._tensor import QuantizedTensor, require_quantized
 
@@ -72,9 +72,13 @@ def fake_quantize(
 ) -> Array:
     """The values that `quantize` and then `dequantize` would give, in one pass. `out` may be `x`.
 
-    It refuses a tensor that requires a gradient; `mxq.torch.fake_quantize` passes the gradient on.
+    To keep the scales of a quantized tensor q, pass `scales=q.scales` and `global_scale=q.global_scale`. A tensor that
+    requires a gradient is refused; `mxq.torch.fake_quantize` passes the gradient on.
     """
     backend, values = _source_array(x, options)
+    if options.get("scales") is not None and format_named(format).scale_dtype != "float32":
+        q = _with_scales(backend, values, format, options, threads)
+        return q.dequantize(result_dtype(dtype, out, values.dtype) if out is None else dtype, out=out, threads=threads)
     name, source, target = format_named(format).name, backend.to_native(values), backend.target(threads)
     return fill_output(
         backend,
@@ -89,6 +93,15 @@ def amax(x: Array, *, threads: int = 1) -> float:
     """The largest magnitude in `x`, as a float32. It is NaN if any value is NaN, and 0 if `x` is empty."""
     backend, values = as_array(detached(x), "x")
     return _native.amax(backend.to_native(values), backend.target(threads))
+
+
+def _with_scales(backend: Backend, values: Array, format: str, options: Any, threads: int) -> QuantizedTensor:
+    """Quantizes `values` under the stored scales in `options`."""
+    scales, global_scale = options.pop("scales"), options.pop("global_scale", None)
+    elements = backend.empty(stored_shapes(format, tuple(values.shape))[0], "uint8")
+    q = QuantizedTensor(elements, scales, format, global_scale=global_scale, cols=values.shape[-1])
+    q._backend = backend  # The elements must stay writable, even if results are wrapped for another library.
+    return quantize_with_scales(values, q, threads=threads, **options)
 
 
 def _source_array(x: Array, options: QuantizeOptions) -> tuple[Backend, Array]:

@@ -147,8 +147,13 @@ class QuantizedTensor:
             return NotImplemented
         return _native.are_equal(self._on_host()._to_native(), other._on_host()._to_native())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.elements, self.scales, self._format, self.global_scale, self._shape, self._dtype)
+    # Unlike a function for __reduce__, these let torch.load build the tensor once this class alone is allowed.
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.elements, self.scales, self._format, self.global_scale, self._shape, self._dtype
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        elements, scales, format, global_scale, shape, dtype = state
+        QuantizedTensor.__init__(self, elements, scales, format, global_scale=global_scale, cols=shape[-1], dtype=dtype)
 
     def __repr__(self) -> str:
         library = type(self.elements).__module__.partition(".")[0]
@@ -172,7 +177,7 @@ def require_quantized(value: object, name: str) -> QuantizedTensor:
 def _rebuild(
     elements: Array, scales: Array, format: str, global_scale: Array | None, shape: Sequence[int], dtype: str
 ) -> QuantizedTensor:
-    """Pickles name this function, so its name, its module and its arguments must stay."""
+    """Pickles of mxq 1 name this function, so its name, its module and its arguments must stay."""
     return QuantizedTensor(elements, scales, format, global_scale=global_scale, cols=shape[-1], dtype=dtype)
 
 
