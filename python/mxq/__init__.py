@@ -1,7 +1,8 @@
 """Microscaling (MX) and FP8 quantization for NumPy and PyTorch, with the bytes and the speed of the C++ library.
 
 Blocks run along the last axis. A result has the array type of the input, and by default its dtype.
-`mxq.reference` has the slow reference implementations, and `mxq.torch` has fake quantization for training.
+`mxq.reference` has the slow reference implementations, `mxq.torch` has modules and operators for PyTorch, and
+`mxq.transformers` loads whole models with packed weights.
 `python -m mxq.calibrate` and `python -m mxq.evaluate` are programs that work on whole models.
 
 >>> q = mxq.quantize(x, "mxfp4")
@@ -89,7 +90,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports `mxq.torch` on first use, so that `import mxq` does not import PyTorch."""
-    if name == "torch":
-        return importlib.import_module(".torch", __name__)
+    """Imports `mxq.torch` and `mxq.transformers` on first use, so that `import mxq` does not import PyTorch."""
+    if name in ("torch", "transformers"):
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

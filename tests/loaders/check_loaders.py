@@ -3,7 +3,8 @@
 
 Each output must load in transformers as its dequantized copy does, and follow vLLM's rules, unless mxq refused to write
 it, or the loader raises an error and mxq said that it would.
-The dequantized copy must itself load, be close to the original, and equal --fake.
+The dequantized copy must itself load, be close to the original, and equal --fake. mxq.transformers must load every
+output, and give the results of the dequantized copy.
 """
 
 import argparse
@@ -16,10 +17,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import packed_models
 import tiny_models
 import torch
 import transformers
 import vllm_rules
+from tiny_models import Mismatch, distance
 
 PACKED = ["--layout", "compressed-tensors", "--format"]
 VARIANTS = {
@@ -34,6 +37,8 @@ VARIANTS = {
     "gpt-oss": ["--layout", "gpt-oss", "--format", "mxfp4"],
     "default": ["--format", "nvfp4"],
     "own layout": ["--layout", "mxq", "--format", "mxfp4"],
+    "own nvfp4, all included": ["--layout", "mxq", "--format", "nvfp4", "--include", "."],
+    "for vLLM": [*PACKED, "nvfp4", "--loader", "vllm"],
     "own experts": ["--layout", "mxq", "--format", "mxfp4", "--include", r"experts\.|put_linear"],
 }
 QUICK_TYPES = [
@@ -54,14 +59,6 @@ QUICK_VARIANTS = ["default", "mxfp6_e2m3", "fp8_row", "mixed", "gpt-oss", "own l
 WEIGHT_TOLERANCE = 0.01
 OUTPUT_TOLERANCE = 0.05
 MOST_QUANTIZATION_ERROR = 0.25
-
-
-class Mismatch(Exception):
-    pass
-
-
-def distance(found: torch.Tensor, expected: torch.Tensor) -> float:
-    return float((found.float() - expected.float()).norm() / (expected.float().norm() + 1e-30))
 
 
 def from_pretrained(original: Any, folder: Path, **options: object) -> tuple[Any, dict[str, Any]]:
@@ -106,8 +103,11 @@ def transformers_fault(folder: Path, plain: Any, compares_output: bool, **option
     return None
 
 
-def check(program: Path, original: Any, source: Path, flags: list[str]) -> str:
-    """Returns "loads", "refused", "warned", or "raises" for mxq's own layout. A silent failure is a Mismatch."""
+def check(program: Path, original: Any, source: Path, flags: list[str], unpacked: set[str]) -> str:
+    """Returns "loads", "refused", "warned", or "raises" for mxq's own layout. A silent failure is a Mismatch.
+
+    If mxq.transformers has to dequantize a weight, the model's type is added to `unpacked`.
+    """
 
     def mxq(*arguments: object, must_succeed: bool = True) -> subprocess.CompletedProcess[str]:
         command = [str(program), *map(str, arguments), "--force"]
@@ -119,6 +119,14 @@ def check(program: Path, original: Any, source: Path, flags: list[str]) -> str:
         return "refused"
     outcome.check_returncode()
     warnings = [line for line in outcome.stderr.splitlines() if "warning" in line]
+
+    mxq("dequantize", packed, "-o", copy)
+    if not packed_models.check(type(original), packed, copy):
+        unpacked.add(original.config.model_type)
+    if flags == VARIANTS["own layout"]:
+        packed_models.check_quantizing(type(original), source, "mxfp4", packed)
+    if "--loader" in flags:
+        return "loads"
 
     mxq("dequantize", packed, "-o", copy, "--dtype", "bf16")
     plain = load(original, copy)
@@ -158,6 +166,7 @@ def main() -> int:
 
     all_types = " ".join(tiny_models.FAMILIES.values()).split()
     totals: Counter[str] = Counter()
+    unpacked: set[str] = set()
     for model_type in arguments.type or (QUICK_TYPES if arguments.quick else all_types):
         original = tiny_models.build(model_type)
         results: dict[str, list[str]] = {}
@@ -168,7 +177,7 @@ def main() -> int:
                 if variant == "gpt-oss" and model_type != "gpt_oss":
                     continue
                 try:
-                    result = check(arguments.mxq, original, source, VARIANTS[variant])
+                    result = check(arguments.mxq, original, source, VARIANTS[variant], unpacked)
                 except Mismatch as mismatch:
                     result = f"FAILED ({mismatch})"
                 results.setdefault(result, []).append(variant)
@@ -178,6 +187,7 @@ def main() -> int:
         )
         print(f"{model_type:14} {summary}", flush=True)
     print(", ".join(f"{count} {result}" for result, count in totals.items()))
+    print(f"mxq.transformers dequantized some weights of: {' '.join(sorted(unpacked)) or 'no model'}")
     return 1 if totals["FAILED"] or not totals["loads"] + totals["warned"] else 0
 
 

@@ -1,4 +1,4 @@
-"""Tiny models with random weights, of transformers' own architectures."""
+"""Builds, runs and compares tiny models with random weights, of transformers' own architectures."""
 
 from typing import Any
 
@@ -58,6 +58,14 @@ ADJUSTMENTS: dict[str, dict[str, Any]] = {
 }
 
 
+class Mismatch(Exception):
+    pass
+
+
+def distance(found: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((found.float() - expected.float()).norm() / (expected.float().norm() + 1e-30))
+
+
 def shrink(settings: dict[str, Any]) -> dict[str, Any]:
     layers = settings.get("num_hidden_layers")
     small = {}
@@ -83,16 +91,16 @@ def build(model_type: str) -> Any:
 
 
 @torch.no_grad()
-def run(model: Any) -> torch.Tensor:
+def run(model: Any, length: int = 12) -> torch.Tensor:
     """The model's first output for a few tokens."""
-    tokens = torch.arange(10, 22).unsqueeze(0)
+    tokens = torch.arange(10, 10 + length).unsqueeze(0)
     inputs = {"input_ids": tokens}
     if model.main_input_name == "input_features":
         shape: tuple[int, ...] = (1, model.config.num_mel_bins, 2 * model.config.max_source_positions)
-        inputs = {"input_features": torch.randn(shape, generator=torch.Generator().manual_seed(0)).bfloat16()}
+        inputs = {"input_features": torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(model.dtype)}
     if model.main_input_name == "pixel_values":
         shape = (1, 3, model.config.image_size, model.config.image_size)
-        inputs = {"pixel_values": torch.randn(shape, generator=torch.Generator().manual_seed(0)).bfloat16()}
+        inputs = {"pixel_values": torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(model.dtype)}
     if model.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = tokens
     return model(**inputs)[0].float()
