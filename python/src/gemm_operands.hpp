@@ -73,7 +73,7 @@ inline std::optional<Array> optional_floats(nb::handle object, const char* name,
 /// A GPU takes a bias of 16 bits as it is.
 inline std::optional<Array> optional_bias(nb::handle object, const Extents& shape, const Executor& executor) {
   std::optional<Array> bias = optional_floats(object, "bias", shape, executor.is_gpu() ? any_float : only_float32);
-  if (bias && !executor.is_gpu() && shape.back() > 1 && bias->view<const float>().col_stride() != 1) {
+  if (bias && !executor.is_gpu() && shape.size() == 1 && shape[0] > 1 && bias->view<const float>().col_stride() != 1) {
     refuse("bias", "must be contiguous");
   }
   return bias;

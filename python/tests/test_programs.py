@@ -1,6 +1,7 @@
 """mxq.calibrate and mxq.evaluate, on tiny models of transformers' own architectures."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -234,6 +235,14 @@ def test_wrong_input_is_named_and_nothing_is_written(arguments, cause, capsys):
     assert calibrate.main(arguments.split()) == 1
     assert cause in capsys.readouterr().err
     assert {path.name for path in Path().iterdir()} == {"model", "text", "empty", "utf16"}
+
+
+def test_the_lora_example_lowers_the_loss(capsys):
+    save(tiny_models.build("llama"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/python/lora.py"))
+    assert example["main"](["model", "--steps", "5"]) == 0
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if line.startswith("step")]
+    assert len(losses) == 5 and losses[-1] < 0.9 * losses[0]
 
 
 def test_a_checkpoint_of_another_model_is_not_scored(capsys):

@@ -1,11 +1,12 @@
 """PyTorch's tensors on the CPU, the operator, and torchao."""
 
+import io
 import pickle
 
 import mxq
 import pytest
-
-torch = pytest.importorskip("torch")
+import torch
+from torch_support import DEVICES, compiled, gaussian
 
 MX = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
@@ -14,10 +15,6 @@ MX = {
     "mxfp6_e3m2": "fp6_e3m2",
     "mxfp4": torch.float4_e2m1fn_x2,
 }
-
-
-def gaussian(*shape, dtype=torch.float32):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
@@ -125,6 +122,70 @@ def test_compiling_keeps_the_operator_in_one_graph():
     assert torch.ops.mxq.fake_quantize.default in targets
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_seeds_and_scales_in_tensors_need_no_recompilation(device):
+    def rounded(x, seed, scale, call=mxq.torch.fake_quantize):
+        drawn = call(x, "mxfp4", rounding="stochastic", seed=seed, origin=(3, 64))
+        return torch.stack([drawn, call(x, "fp8_tensor", scale=scale), call(x, "nvfp4", global_scale=scale)])
+
+    fast, x = compiled(rounded), gaussian(5, 70).to(device)
+    for seed, scale in ((0, 0.5), (7, 0.375), (2**40, 3.0)):
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            found = fast(x, torch.tensor(seed, device=device), torch.tensor(scale, device=device))
+        assert torch.equal(found, rounded(x, seed, scale, mxq.fake_quantize))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4", "nvfp4_row", "fp8_row"])
+def test_fake_quantization_keeps_given_scales(format, device):
+    w = gaussian(16, 64)
+    q = mxq.quantize_calibrated(w, w.T @ w + torch.eye(64), format).to(device)
+    values, scales = q.dequantize().requires_grad_(), {"scales": q.scales, "global_scale": q.global_scale}
+    for call in (mxq.torch.fake_quantize, compiled(mxq.torch.fake_quantize)):
+        kept = call(values * 1.01, format, **scales)
+        assert torch.equal(kept, values)
+        assert (torch.autograd.grad(kept.sum(), values)[0] == 1.01).all()
+
+
+def test_fake_quantization_under_function_transforms():
+    def rounded(x):
+        return mxq.torch.fake_quantize(x, "nvfp4")
+
+    x = gaussian(3, 32) * torch.tensor([[1.0], [0.01], [70.0]])
+    rows = torch.stack([mxq.fake_quantize(row, "nvfp4") for row in x])
+    assert torch.equal(torch.func.vmap(rounded)(x), rows)
+    assert torch.equal(torch.func.vmap(torch.func.grad(lambda row: rounded(row).square().sum()))(x), 2 * rows)
+    assert torch.equal(torch.func.jacfwd(rounded)(x[0]), torch.eye(32))
+
+
+def check_shards(rank, store):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+    torch.distributed.init_process_group("gloo", f"file://{store}", world_size=2, rank=rank)
+    mesh = init_device_mesh("cpu", (2,))
+    cases = [(format, {}) for format in mxq.formats] + [("mxfp4", {"rounding": "stochastic", "seed": 3})]
+    for whole in (gaussian(256, 256), gaussian(5, 80)):  # Only the first splits between blocks.
+        for placement in (Shard(0), Shard(1), Replicate()):
+            for format, options in cases:
+                x = distribute_tensor(whole, mesh, [placement]).requires_grad_()
+                y = mxq.torch.fake_quantize(x, format, **options)
+                assert y.placements == x.placements
+                assert torch.equal(y.full_tensor(), mxq.fake_quantize(whole, format, **options)), format
+                assert (torch.autograd.grad(y.sum(), x)[0].full_tensor() == 1).all()
+    torch.distributed.destroy_process_group()
+
+
+def test_a_dtensor_gets_the_values_of_the_whole_tensor(tmp_path):
+    torch.multiprocessing.spawn(check_shards, (tmp_path / "store",), nprocs=2)
+
+
+def test_torch_load_takes_a_quantized_tensor():
+    import mxq.torch
+
+    torch.save(q := mxq.quantize(gaussian(3, 40), "nvfp4"), file := io.BytesIO())
+    assert torch.load(io.BytesIO(file.getvalue())) == q
+
+
 @pytest.mark.parametrize(
     ("shape", "is_swizzled"), [((130, 96), False), ((130, 96), True), ((3, 5, 64), False), ((2, 128, 128), True)]
 )
@@ -147,4 +208,13 @@ def test_an_nvfp4_tensor_of_torchao(shape, global_scale, is_swizzled):
     theirs = nvfp4_tensor.NVFP4Tensor.to_nvfp4(gaussian(*shape), per_tensor_scale=scale, is_swizzled_scales=is_swizzled)
     q = mxq.torch.from_torchao(theirs)
     assert torch.equal(q.dequantize(), theirs.dequantize())
+    assert torch.equal(mxq.torch.to_torchao(q).dequantize(), theirs.dequantize())
+
+
+def test_experts_of_torchao_with_a_scale_each():
+    nvfp4_tensor = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
+    scales = torch.tensor([2.0**-9, 2.0**-3]).reshape(2, 1, 1)
+    theirs = nvfp4_tensor.NVFP4Tensor.to_nvfp4(gaussian(2, 128, 64) * scales * 512, per_tensor_scale=scales)
+    q = mxq.torch.from_torchao(theirs)
+    assert q.format == "nvfp4_row" and torch.equal(q.dequantize(), theirs.dequantize())
     assert torch.equal(mxq.torch.to_torchao(q).dequantize(), theirs.dequantize())

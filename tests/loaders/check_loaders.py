@@ -89,7 +89,7 @@ def compare_weights(model: Any, expected: Any, tolerance: float) -> None:
 def transformers_fault(folder: Path, plain: Any, compares_output: bool, **options: object) -> str | None:
     """Returns the error that transformers raises on loading and running the model, if any."""
     try:
-        with contextlib.redirect_stderr(io.StringIO()):  # Progress bars.
+        with packed_models.without_the_plug_in(), contextlib.redirect_stderr(io.StringIO()):  # Progress bars.
             model, report = from_pretrained(plain, folder, **options)
             gap = distance(tiny_models.run(model), tiny_models.run(plain))  # This also decompresses the weights.
         require_all_keys(report)
@@ -143,7 +143,7 @@ def check(program: Path, original: Any, source: Path, flags: list[str], unpacked
     fault = transformers_fault(packed, plain, not has_activations)
     if "Only mxq can load" in outcome.stdout:
         if not fault:
-            raise Mismatch("transformers loads mxq's own layout")
+            raise Mismatch("transformers loads mxq's own layout by itself")
         return "raises"
     warnings = [line for line in warnings if "transformers" in line]
     if fault and not warnings:

@@ -1,17 +1,29 @@
 """Checks mxq.transformers: a packed model must compute what its dequantized copy does, and survive saving."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import mxq
 import mxq.transformers
 import tiny_models
 import torch
 from tiny_models import Mismatch, distance
+from transformers.quantizers import auto
 
 # Both models compute in float32 from the same values. Only the order of the sums differs.
 TOLERANCE = 1e-4
+
+
+@contextlib.contextmanager
+def without_the_plug_in() -> Iterator[None]:
+    """Makes transformers behave as it does in a program that has not imported mxq.transformers."""
+    with mock.patch.dict(auto.AUTO_QUANTIZER_MAPPING), mock.patch.dict(auto.AUTO_QUANTIZATION_CONFIG_MAPPING):
+        del auto.AUTO_QUANTIZER_MAPPING["mxq"], auto.AUTO_QUANTIZATION_CONFIG_MAPPING["mxq"]
+        yield
 
 
 def load(folder: Path, model_class: Any, **options: Any) -> Any:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def swiglu(gate_up: Tensor) -> Tensor:
+def _swiglu(gate_up: Tensor) -> Tensor:
     gate, up = gate_up.chunk(2, dim=-1)
     return torch.nn.functional.silu(gate) * up
 
@@ -41,7 +41,7 @@ class Experts(torch.nn.Module):
     """Two grouped GEMMs with an activation function between them.
 
     The weights are stacks [E, N, K] or [E, K, N] whose blocks run along K, and the biases are [E, N]. `activation`
-    turns the result of the first GEMM into the input of the second. The default takes the first half for the gate.
+    turns the result of the first GEMM into the input of the second. The default is SwiGLU, with the gate first.
     """
 
     down_proj: PackedWeight
@@ -52,7 +52,7 @@ class Experts(torch.nn.Module):
         down_proj: PackedWeight,
         gate_up_proj_bias: Tensor | None = None,
         down_proj_bias: Tensor | None = None,
-        activation: Callable[[Tensor], Tensor] = swiglu,
+        activation: Callable[[Tensor], Tensor] | None = None,
         first_name: str = "gate_up_proj",
     ) -> None:
         super().__init__()
@@ -100,7 +100,8 @@ class Experts(torch.nn.Module):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         """Sends each row of hidden_states[T, K] to its experts top_k_index[T, top_k]. The index -1 skips a route."""
         first, bias = getattr(self, self.first_name), getattr(self, f"{self.first_name}_bias")
-        inner = self.activation(first.forward(_products.grouped_gemm, hidden_states, top_k_index, bias, None, True))
+        gate_up = first.forward(_products.grouped_gemm, hidden_states, top_k_index, bias, None, True)
+        inner = _swiglu(gate_up) if self.activation is None else self.activation(gate_up)
         return self.down_proj.forward(
             _products.grouped_gemm, inner, top_k_index, self.down_proj_bias, top_k_weights, False
         )

@@ -68,17 +68,6 @@ def _kernel(x: Tensor, format: str, threads: int, *values: Any) -> Tensor:
         return _quantize.fake_quantize(x, format, threads=threads, **options)
 
 
-def _vmap(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
-    """Each item is a tensor of its own, since some scales span a whole tensor."""
-    results = [
-        _operator(
-            *[each.select(dim, i) if isinstance(dim, int) else each for each, dim in zip(arguments, dims, strict=False)]
-        )
-        for i in range(info.batch_size)
-    ]
-    return torch.stack(results), 0
-
-
 def _define(name: str, tags: tuple[torch.Tag, ...] = ()) -> Any:
     return define(
         name,
@@ -87,7 +76,6 @@ def _define(name: str, tags: tuple[torch.Tag, ...] = ()) -> Any:
         save=lambda ctx, inputs, output: None,
         backward=lambda context, gradient: (gradient, *[None] * (len(context.needs_input_grad) - 1)),
         jvp=lambda _context, tangent, *_: tangent.clone(),
-        vmap=_vmap,
         schema=_SCHEMA,
         tags=tags,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,16 @@ def is_observed(tensor: torch.Tensor) -> bool:
     )
 
 
+def one_by_one(operator: Function, info: Any, dims: tuple[Any, ...], *arguments: Any) -> tuple[torch.Tensor, int]:
+    """A rule for torch.vmap that calls `operator` on each item of the batch."""
+    pairs = list(zip(arguments, dims, strict=False))  # PyTorch omits trailing defaults.
+    items = [
+        operator(*[each.select(dim, index) if isinstance(dim, int) else each for each, dim in pairs])
+        for index in range(info.batch_size)
+    ]
+    return torch.stack(items), 0
+
+
 def define(
     name: str,
     kernel: Function,
@@ -42,16 +53,16 @@ def define(
 ) -> Function:
     """Registers torch.ops.mxq.NAME, and returns the function to call it by. The first argument must be a tensor.
 
-    `save`, `backward` and `jvp` are the setup_context, backward and jvp of a torch.autograd.Function. The dispatcher
-    costs more than a small GEMM, so the returned function calls `kernel` directly when nothing would notice.
+    `save`, `backward` and `jvp` are the setup_context, backward and jvp of a torch.autograd.Function. By default,
+    torch.vmap takes one item at a time, since some scales span a whole tensor. The dispatcher costs more than a small
+    GEMM, so the returned function calls `kernel` directly when nothing would notice.
     """
     qualified = f"mxq::{name}"
     torch.library.define(qualified, schema or torch.library.infer_schema(kernel, mutates_args=()), tags=tags)
     torch.library.impl(qualified, "default", kernel)
     torch.library.register_fake(qualified, fake)
     operator = getattr(torch.ops.mxq, name).default
-    if vmap is not None:
-        torch.library.register_vmap(qualified, vmap)
+    torch.library.register_vmap(qualified, vmap or functools.partial(one_by_one, operator))
     transformed: Function = operator
     if save is not None and backward is not None:
         torch.library.register_autograd(qualified, backward, setup_context=save)

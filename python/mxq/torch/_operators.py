@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _kernels
-from ._operator import define
+from ._operator import define, one_by_one
 
 
 def _padded(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -45,13 +45,10 @@ def _gemm_jvp(context: Any, a: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
 
 
 def _gemm_vmap(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+    operator = torch.ops.mxq.gemm  # torch.func has dealt with the derivatives by now.
     if all(dim is None for dim in dims[1:]) and arguments[7] is None:  # Quantized activations may share a scale.
-        return gemm(arguments[0].movedim(dims[0], 0), *arguments[1:]), 0
-    items = [
-        gemm(*[each if dim is None else each.select(dim, index) for each, dim in zip(arguments, dims, strict=True)])
-        for index in range(info.batch_size)
-    ]
-    return torch.stack(items), 0
+        return operator(arguments[0].movedim(dims[0], 0), *arguments[1:]), 0
+    return one_by_one(operator, info, dims, *arguments)
 
 
 gemm = define(

@@ -169,6 +169,18 @@ class PackedWeight(TensorStandIn):
         activations = "" if self.activations is None else f", activations={self.activations}"
         return f"{self.format}, shape={tuple(self.shape)}{activations}"
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Several formats have buffers of the same shapes, so the state_dict's metadata names the format."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["format"] = self.format
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:
+        if metadata.get("format", self.format) == self.format:
+            return super()._load_from_state_dict(state, prefix, metadata, *rest)
+        *_, errors = rest
+        errors.append(f"mxq: {prefix[:-1] or 'the weight'} was saved in {metadata['format']}, expected {self.format}")
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> PackedWeight:
         """Module.to() and its relatives end here. A new dtype is that of the values, and never rounds the scales."""
 

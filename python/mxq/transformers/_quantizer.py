@@ -116,6 +116,8 @@ class MxqQuantizer(HfQuantizer):
         if is_asked and not plan.packed:
             why = next(iter(plan.unpacked.values()), "the checkpoint is not quantized, so pass a format")
             raise ValueError(f"mxq: no weight of the model can be packed: {why}")
+        if next(model.parameters(), None) is None:
+            raise ValueError("mxq: transformers needs a model to have a Parameter, so leave one weight unquantized")
         self._reader = _Reader(plan)
         self._reader.device_map = self._device_map
         return [_Claim(plan), self._reader, *weight_conversions]
@@ -145,6 +147,9 @@ class MxqQuantizer(HfQuantizer):
         self.remove_quantization_config(model)
         for module in model.modules():
             vars(getattr(module, "config", self)).pop("_is_quantized", None)
+
+    def dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
+        return super().dequantize(model, dtype or model.dtype)  # The config's dtype is stale after model.to().
 
     def _dequantize(self, model: Any, dtype: torch.dtype) -> Any:
         _modules.unpack_all(model, dtype)
