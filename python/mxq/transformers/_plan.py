@@ -175,6 +175,9 @@ class Plan:
             origins: dict[str, list[Source]] = {}
             for first_target, group in self.groups.items():
                 results = self._convert(first_target, is_meta=True)
+                if not all(isinstance(each, PackedWeight) for each in results.values()):
+                    # Saving joins the pieces of a weight again, and can keep them packed only if all of them are.
+                    results = {name: torch.empty(each.shape, device="meta") for name, each in results.items()}
                 values |= results
                 origins |= dict.fromkeys(results, [source for _, source in group.sources])
             self._orient(model, values)
