@@ -54,7 +54,11 @@ def main() -> None:
     variants: dict[str, dict[str, Any]] = {
         "": {},
         ", int8 activations": {"activations": "int8"},
-        ", int8 activations, mxint8 head": {"activations": "int8", "format_for": {"embed_tokens|lm_head": "mxint8"}},
+        ", int8 activations, mxint8 head, float32": {
+            "activations": "int8",
+            "format_for": {"embed_tokens|lm_head": "mxint8"},
+            "dtype": "float32",
+        },
     }
     for name, options in variants.items():
         models[arguments.format + name] = mxq.transformers.from_pretrained(arguments.model, arguments.format, **options)

@@ -172,7 +172,7 @@ def grouped_gemm_nt(
     shape = (slots[0] * (slots[1] if per_route else 1), stacks[0].value.shape[-2])
     if out is not None and tuple(as_array(out, "out")[1].shape) != shape:
         raise ValueError(f"mxq: out has shape {tuple(as_array(out, 'out')[1].shape)}, expected {shape}")
-    inputs = left.to_native(), [stack.to_native() for stack in stacks], to_native(indices, "indices")
+    inputs = left.to_native(), None, [stack.to_native() for stack in stacks], to_native(indices, "indices")
     extras = native_bias(bias), native_floats(route_weights, "route_weights")
     target = left.backend.target(threads)
     return fill_output(

@@ -98,12 +98,15 @@ def hadamard(x: _Array, out: _Array, size: int, signs: tuple[int, int], inverse:
 def gemm(
     a: object, b: object, out: _Array, bias: _Array, is_nt: bool, accumulates: bool, is_fast: bool, target: _Target, /
 ) -> None: ...
-def merged_gemm(a: object, parts: Sequence[_Quantized], out: _Array, bias: _Array, target: _Target, /) -> None: ...
+def merged_gemm(
+    a: object, activations: str | None, parts: Sequence[_Quantized], out: _Array, bias: _Array, target: _Target, /
+) -> None: ...
 def gemm_with_accumulator(
     a: object, b: object, out: _Array, bias: _Array, is_nt: bool, accumulates: bool, model: tuple[object, ...], /
 ) -> None: ...
 def grouped_gemm(
     a: object,
+    activations: str | None,
     experts: Sequence[object],
     indices: _Array,
     out: _Array,

@@ -118,8 +118,8 @@ void for_each_run(const std::vector<QuantizedArray>& weights, const Multiply& mu
 
 /// out[..., N] = a[..., K] * transpose(b) + bias, where b is the quantized matrices `parts`, one below the other. Parts
 /// that are adjacent in memory take a single GEMM. The leading dimensions must fold into rows.
-void merged_gemm(nb::handle a_object, const std::vector<nb::tuple>& parts, nb::handle out, nb::handle bias_object,
-                 nb::handle target) {
+void merged_gemm(nb::handle a_object, nb::handle activations, const std::vector<nb::tuple>& parts, nb::handle out,
+                 nb::handle bias_object, nb::handle target) {
   const Executor executor(target);
   const OperandArray a(a_object, "a");
   Extents shape = a.shape();
@@ -149,16 +149,19 @@ void merged_gemm(nb::handle a_object, const std::vector<nb::tuple>& parts, nb::h
     gpu->ops_for(weights[0].format())
         .gemm(true, a.on_device(), b, std::visit(columns, output.floats<Device>()), settings, executor.stream());
   };
-  const auto on_host = [&](const DynamicView& b, std::size_t first, bool /*is_last*/) {
-    GemmOptions options{.scratch = thread_scratch()};
-    if (bias) options.bias = {view_or_empty<Host>(bias).data() + first, b.rows()};
-    const auto multiply = [&](const auto& left, auto y) {
-      mxq::gemm_nt(left, b, y.slice_cols(first, b.rows()), options, executor.context());
-    };
-    std::visit(multiply, a.on_host(), output.floats());
-  };
-  executor.run(
-      [&] { executor.is_gpu() ? for_each_run<Device>(weights, on_gpu) : for_each_run<Host>(weights, on_host); });
+  const FormatInfo* const format = activation_format(activations, executor);
+  executor.run([&] {
+    if (executor.is_gpu()) return for_each_run<Device>(weights, on_gpu);
+    const HostActivations input(a, format, executor.context());
+    for_each_run<Host>(weights, [&](const DynamicView& b, std::size_t first, bool /*is_last*/) {
+      GemmOptions options{.scratch = thread_scratch()};
+      if (bias) options.bias = {view_or_empty<Host>(bias).data() + first, b.rows()};
+      const auto multiply = [&](const auto& left, auto y) {
+        mxq::gemm_nt(left, b, y.slice_cols(first, b.rows()), options, executor.context());
+      };
+      std::visit(multiply, input.view(), output.floats());
+    });
+  });
 }
 
 /// `fields` has the fields of an Accumulator, in their order.

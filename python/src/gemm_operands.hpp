@@ -1,6 +1,8 @@
 // The arguments that the GEMM and the grouped GEMM share.
 #pragma once
 
+#include <nanobind/stl/string_view.h>
+
 #include <optional>
 #include <variant>
 
@@ -56,6 +58,33 @@ class OperandArray {
   std::optional<Array> values_;
   std::optional<QuantizedArray> quantized_;
 };
+
+/// The left operand of a GEMM on the host. Quantizing it here saves a model two allocations and a call from Python.
+class HostActivations {
+ public:
+  /// `format` is null to take `a` as it is.
+  HostActivations(const OperandArray& a, const FormatInfo* format, const Context& context) : view_(a.on_host()) {
+    if (format == nullptr) return;
+    if (a.format() != nullptr) refuse("a", "is already quantized");
+    const auto quantize = [&](auto values) { return mxq::quantize(values, *format, {}, context); };
+    view_ = quantized_.emplace(std::visit(quantize, a.array().floats())).view();
+  }
+  HostActivations(const HostActivations&) = delete;
+  HostActivations& operator=(const HostActivations&) = delete;
+
+  [[nodiscard]] const HostOperand& view() const noexcept { return view_; }
+
+ private:
+  std::optional<DynamicMatrix> quantized_;
+  HostOperand view_;
+};
+
+/// The format that `name` asks HostActivations for, or null for None.
+inline const FormatInfo* activation_format(nb::handle name, const Executor& executor) {
+  if (name.is_none()) return nullptr;
+  if (executor.is_gpu()) refuse("activations", "is given, expected it only on the host");
+  return &format_named(nb::cast<std::string_view>(name));
+}
 
 inline GemmScratch* thread_scratch() {
   thread_local GemmScratch scratch;

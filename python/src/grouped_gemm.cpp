@@ -71,9 +71,9 @@ IndexView<Memory> index_view(const Array& indices) {
   return indices.view<const std::int64_t, Memory>();
 }
 
-void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_objects, nb::handle indices_object,
-                  nb::handle out, nb::handle bias_object, nb::handle weights_object, bool accumulates, bool is_fast,
-                  nb::handle target) {
+void grouped_gemm(nb::handle a_object, nb::handle activations, const std::vector<nb::object>& expert_objects,
+                  nb::handle indices_object, nb::handle out, nb::handle bias_object, nb::handle weights_object,
+                  bool accumulates, bool is_fast, nb::handle target) {
   const Executor executor(target);
   const OperandArray a(a_object, "a");
   const ExpertArrays experts(expert_objects, executor);
@@ -85,6 +85,7 @@ void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_obj
   executor.require_on_device(
       {&a.array(), &indices, &output, bias ? &*bias : nullptr, route_weights ? &*route_weights : nullptr});
   const Output output_mode = accumulates ? Output::accumulate : Output::overwrite;
+  const FormatInfo* const format = activation_format(activations, executor);
 
   executor.run([&] {
     if (executor.is_gpu()) {
@@ -97,11 +98,12 @@ void grouped_gemm(nb::handle a_object, const std::vector<nb::object>& expert_obj
     }
     const GroupedOptions options{view_or_empty<Host>(bias), view_or_empty<Host>(route_weights), output_mode,
                                  thread_scratch()};
+    const HostActivations input(a, format, executor.context());
     experts.visit_on_host([&](const auto& views) {
       const auto multiply = [&](const auto& tokens, auto routes, auto y) {
         mxq::grouped_gemm_nt(tokens, views, routes, y, options, executor.context());
       };
-      std::visit(multiply, a.on_host(), index_view<Host>(indices), output.floats());
+      std::visit(multiply, input.view(), index_view<Host>(indices), output.floats());
     });
   });
 }

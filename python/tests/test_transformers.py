@@ -11,6 +11,7 @@ import mxq.transformers
 import pytest
 import tiny_models
 import torch
+import torch.utils.flop_counter
 import transformers
 from mxq.torch import Embedding, Experts, Linear, PackedWeight
 from mxq.transformers import from_pretrained, unpacked_weights
@@ -256,9 +257,9 @@ def test_a_model_as_the_hub_caches_it(name):
 def test_a_model_compiles_into_one_graph(model_type, device):
     model = packed(model_type, device_map=device, dtype=torch.bfloat16 if device == "cuda" else torch.float32)
     fast = compiled(model)
-    for length in (12, 12):
+    for _ in range(2):
         with torch._dynamo.config.patch(error_on_recompile=True):
-            assert_close(logits(fast, length), logits(model, length))
+            assert_close(logits(fast), logits(model))
 
 
 @needs_gpu
@@ -276,14 +277,16 @@ def test_generating_in_cuda_graphs(model_type, activations):
     assert_close(torch.stack(result.logits, 1), expected.float(), 0.08 if activations else 2**-6)
 
 
-def test_merged_layers_use_their_current_weights_and_inputs():
-    model = packed()
-    attention = model.model.layers[0].self_attn
-    attention.k_proj.register_forward_pre_hook(lambda _, inputs: 3 * inputs[0])
-    attention.v_proj.weight = PackedWeight.quantize(gaussian(128, 128), "mxfp4")
-    model.model.layers[1].mlp.up_proj.register_forward_pre_hook(lambda _, inputs: inputs[0].mul_(2))
-    with torch.profiler.profile() as profile, torch.utils.flop_counter.FlopCounterMode(display=False):
-        found = logits(model, 1)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("format", ["mxfp4", "nvfp4"])
+def test_merged_layers_use_their_current_weights_and_inputs(format, mode):
+    model = packed(format=format, activations="int8")
+    first, second = model.model.layers
+    first.self_attn.v_proj.weight = PackedWeight.quantize(gaussian(128, 128), format, activations="int8")
+    first.mlp.up_proj.register_forward_pre_hook(lambda _, inputs: inputs[0].mul_(2))
+    second.mlp.forward = lambda x, mlp=second.mlp: mlp.down_proj(mlp.gate_proj(x) * mlp.up_proj(3 * x))
+    with mode(), torch.profiler.profile() as profile, torch.utils.flop_counter.FlopCounterMode(display=False):
+        found = model(TOKENS[:, :1]).logits
     assert any(event.name == "mxq::merged_gemm" for event in profile.events())
     assert_close(found, model(TOKENS[:, :1]).logits.detach())  # With gradients, no layers are merged.
 

@@ -7,6 +7,7 @@ these calls for each token, so they skip the conversions that the functions of `
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch.utils.dlpack import to_dlpack
 
 from .. import _native
 from .._arrays import torch_backend
-from .._formats import format_named, stored_shapes
+from .._formats import FormatInfo, format_named, stored_shapes
 
 # It is part of PyTorch's stable C ABI from 2.10 on. Looking it up in the extension also searches the libraries that the
 # extension links.
@@ -27,11 +28,15 @@ _HALVES = (torch.float16, torch.bfloat16)
 _ACTIVATION_FORMATS = {"int8": "int8_tile_1x32", "fp8": "fp8_row"}
 
 
-def activation_format(activations: str, is_cuda: bool = False) -> str:
+@functools.cache
+def activation_format(activations: str, is_cuda: bool = False) -> FormatInfo:
     """The format that a value of the argument `activations` stands for on a device."""
     if activations == "8bit":
         activations = "fp8" if is_cuda else "int8"
-    return format_named(_ACTIVATION_FORMATS.get(activations, activations)).name
+    info = format_named(_ACTIVATION_FORMATS.get(activations, activations))
+    if info.block_rows not in (1, None):
+        raise ValueError(f"mxq: activations is {info.name}, whose tiles would span tokens; try fp8_tile_1x128")
+    return info
 
 
 def target_of(tensor: Tensor) -> Any:
@@ -47,18 +52,20 @@ def _quantized(elements: Tensor, scales: Tensor, global_scale: Tensor | None, fo
     return format, (*elements.shape[:-1], cols), to_dlpack(elements), to_dlpack(scales), factor
 
 
-def _input(a: Tensor, activations: str | None, scale: float | None, target: Any) -> object:
-    """The left operand for the native module, quantized first if `activations` is given."""
+def _input(
+    a: Tensor, activations: str | None, scale: float | None, target: Any, may_defer: bool = True
+) -> tuple[object, str | None]:
+    """The left operand for the native module, and the format that the native module still has to quantize it to."""
     if activations is None:
-        return to_dlpack(a)
-    info = format_named(activation_format(activations, a.is_cuda))
-    if info.block_rows not in (1, None):
-        raise ValueError(f"mxq: activations is {info.name}, whose tiles would span tokens; try fp8_tile_1x128")
+        return to_dlpack(a), None
+    info = activation_format(activations, a.is_cuda)
     options: dict[str, object] = {}
     if scale is not None:
         options["global_scale" if info.has_global_scale else "scale"] = scale
     elif info.name.startswith("mxfp"):  # The default rule, floor, clips the outliers that activations have.
         options["scale_rule"] = "rceil" if info.storage_bits == 8 else "even"
+    elif may_defer and a.is_cpu:
+        return to_dlpack(a), info.name
     elements_shape, scales_shape = stored_shapes(info.name, a.shape)
     elements = a.new_empty(elements_shape, dtype=torch.uint8)
     scales = a.new_empty(scales_shape, dtype=getattr(torch, info.scale_dtype))
@@ -67,7 +74,7 @@ def _input(a: Tensor, activations: str | None, scale: float | None, target: Any)
         global_scale = a.new_empty((*a.shape[:-1], 1) if info.has_row_scales else (), dtype=torch.float32)
     parts = elements, scales, global_scale, info.name, a.shape[-1]
     _native.quantize(to_dlpack(a), _quantized(*parts), options, target, "both")
-    return _quantized(*parts)
+    return _quantized(*parts), None
 
 
 def _bias(bias: Tensor | None) -> object:
@@ -116,16 +123,22 @@ def merged_gemm(
     activation_scale: float | None,
 ) -> Tensor:
     """a @ W.T + bias, where W is the given matrices, one below the other."""
-    weights = zip(elements, scales, global_scales, strict=True)
     if _has_no_kernel(a, activations):
-        values = [dequantize(*tensors, format, cols, a.dtype) for tensors in weights]
+        values = [
+            dequantize(*each, format, cols, a.dtype) for each in zip(elements, scales, global_scales, strict=True)
+        ]
         joined = values[0] if len(values) == 1 else torch.cat(values)
         return torch.nn.functional.linear(a, joined, None if bias is None else bias.to(a.dtype)).clone()
-    parts = [_quantized(*tensors, format, cols) for tensors in weights]
-    out = a.new_empty((*a.shape[:-1], sum([part[1][0] for part in parts])))
+    parts, width = [], 0
+    for index, codes in enumerate(elements):
+        rows, factor = codes.shape[0], global_scales[index]
+        factor = None if factor is None else to_dlpack(factor)
+        parts.append((format, (rows, cols), to_dlpack(codes), to_dlpack(scales[index]), factor))
+        width += rows
+    out = a.new_empty(*a.shape[:-1], width)
     target = target_of(a)
-    left = _input(a.contiguous(), activations, activation_scale, target)
-    _native.merged_gemm(left, parts, to_dlpack(out), _bias(bias), target)
+    left, left_format = _input(a.contiguous(), activations, activation_scale, target)
+    _native.merged_gemm(left, left_format, parts, to_dlpack(out), _bias(bias), target)
     return out
 
 
@@ -149,7 +162,7 @@ def gemm(
         out.copy_(a @ dequantize(elements, scales, global_scale, format, cols, a.dtype))
         return out if bias is None else out.add_(bias)
     target = target_of(a)
-    left = _input(a.contiguous(), activations, activation_scale, target)
+    left, _ = _input(a.contiguous(), activations, activation_scale, target, may_defer=False)
     right = _quantized(elements, scales, global_scale, format, cols)
     _native.gemm(left, right, to_dlpack(out), _bias(bias), False, False, False, target)
     return out
@@ -229,5 +242,5 @@ def grouped_gemm(
     left = _input(a, activations, activation_scale, target)
     experts = [_quantized(elements, scales, global_scale, format, cols)]
     factors = None if route_weights is None else to_dlpack(route_weights.float())
-    _native.grouped_gemm(left, experts, to_dlpack(indices), to_dlpack(out), _bias(bias), factors, False, False, target)
+    _native.grouped_gemm(*left, experts, to_dlpack(indices), to_dlpack(out), _bias(bias), factors, False, False, target)
     return out

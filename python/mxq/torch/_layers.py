@@ -57,7 +57,8 @@ class Linear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if self.merged is not None and (output := self.merged.output_of(self, input)) is not None:
             return output
-        return self.weight.forward(_products.gemm, input, self.bias, -1)
+        weight: Any = self._modules["weight"]  # This is ten times as fast as the attribute.
+        return weight.forward(_products.gemm, input, self.bias, -1)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Linear:
         super()._apply(fn, recurse)

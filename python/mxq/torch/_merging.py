@@ -20,11 +20,6 @@ from ._operator import is_transformed
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("query", "key", "value"), ("gate_proj", "up_proj"), ("w1", "w3"))
 
 
-def _settings(layer: Linear) -> tuple[Any, ...]:
-    weight = layer.weight
-    return weight.format, weight.cols, weight.activations, weight.activation_scale, weight.axis, layer.bias is None
-
-
 class MergedLayers:
     def __init__(self, parent: torch.nn.Module, layers: list[Linear]) -> None:
         self.layers = layers
@@ -73,9 +68,10 @@ class MergedLayers:
         pending = self.pending
         if pending is None:
             # Splitting the result of several tokens copies it, unless a compiler fuses that into the next kernels.
-            if not (is_compiling or x.numel() == layer.in_features) or not self._can_merge(layer, x):
+            outputs = self._outputs(x) if is_compiling or x.numel() == layer.in_features else None
+            if outputs is None:
                 return None
-            pending = self.pending = x, version, self._outputs(x)
+            pending = self.pending = x, version, outputs
         if pending[0] is not x or pending[1] != version:
             return None
         for index, other in enumerate(self.layers):
@@ -84,19 +80,26 @@ class MergedLayers:
                 return output
         return None
 
-    def _can_merge(self, layer: Linear, x: Tensor) -> bool:
-        settings = _settings(layer)
-        if x.shape[-1] != layer.in_features or layer.weight.axis != -1 or is_transformed():
-            return False
-        return all(_settings(each) == settings and each.weight.device == x.device for each in self.layers)
-
-    def _outputs(self, x: Tensor) -> list[Tensor | None]:
-        first = self.layers[0]
-        elements, scales, global_scales = zip(*[layer.weight.tensors() for layer in self.layers], strict=True)
-        bias = None if first.bias is None else torch.cat([layer.bias for layer in self.layers])
-        weights = list(elements), list(scales), list(global_scales)
-        joined = _operators.merged_gemm(_products.autocast(x), bias, *weights, *_settings(first)[:4])
-        return [part.contiguous() for part in joined.split_with_sizes([each.shape[0] for each in elements], -1)]
+    def _outputs(self, x: Tensor) -> list[Tensor | None] | None:
+        """The outputs of all layers, or None if they cannot share a GEMM."""
+        shared, device, parts = None, x.device, []
+        for layer in self.layers:
+            # A hook could change the input. The dictionaries are ten times as fast as a module's attributes.
+            if layer._forward_pre_hooks or layer._forward_hooks or "bias" not in layer._parameters:
+                return None
+            weight: Any = layer._modules["weight"]
+            bias, tensors = layer._parameters["bias"], weight.tensors()
+            settings = weight.format, weight.cols, weight.activations, weight.activation_scale, bias is None
+            if (shared is not None and settings != shared) or weight.axis != -1 or tensors[0].device != device:
+                return None
+            shared = settings
+            parts.append((*tensors, bias, weight.shape[0]))
+        if x.shape[-1] != settings[1] or is_transformed():
+            return None
+        elements, scales, global_scales, biases, widths = map(list, zip(*parts, strict=True))
+        bias = None if biases[0] is None else torch.cat(biases)
+        joined = _operators.merged_gemm(_products.autocast(x), bias, elements, scales, global_scales, *settings[:4])
+        return [part.contiguous() for part in joined.split_with_sizes(widths, -1)]
 
 
 def merge_layers(model: torch.nn.Module) -> None:

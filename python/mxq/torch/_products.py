@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def autocast(a: Tensor) -> Tensor:
     """`a` as autocast would pass it to one of PyTorch's GEMMs."""
+    if not torch._C._is_any_autocast_enabled():
+        return a
     device = "cuda" if a.is_cuda else "cpu"
     if not torch.is_autocast_enabled(device) or a.dtype is torch.float64:
         return a

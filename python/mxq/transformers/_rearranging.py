@@ -103,7 +103,7 @@ def _chunk(weight: PackedWeight, chunks: int, dim: int = 0) -> list[PackedWeight
     return _split(weight, -(-weight.shape[dim] // chunks), dim)
 
 
-def _squeeze(weight: PackedWeight, dim: int) -> PackedWeight | None:
+def _squeeze(weight: PackedWeight, dim: int = 0) -> PackedWeight | None:
     is_one_matrix = dim == 0 and weight.ndim == 3 and len(weight.elements) == 1
     return _combined([weight], lambda kind: kind[0][0]) if is_one_matrix else None
 
