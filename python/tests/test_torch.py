@@ -13,7 +13,7 @@ MX = {
     "mxfp8_e5m2": torch.float8_e5m2,
     "mxfp6_e2m3": "fp6_e2m3",
     "mxfp6_e3m2": "fp6_e3m2",
-    "mxfp4": torch.float4_e2m1fn_x2,
+    "mxfp4": getattr(torch, "float4_e2m1fn_x2", None),
 }
 
 

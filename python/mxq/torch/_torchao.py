@@ -16,7 +16,7 @@ _MX_ELEMENTS: dict[str, tuple[Any, _layouts.Element | None]] = {
     "mxfp8_e5m2": (torch.float8_e5m2, None),
     "mxfp6_e2m3": ("fp6_e2m3", "e2m3"),
     "mxfp6_e3m2": ("fp6_e3m2", "e3m2"),
-    "mxfp4": (torch.float4_e2m1fn_x2, None),
+    "mxfp4": (getattr(torch, "float4_e2m1fn_x2", None), None),  # PyTorch 2.7 lacks it.
 }
 
 
