@@ -10,10 +10,10 @@ import mxq
 import numpy as np
 import pytest
 import tiny_models
-import tokenizers
 import torch
 import transformers
 from mxq import calibrate, evaluate
+from torch_support import save_with_tokenizer as save
 
 PROGRAM = Path(__file__).parents[2] / "build/bin/mxq"
 TOKENS = np.random.default_rng(0).integers(4, 320, 256)
@@ -26,15 +26,6 @@ needs_program = pytest.mark.skipif(not PROGRAM.exists(), reason="needs the mxq p
 def in_a_folder_with_a_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("text").write_text(TEXT)
-
-
-def save(model, folder="model"):
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{token}": token for token in range(320)}, "w0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    template = "w1 {{ messages[0].content }} w2"
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
-    model.save_pretrained(folder)
-    return model.float()
 
 
 def collect(*flags, output="stats.safetensors"):

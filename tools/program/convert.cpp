@@ -56,7 +56,9 @@ std::string who_loads(const Arguments& arguments, const io::ConventionChoice& la
     const std::string reason =
         layout.reason.empty() ? ""
                               : "No layout of transformers and vLLM is suitable: " + with_flags(layout.reason) + ".\n";
-    return reason + "Only mxq can load this layout. With --fake, the output loads anywhere, at its original size.\n";
+    return reason +
+           "Only mxq can load this layout; for transformers, use mxq.transformers.from_pretrained.\n"
+           "With --fake, the output loads anywhere, at its original size.\n";
   }
   return "The layout is " + std::string(io::convention_name(layout.convention)) + ", for " +
          (arguments.loader.empty() ? "vLLM and transformers" : arguments.loader + " only") +

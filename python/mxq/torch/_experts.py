@@ -94,7 +94,7 @@ class Experts(torch.nn.Module):
         template._parameters = {}
         activation = template._apply_gate if first_name == "gate_up_proj" else template.act_fn.forward
         packed = cls(first, second, *biases, activation, first_name)
-        vars(packed)["template"] = template
+        object.__setattr__(packed, "template", template)  # Not as a submodule.
         return packed.train(experts.training)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

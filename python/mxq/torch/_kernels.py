@@ -21,7 +21,7 @@ from .._formats import FormatInfo, format_named, stored_shapes
 
 # It is part of PyTorch's stable C ABI from 2.10 on. Looking it up in the extension also searches the libraries that the
 # extension links.
-_parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+_parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", 0)
 _PARALLEL_FOR = ctypes.cast(_parallel_for, ctypes.c_void_p).value
 
 _HALVES = (torch.float16, torch.bfloat16)

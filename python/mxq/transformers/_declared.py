@@ -65,7 +65,8 @@ def _compressed_tensors(settings: Any, layer: str, weight: Weight) -> _Rule | No
     groups = list((settings.get("config_groups") or {}).values())
     named = [group for group in groups if any(map(names_layer, group.get("targets") or ()))]
     by_class = [group for group in groups if "Linear" in (group.get("targets") or ())]
-    inputs = next(iter(named + by_class), groups[0] if len(groups) == 1 else {}).get("input_activations")
+    candidates = named + by_class + (groups if len(groups) == 1 else [])
+    inputs = candidates[0].get("input_activations") if candidates else None
     if not inputs:
         return None
     is_float = inputs.get("type") == "float" and inputs.get("symmetric", True)
@@ -104,12 +105,8 @@ def _quark(settings: Any, layer: str, weight: Weight) -> _Rule | None:
     if not isinstance(inputs, dict):  # Several steps, one after another.
         return _rule(None, 0, False, weight)
     groups = {"per_tensor": _PER_TENSOR, "per_channel": _PER_TOKEN}
-    return _rule(
-        inputs.get("dtype"),
-        groups.get(inputs.get("qscheme"), inputs.get("group_size")),
-        not inputs.get("is_dynamic"),
-        weight,
-    )
+    group = groups.get(inputs.get("qscheme", ""), inputs.get("group_size") or _PER_TENSOR)
+    return _rule(inputs.get("dtype"), group, not inputs.get("is_dynamic"), weight)
 
 
 def _auto_round(settings: Any, layer: str, weight: Weight) -> _Rule | None:
@@ -150,7 +147,7 @@ class DeclaredActivations:
         config = json.loads((folder / "config.json").read_bytes()) if (folder / "config.json").exists() else {}
         places = config, config.get("text_config") or {}
         found = [place.get(key) for place in places for key in ("quantization_config", "compression_config")]
-        self._settings = next(filter(None, found), {})
+        self._settings: dict[str, Any] = next(filter(None, found), {})
         if (folder / MODELOPT_FILE).exists():
             modelopt = json.loads((folder / MODELOPT_FILE).read_bytes())
             self._settings = modelopt.get("quantization", modelopt) | self._settings
