@@ -112,3 +112,9 @@ def test_each_row_of_nvfp4_row_has_its_own_global_scale():
     assert not mxq.explain_difference(x, q, mxq.reference.quantize(x, "nvfp4_row")).other_codes
     with pytest.raises(ValueError, match=r"global_scale has shape \(2, 3\), expected \(2, 3, 1\)"):
         mxq.QuantizedTensor(q.elements, q.scales, "nvfp4_row", global_scale=q.global_scale[..., 0], cols=40)
+
+
+def test_a_pickle_of_mxq_1_opens():
+    q = mxq.quantize(gaussian(3, 40), "nvfp4")
+    fields = pickle.dumps((q.elements, q.scales, "nvfp4", q.global_scale, (3, 40), "float32"), protocol=0)
+    assert pickle.loads(b"cmxq._tensor\n_rebuild\n" + fields.removesuffix(b".") + b"R.") == q
