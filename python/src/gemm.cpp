@@ -117,7 +117,8 @@ void for_each_run(const std::vector<QuantizedArray>& weights, const Multiply& mu
 }
 
 /// out[..., N] = a[..., K] * transpose(b) + bias, where b is the quantized matrices `parts`, one below the other. Parts
-/// that are adjacent in memory take a single GEMM. The leading dimensions must fold into rows.
+/// that are adjacent in memory take a single GEMM. The leading dimensions must fold into rows. On the host,
+/// `activations` may name a format to quantize `a` to.
 void merged_gemm(nb::handle a_object, nb::handle activations, const std::vector<nb::tuple>& parts, nb::handle out,
                  nb::handle bias_object, nb::handle target) {
   const Executor executor(target);
