@@ -4,13 +4,14 @@ import pickle
 
 import mxq
 import pytest
+import torch
+import torch_support
 
-torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not (mxq.has_cuda and torch.cuda.is_available()), reason="needs a CUDA build and a GPU")
+pytestmark = torch_support.needs_gpu
 
 
 def gaussian(*shape, dtype=torch.bfloat16, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype).cuda()
+    return torch_support.gaussian(*shape, dtype=dtype, seed=seed).cuda()
 
 
 @pytest.mark.parametrize("options", [{}, {"rounding": "stochastic", "seed": 7}])

@@ -123,19 +123,13 @@ def merged_gemm(
     activation_scale: float | None,
 ) -> Tensor:
     """a @ W.T + bias, where W is the given matrices, one below the other."""
+    weights = zip(elements, scales, global_scales, strict=True)
     if _has_no_kernel(a, activations):
-        values = [
-            dequantize(*each, format, cols, a.dtype) for each in zip(elements, scales, global_scales, strict=True)
-        ]
+        values = [dequantize(*each, format, cols, a.dtype) for each in weights]
         joined = values[0] if len(values) == 1 else torch.cat(values)
         return torch.nn.functional.linear(a, joined, None if bias is None else bias.to(a.dtype)).clone()
-    parts, width = [], 0
-    for index, codes in enumerate(elements):
-        rows, factor = codes.shape[0], global_scales[index]
-        factor = None if factor is None else to_dlpack(factor)
-        parts.append((format, (rows, cols), to_dlpack(codes), to_dlpack(scales[index]), factor))
-        width += rows
-    out = a.new_empty(*a.shape[:-1], width)
+    parts = [_quantized(*each, format, cols) for each in weights]
+    out = a.new_empty(*a.shape[:-1], sum([codes.shape[0] for codes in elements]))
     target = target_of(a)
     left, left_format = _input(a.contiguous(), activations, activation_scale, target)
     _native.merged_gemm(left, left_format, parts, to_dlpack(out), _bias(bias), target)
