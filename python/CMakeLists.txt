@@ -24,15 +24,18 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # nanobind's own library, which nanobind_add_module also defines.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+include(${PROJECT_SOURCE_DIR}/tools/program/sources.cmake)
 nanobind_add_module(
   _native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN mxq
   src/array.cpp src/calibration.cpp src/checkpoints.cpp src/checks.cpp src/executor.cpp src/gemm.cpp
-  src/grouped_gemm.cpp src/layouts.cpp src/module.cpp src/options.cpp src/quantize.cpp src/quantized_array.cpp)
+  src/grouped_gemm.cpp src/layouts.cpp src/module.cpp src/options.cpp src/program.cpp src/quantize.cpp
+  src/quantized_array.cpp ${mxq_program_sources})
 unset(CMAKE_UNITY_BUILD)
 
 set_target_properties(mxq_dynamic mxq_io_compiled PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(mxq_io_compiled SYSTEM PUBLIC ${json_package}/include)
 target_include_directories(_native SYSTEM PRIVATE ${eigen_folder})
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(_native PRIVATE mxq::io_compiled Threads::Threads)
 foreach(target _native mxq_io_compiled)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU,Clang,AppleClang>:-O2>)

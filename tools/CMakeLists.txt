@@ -1,18 +1,14 @@
-find_package(CLI11 2.1 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
 find_package(Threads REQUIRED)
 
-set(commands program/compare.cpp program/convert.cpp program/inspect.cpp program/main.cpp program/model.cpp
-             program/pattern.cpp program/report.cpp program/selection.cpp program/system.cpp program/table.cpp
-             program/terminal.cpp program/test_inputs.cpp program/vectors.cpp)
-add_executable(mxq_program ${commands} program/calibration.cpp)
+include(program/sources.cmake)
+add_executable(mxq_program ${mxq_program_sources} program/main.cpp)
 # Parsing the headers takes most of the time, so the commands are compiled as one file.
 set_target_properties(mxq_program PROPERTIES OUTPUT_NAME mxq UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(program/calibration.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(mxq_program PRIVATE mxq_development mxq::io_compiled CLI11::CLI11 PkgConfig::RE2
-                                          Eigen3::Eigen Threads::Threads)
+target_link_libraries(mxq_program PRIVATE mxq_development mxq::io_compiled PkgConfig::RE2 Eigen3::Eigen Threads::Threads)
 
 add_executable(mxq_generate generate/generate.cpp)
 target_link_libraries(mxq_generate PRIVATE mxq_development mxq::io_compiled)

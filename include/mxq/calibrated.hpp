@@ -18,6 +18,7 @@
 #include "eigen.hpp"
 #include "gptq/gptq_job.hpp"
 #include "gptq/hessian_update.hpp"
+#include "ops/grid_scale.hpp"
 
 namespace mxq {
 
@@ -31,8 +32,7 @@ struct FactorOptions {
 struct CalibratedOptions {
   /// The layer's name, for error messages.
   std::string_view name = {};
-  /// Formats with a global scale only. For layers that must share a global scale, pass nvfp4_global_scale(their amax,
-  /// ScaleSearch::squared_error).
+  /// Formats with a global scale only. For layers that must share a global scale, pass nvfp4_global_scale(their amax).
   std::optional<float> global_scale = {};
   /// Formats with float scales only: the scale of every block, as in QuantizeOptions.
   std::optional<float> scale = {};
@@ -188,18 +188,27 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
   require(hessian.serves(format), call, ": the Hessian was factored for ",
           factors.keeps_groups ? "" : "another format than ", "nvfp4, expected one for ", format.name);
   QuantizeOptions scaling{.scale = options.scale, .global_scale = options.global_scale};
-  if (format.takes_scale_search()) {
+  check_quantize(call, detail::raw_matrix_of(weights), matrix.raw, scaling, Writes::both);
+  // The global scale is that of rounding to nearest, so that a row can fall back to exactly that.
+  if (format.name == NVFP4::name && !scaling.global_scale) {
+    const float amax = mxq::amax(weights, {}, context);
+    if (is_finite(amax)) scaling.global_scale = detail::grid_global_scale(weights, amax, ScaleSearch::none);
+  }
+  mxq::choose_scales_into(weights, destination, scaling, context);
+  const NearestScales nearest(matrix.raw);
+  if (format.takes_scale_search() && !factors.keeps_groups && !format.has_row_scales()) {
     scaling.scale_search = ScaleSearch::squared_error;
     scaling.importance = factors.importance;
+    if (format.has_global_scale && is_finite(matrix.raw.global_scales.at(0)))
+      scaling.global_scale = matrix.raw.global_scales.at(0);
+    mxq::choose_scales_into(weights, destination, scaling, context);
   }
-  check_quantize(call, detail::raw_matrix_of(weights), matrix.raw, scaling, Writes::both);
-  mxq::choose_scales_into(weights, destination, scaling, context);
 
   const auto encode = [&](MatrixView<const float> values, std::size_t first_row) {
     mxq::quantize_with_scales_into(values, destination.slice_rows(first_row, values.rows()), {}, context);
   };
-  run_gptq(detail::input_values(weights, context.isa), matrix.raw, matrix.format, factors, options.refinements, encode,
-           context);
+  run_gptq(detail::input_values(weights, context.isa), {matrix.raw, matrix.format, nearest}, factors,
+           options.refinements, encode, context);
 }
 
 }  // namespace detail::inline MXQ_ABI
@@ -207,7 +216,8 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
 inline namespace MXQ_ABI {
 
 /// Quantizes `weights` into a matrix or view of the same shape, whose format is a type or chosen at run time, and whose
-/// scales are not swizzled. `hessian` is a matrix or a FactoredHessian. A NaN or infinite weight makes its block NaN,
+/// scales are not swizzled. `hessian` is a matrix or a FactoredHessian. No row gets a higher loss e^T H e than
+/// quantize_into would give it. A NaN or infinite weight makes its block NaN,
 /// as in quantize_into. Throws std::invalid_argument where quantize_into or FactoredHessian would, or if the Hessian
 /// has the wrong size.
 template <class W, AnyQuantized Q, class H>

@@ -3,7 +3,7 @@
 Blocks run along the last axis. A result has the array type of the input, and by default its dtype.
 `mxq.reference` has the slow reference implementations, `mxq.torch` has modules and operators for PyTorch, and
 `mxq.transformers` loads whole models with packed weights.
-`python -m mxq.calibrate` and `python -m mxq.evaluate` are programs that work on whole models.
+`quantize_checkpoint`, and the program `mxq`, work on whole models.
 
 >>> q = mxq.quantize(x, "mxfp4")
 >>> q.elements, q.scales, q.dequantize(), mxq.gemm_nt(a, q)
@@ -26,6 +26,7 @@ from ._checking import (
     explain_difference,
 )
 from ._checkpoint import Checkpoint, CheckpointError, Weight
+from ._convert import Conversion, dequantize_checkpoint, quantize_checkpoint
 from ._formats import FormatInfo, formats
 from ._gemm import gemm_nn, gemm_nt, grouped_gemm_nt
 from ._layouts import decode, encode, hadamard, inverse_hadamard, pack, swizzle, swizzle_many, unpack, unswizzle
@@ -47,6 +48,7 @@ has_cuda: bool = _native.has_cuda
 __all__ = [
     "Checkpoint",
     "CheckpointError",
+    "Conversion",
     "Difference",
     "ErrorStats",
     "FactoredHessian",
@@ -64,6 +66,7 @@ __all__ = [
     "choose_scales",
     "decode",
     "dequantize",
+    "dequantize_checkpoint",
     "encode",
     "error_stats",
     "explain_difference",
@@ -80,6 +83,7 @@ __all__ = [
     "pack",
     "quantize",
     "quantize_calibrated",
+    "quantize_checkpoint",
     "quantize_with_scales",
     "reference",
     "swizzle",

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _models, _native
 from ._checkpoint import Checkpoint
-from ._models import torch, transformers
+from ._hub import locate
+from ._streaming.arguments import add_arguments, run, torch, warn_of_short_text
+from ._streaming.declared import Simulation
+from ._streaming.model import Call, Placement, StreamedModel, config_of, next_block
+from ._streaming.progress import Progress
+from ._streaming.windows import Windows
 
 __all__ = ["main"]
 
@@ -21,78 +25,111 @@ _WINDOWS = 32
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m mxq.evaluate", description=__doc__)
+    parser = argparse.ArgumentParser("mxq evaluate", description=__doc__)
     parser.add_argument("model", metavar="MODEL", help="the original: a folder, or a name on the Hugging Face Hub")
-    parser.add_argument("quantized", metavar="QUANTIZED", nargs="+", help="a folder or a file in any convention")
-    _models.add_arguments(parser, f"how many to take, from the start of the text (default: {_WINDOWS})")
+    parser.add_argument("quantized", metavar="QUANTIZED", nargs="+", help="a folder, file or name, in any convention")
+    add_arguments(parser, f"how many to take, from the start of the text (default: {_WINDOWS})")
+    parser.add_argument(
+        "--activations",
+        choices=["declared", "none"],
+        default="declared",
+        help="whether to quantize activations and the KV cache as each checkpoint declares (default: declared)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
 
-def _load(model: str, config: Any, arguments: argparse.Namespace, scratch: Path) -> Any:
-    """Loads a model with its weights dequantized by mxq and the original's config, so only the weights differ."""
-    path = Path(model)
-    if path.exists() and not (
-        (path / "config.json").exists() and all(weight.convention == "none" for weight in Checkpoint(path).values())
-    ):
-        _native.dequantize_checkpoint(model, scratch / "plain", arguments.dtype == "bfloat16")
-        model = str(scratch / "plain")
-    return _models.load_model(model, config, arguments)
+class _Candidate:
+    """A model that has run all windows up to its output head. Logits are large, so they come window by window."""
 
+    def __init__(self, name: str, model: StreamedModel, simulation: Simulation | None, windows: torch.Tensor) -> None:
+        if model.module.config.is_encoder_decoder or not model.module.can_generate() or model.head is None:
+            raise ValueError(f"{name}: is a {type(model.module).__name__}, expected a causal language model")
+        model.require_weights(of_heads=True)
+        self._name, self._model, self._simulation = name, model, simulation
+        self._compute: Callable[[Call], Any] = simulation.compute if simulation else Call.compute
+        self._runs = [model.start(window) for window in windows.split(1)]
+        self._sums = torch.zeros(3, dtype=torch.float64)
+        with contextlib.closing(Progress(name, len(model.blocks), for_terminals=True)) as progress:
+            while (block := next_block(self._runs)) not in (None, model.head):
+                assert block is not None
+                model.load(block)
+                for each in self._runs:
+                    assert each.call is not None
+                    each.resume(self._compute(each.call))
+                block.drop()
+                progress.advance()
+        embedding = model.module.get_input_embeddings()
+        embedding.weight.data = embedding.weight.new_zeros(()).expand_as(embedding.weight)
+        model.load(model.head)
 
-def _predictions(model: Any, windows: torch.Tensor, label: str) -> Iterator[torch.Tensor]:
-    """For each window, yields the next-token log-probabilities at every position but the last."""
-    if model.config.is_encoder_decoder or not model.can_generate():
-        raise ValueError(f"{label}: is a {type(model).__name__}, expected a causal language model")
-    for window in _models.with_progress(windows, label):
-        yield model(input_ids=window.to(model.device), use_cache=False).logits[0, :-1].float().log_softmax(dim=1)
+    def predictions(self, index: int) -> torch.Tensor:
+        """The log-probabilities of the next token at every position of a window but the last."""
+        with contextlib.closing(self._runs[index]) as window:
+            while window.call is not None:
+                window.resume(self._compute(window.call))
+            return window.result.logits[0, :-1].float().log_softmax(dim=1)
 
-
-def _score(model: Any, name: str, windows: torch.Tensor, scratch: Path) -> dict[str, Any]:
-    """Scores a model against the first model, whose predictions are saved in `scratch` so that it can be unloaded."""
-    sums = torch.zeros(3, dtype=torch.float64)
-    for index, found in enumerate(_predictions(model, windows, name)):
-        kept = scratch / f"{index}.pt"
-        if not kept.exists():
-            torch.save(found, kept)
-        original = torch.load(kept)
-        log_loss = -found.gather(1, windows[index, 1:, None].to(found.device))
+    def add(self, found: torch.Tensor, original: torch.Tensor, tokens: torch.Tensor) -> None:
+        log_loss = -found.gather(1, tokens[1:, None].to(found.device))
         divergence = torch.where(original.isneginf(), 0, original.exp() * (original - found)).sum(dim=1)
         agrees = original.argmax(dim=1) == found.argmax(dim=1)
-        sums += torch.stack([each.double().sum() for each in (log_loss, divergence, agrees)]).cpu()
-    means = sums / windows[:, 1:].numel()
-    scores = {"perplexity": means[0].exp(), "kl_divergence": means[1], "top1_agreement": means[2]}
-    if not all(math.isfinite(score) for score in scores.values()):
-        raise ValueError(f"{name}: its predictions are NaN or infinite")
-    return {"model": name} | {key: float(score) for key, score in scores.items()}
+        self._sums += torch.stack([each.double().sum() for each in (log_loss, divergence, agrees)]).cpu()
+
+    def scores(self, tokens: int) -> dict[str, Any]:
+        means = self._sums / tokens
+        scores = {"perplexity": means[0].exp(), "kl_divergence": means[1], "top1_agreement": means[2]}
+        if not all(math.isfinite(score) for score in scores.values()):
+            raise ValueError(f"{self._name}: its predictions are NaN or infinite")
+        result: dict[str, Any] = {"model": self._name} | {key: float(score) for key, score in scores.items()}
+        if self._simulation and self._simulation.formats:
+            result["activations"] = self._simulation.formats
+        if self._simulation and self._simulation.has_fp8_cache:
+            result["kv_cache"] = "fp8"
+        return result
+
+
+def _print_table(results: list[dict[str, Any]]) -> None:
+    print("perplexity  KL divergence  top-1 agreement  model")
+    for one in results:
+        name = one["model"] + (f", {' and '.join(one['activations'])} activations" if "activations" in one else "")
+        name += ", fp8 KV cache" if "kv_cache" in one else ""
+        print(f"{one['perplexity']:10.3f}  {one['kl_divergence']:13.5f}  {one['top1_agreement']:15.2%}  {name}")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    config = transformers.AutoConfig.from_pretrained(_models.folder_of(arguments.model))
-    if Path(arguments.model).exists() and hasattr(config, "quantization_config"):
-        del config.quantization_config
-    for name in arguments.quantized:
-        Checkpoint(name)  # Report a mistyped path before minutes of work.
-    windows = _models.read_windows(config, arguments)[: arguments.windows or _WINDOWS]
-    if len(windows) < (arguments.windows or 0):
-        print(f"mxq: warning: the text fills only {len(windows)} of {arguments.windows} windows", file=sys.stderr)
-    results = []
-    with tempfile.TemporaryDirectory(prefix="mxq-") as predictions:
-        for name in [arguments.model, *arguments.quantized]:
-            with tempfile.TemporaryDirectory(prefix="mxq-") as weights:
-                results.append(_score(_load(name, config, arguments, Path(weights)), name, windows, Path(predictions)))
+    names = [arguments.model, *arguments.quantized]
+    folder = Path(locate(arguments.model))
+    placement = Placement.named(arguments.device, arguments.dtype, arguments.trust_remote_code)
+    config = config_of(folder, placement.trust_remote_code)
+    checkpoints = [Checkpoint(path) for path in (folder, *map(locate, arguments.quantized))]
+    text = Windows(arguments.text, folder, config, arguments.length, arguments.chat, placement.trust_remote_code)
+    windows = text.first(arguments.windows or _WINDOWS)
+    warn_of_short_text(len(windows), arguments.windows)
+
+    with contextlib.ExitStack() as models:
+        candidates = []
+        for name, checkpoint in zip(names, checkpoints, strict=True):
+            quantized = {key for key, weight in checkpoint.items() if weight.is_quantized}
+            model = models.enter_context(StreamedModel(config, checkpoint, placement, quantized))
+            simulation = Simulation(model, checkpoint) if arguments.activations == "declared" else None
+            candidates.append(_Candidate(name, model, simulation, windows))
+        for index, tokens in enumerate(windows):
+            original = candidates[0].predictions(index)
+            for each in candidates:
+                each.add(original if each is candidates[0] else each.predictions(index), original, tokens)
+    results = [each.scores(windows[:, 1:].numel()) for each in candidates]
     if arguments.json:
         shape = {"windows": len(windows), "length": windows.shape[1]}
         print(json.dumps(shape | {"original": results[0], "quantized": results[1:]}, indent=2))
-        return
-    print(f"{len(windows)} x {windows.shape[1]} tokens\nperplexity  KL divergence  top-1 agreement  model")
-    for one in results:
-        print(f"{one['perplexity']:10.3f}  {one['kl_divergence']:13.5f}  {one['top1_agreement']:15.2%}  {one['model']}")
+    else:
+        print(f"{len(windows)} x {windows.shape[1]} tokens")
+        _print_table(results)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Takes the command line without the program's name, and returns the exit code."""
-    return _models.run(_evaluate, _parser().parse_args(arguments))
+    return run(_evaluate, _parser().parse_args(arguments))
 
 
 if __name__ == "__main__":

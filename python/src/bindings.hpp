@@ -22,5 +22,6 @@ void add_gemm(nanobind::module_& module);
 void add_grouped_gemm(nanobind::module_& module);
 void add_checks(nanobind::module_& module);
 void add_checkpoints(nanobind::module_& module);
+void add_program(nanobind::module_& module);
 
 }  // namespace mxq::python

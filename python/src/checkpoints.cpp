@@ -8,6 +8,7 @@
 
 #include <mxq/io/checkpoint.hpp>
 #include <mxq/io/convert.hpp>
+#include <mxq/io/convert/digest.hpp>
 #include <mxq/io/values.hpp>
 #include <mxq/io/writer.hpp>
 
@@ -92,9 +93,11 @@ std::string reason_to_leave(const io::Weight& weight, bool takes_sensitive) {
   return io::reason_to_leave(weight, takes_sensitive ? io::Sensitive::take : io::Sensitive::leave);
 }
 
-void dequantize_checkpoint(const std::filesystem::path& model, const std::filesystem::path& output, bool to_bfloats) {
+/// Returns nothing unless mxq can read the weight's values.
+std::optional<std::uint64_t> digest(const io::Weight& weight) {
   const nb::gil_scoped_release released;
-  io::dequantize_checkpoint(io::Checkpoint(model), output, {.dtype = to_bfloats ? io::DType::bf16 : io::DType::f32});
+  if (weight.size() == 0 || !io::detail::has_values(weight)) return std::nullopt;
+  return io::detail::digest_of(weight);
 }
 
 /// Writes one safetensors file of F32 tensors. `read(name)` returns the bytes of a tensor, so that only one tensor is
@@ -135,10 +138,11 @@ void add_checkpoints(nb::module_& module) {
       .def_prop_ro("is_plain", &io::Weight::is_plain)
       .def_prop_ro("tensor_names", &tensor_names)
       .def("release", &release)
+      .def("checksum", &io::detail::checksum_of)
+      .def("digest", &digest)
       .def("reason_to_leave", &reason_to_leave)
       .def("plain_bytes", &plain_bytes);
   define(module, "open_checkpoint", &open_checkpoint);
-  define(module, "dequantize_checkpoint", &dequantize_checkpoint);
   define(module, "write_float_tensors", &write_float_tensors);
 }
 

@@ -68,4 +68,5 @@ NB_MODULE(_native, module) {
   add_grouped_gemm(module);
   add_checks(module);
   add_checkpoints(module);
+  add_program(module);
 }

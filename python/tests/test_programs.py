@@ -71,7 +71,7 @@ def test_passes_under_a_budget_give_the_same_statistics(model_type, capsys):
     save(tiny_models.build(model_type))
     whole, weights = collect()
     assert "in 1 pass." in capsys.readouterr().out
-    in_passes, same_weights = collect("--memory", "600KB")
+    in_passes, same_weights = collect("--memory", "300KB")
     assert "passes" in capsys.readouterr().out
     assert weights == same_weights
     np.testing.assert_equal(in_passes, whole)
@@ -100,13 +100,13 @@ def test_each_group_of_rows_has_its_own_input(groups, monkeypatch):
 
 def test_statistics_replace_nothing_that_appeared_meanwhile(monkeypatch, capsys):
     save(tiny_models.build("llama"))
-    collect_inputs = calibrate.collect
+    collect_inputs = calibrate._collect
 
     def collect_while_another_writes(*arguments):
         Path("stats.safetensors").write_text("theirs")
         return collect_inputs(*arguments)
 
-    monkeypatch.setattr(calibrate, "collect", collect_while_another_writes)
+    monkeypatch.setattr(calibrate, "_collect", collect_while_another_writes)
     for flags in ([], ["--force"]):
         assert calibrate.main(["model", "text", "-o", "stats.safetensors", "--length", "64", *flags]) == 1
         assert "stats.safetensors" in capsys.readouterr().err

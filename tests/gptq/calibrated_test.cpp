@@ -120,7 +120,9 @@ TEST(Calibrated, MatchesTextbookGptq) {
 TEST(Calibrated, EqualsTheScaleSearchIfChannelsAreIndependentOrAllZero) {
   const Eigen::MatrixXf w = normal_matrix(5, 70, 4);
   for (const FormatInfo& format : {format_info<MXFP4>, format_info<NVFP4>}) {
-    const DynamicMatrix searched = quantize(view(w), format, {.scale_search = ScaleSearch::squared_error});
+    QuantizeOptions options{.scale_search = ScaleSearch::squared_error};
+    if (format.has_global_scale) options.global_scale = nvfp4_global_scale(amax(w));
+    const DynamicMatrix searched = quantize(view(w), format, options);
     for (const float energy : {0.0F, 1e-30F, 1e30F}) {
       const Eigen::MatrixXf hessian = energy * Eigen::MatrixXf::Identity(70, 70);
       EXPECT_EQ(calibrated(w, hessian, format), searched) << format.name << " " << energy;
@@ -142,6 +144,34 @@ TEST(Calibrated, TakesDeadChannelsOutliersAndFewSamples) {
   }
 }
 
+TEST(Calibrated, NoRowLosesMoreThanRoundingToNearest) {
+  const Eigen::MatrixXf w = normal_matrix(100, 100, 10);
+  Eigen::MatrixXf x = normal_matrix(3, 100, 11);  // With so few samples, rounding errors often cancel by luck.
+  x.col(17) *= 1e4F;
+  const Eigen::MatrixXf hessian = hessian_of(x);
+  const auto losses = [&](const DynamicMatrix& matrix) -> Eigen::ArrayXd {
+    return (w - values_of(matrix)).cast<double>().lazyProduct(x.cast<double>().transpose()).rowwise().squaredNorm();
+  };
+  for (const FormatInfo& format : named_formats()) {
+    const Eigen::ArrayXd ratios = losses(calibrated(w, hessian, format)) / (losses(quantize(view(w), format)) + 1e-30);
+    EXPECT_LE(ratios.maxCoeff(), 1.001) << format.name;
+    EXPECT_LT(ratios.minCoeff(), 0.9) << format.name;
+  }
+}
+
+TEST(Calibrated, KeepsWeightsThatAreOnTheGrid) {
+  const Eigen::MatrixXf hessian = hessian_of(activations(100, 64));
+  const Eigen::MatrixXf original = normal_matrix(20, 64, 12);
+  const auto expect_kept = [&](const FormatInfo& format, const QuantizeOptions& options) {
+    const Eigen::MatrixXf w = values_of(quantize(view(original), format, options));
+    EXPECT_TRUE(values_of(calibrated(w, hessian, format)).isApprox(w, 1e-6F)) << format.name;
+  };
+  for (const FormatInfo& format : named_formats()) expect_kept(format, {});
+  expect_kept(format_info<MXFP4>, {.scale_search = ScaleSearch::squared_error});
+  for (const float global_scale : {0.003F, 0.0037F, 0.005F, 0.02F})
+    expect_kept(format_info<NVFP4>, {.scale_search = ScaleSearch::squared_error, .global_scale = global_scale});
+}
+
 TEST(Calibrated, DependsOnNeitherThreadsNorOtherRowsNorTheFormOfItsArguments) {
   const Eigen::MatrixXf w = normal_matrix(700, 100, 6);
   const Eigen::MatrixXf hessian = hessian_of(activations(100, 100));
@@ -150,7 +180,7 @@ TEST(Calibrated, DependsOnNeitherThreadsNorOtherRowsNorTheFormOfItsArguments) {
   EXPECT_EQ(calibrated(w, hessian, format_info<NVFP4>, once, threaded(3)), expected);
 
   const FactoredHessian shared(view(hessian), format_info<NVFP4>);
-  const float global_scale = nvfp4_global_scale(amax(w), ScaleSearch::squared_error);
+  const float global_scale = nvfp4_global_scale(amax(w));
   const auto part = quantize_calibrated<NVFP4>(w.middleRows(90, 11).cast<double>(), shared,
                                                {.global_scale = global_scale, .refinements = 0});
   EXPECT_EQ(part, expected.view().as<NVFP4>().slice_rows(90, 11));

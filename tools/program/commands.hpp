@@ -11,6 +11,8 @@
 #include <mxq/io/checkpoint.hpp>
 #include <mxq/mxq.hpp>
 
+#include "host.hpp"
+
 namespace mxq::program {
 
 /// The command line is wrong, which gives exit code 2.
@@ -19,9 +21,28 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// --data and the options that go with it. Zero or "" stands for the default.
+struct DataOptions {
+  std::optional<std::string> file;
+  std::uint64_t windows = 0;
+  std::uint64_t length = 0;
+  bool is_chat = false;
+  double bits = 0;
+  std::string device;
+  std::string dtype;
+  std::uint64_t memory = 0;
+  bool trusts_code = false;
+};
+
 struct Arguments {
+  explicit Arguments(Host& own_host) : host(own_host) {}
+
+  [[nodiscard]] bool is_calibrated() const noexcept { return calibration || data.file; }
+
+  Host& host;
   std::string model;
   std::optional<io::Convention> convention;
+  std::size_t threads = 0;  ///< 0 for all cores.
   Context context;
   bool json = false;
   bool all = false;
@@ -29,9 +50,10 @@ struct Arguments {
   std::optional<io::Convention> other_convention;
 
   std::vector<std::string> formats;
-  ScaleRule scale_rule = ScaleRule::floor;
+  std::optional<ScaleRule> scale_rule;
   bool searches = false;
   std::optional<std::string> calibration;
+  DataOptions data;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::optional<io::Axis> axis;
@@ -39,12 +61,13 @@ struct Arguments {
 
   std::string output;
   bool force = false;
-  std::size_t max_shard_bytes = 0;       ///< 0 for the library's default.
+  std::uint64_t max_shard_bytes = 0;     ///< 0 for the library's default.
   std::optional<io::Convention> layout;  ///< By default io::best_convention decides.
   std::string loader;                    ///< "transformers", "vllm", or "" for both.
   bool fake = false;
   bool requantize = false;
   io::Activations activations = io::Activations::unquantized;
+  io::KvCache kv_cache = io::KvCache::unquantized;
   std::optional<io::DType> dtype;
 
   Rounding rounding = Rounding::nearest_even;

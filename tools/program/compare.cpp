@@ -63,7 +63,7 @@ void print_as_text(const io::Comparison& comparison, const Arguments& arguments)
 
 void run_compare(const Arguments& arguments) {
   const io::Checkpoint original = open_model(arguments);
-  const io::Checkpoint other(path_from(arguments.other_model), {.convention = arguments.other_convention});
+  const io::Checkpoint other(locate(arguments.other_model, arguments), {.convention = arguments.other_convention});
   const io::Comparison comparison = with_progress_bar("Comparing", [&](const io::ProgressCallback& progress) {
     return io::compare_checkpoints(original, other, {progress}, arguments.context);
   });

@@ -1,33 +1,23 @@
-// mxq quantize and mxq dequantize.
+// What mxq quantize and mxq dequantize print.
 #include <algorithm>
 #include <iostream>
 #include <map>
 #include <string>
 #include <vector>
 
-#include <mxq/io/convert.hpp>
-
-#include "calibration.hpp"
+#include "conversion.hpp"
 #include "model.hpp"
-#include "selection.hpp"
-#include "system.hpp"
 #include "terminal.hpp"
 
 namespace mxq::program {
 namespace {
 
-io::WriteOptions write_options(const Arguments& arguments) {
-  io::WriteOptions options{.activations = arguments.activations};
-  if (arguments.force) options.existing = io::Existing::replace;
-  if (arguments.max_shard_bytes != 0) options.max_shard_bytes = arguments.max_shard_bytes;
-  return options;
-}
-
-/// Runs `convert(progress)` under a progress bar.
-template <class Convert>
-io::Conversion run_conversion(const char* action, const Convert& convert) {
-  defer_signals();
-  return with_progress_bar(action, convert);
+/// Writes under a progress bar.
+Supervisor with_bar(const char* action) {
+  return [action](const Writing& write) {
+    defer_signals();
+    return with_progress_bar(action, write);
+  };
 }
 
 void print_files(const char* title, const std::vector<std::string>& names, std::size_t most) {
@@ -65,43 +55,6 @@ std::string who_loads(const Arguments& arguments, const io::ConventionChoice& la
          (result.warnings.empty() ? ".\n" : ", but see below.\n");
 }
 
-io::Loader loader_named(const std::string& name) {
-  if (name.empty()) return io::Loader::any;
-  return name == "vllm" ? io::Loader::vllm : io::Loader::transformers;
-}
-
-void check_layout(const Arguments& arguments) {
-  // Without --layout, only these two flags rule out mxq's own layout, which can store everything.
-  const bool is_for_loaders = arguments.activations == io::Activations::dynamic || !arguments.loader.empty();
-  const io::Convention convention =
-      arguments.layout.value_or(is_for_loaders ? io::Convention::compressed_tensors : io::Convention::mxq);
-  const std::string layout(io::convention_name(convention));
-  const std::vector<std::string> formats = formats_named_in(arguments);
-  if (!arguments.loader.empty() && convention == io::Convention::mxq)
-    throw UsageError("--loader does not go with --layout mxq, which only mxq loads");
-  if (arguments.activations == io::Activations::dynamic) {
-    if (arguments.fake || convention != io::Convention::compressed_tensors) {
-      throw UsageError("--activations dynamic needs --layout compressed-tensors, without --fake");
-    }
-    if (std::ranges::count(formats, "nvfp4") == std::ssize(formats)) {
-      throw UsageError(
-          "--activations dynamic: those of nvfp4 need a calibrated global scale, so they cannot be dynamic");
-    }
-  }
-  if (convention == io::Convention::mxq) return;
-  for (const std::string& format : formats) {
-    const io::WeightSpec example =
-        convention == io::Convention::gpt_oss
-            ? io::WeightSpec{"experts.down_proj", {1, 128, 128}, format}
-            : io::WeightSpec{"linear.weight", {128, 128}, format, arguments.axis.value_or(io::Axis::last)};
-    const std::string fault = io::why_not_stored(example, convention);
-    if (!fault.empty()) throw UsageError(fault + "; --layout mxq stores everything");
-  }
-  if (!arguments.fake && lower_case(arguments.output).ends_with(".safetensors")) {
-    throw UsageError("--layout " + layout + " needs a config.json, so -o must be a folder");
-  }
-}
-
 /// Prints a line for each format among `names`, such as "Quantized 3 tensors to mxfp4.", from the three given pieces.
 void print_counts(const std::vector<std::string>& names, const std::map<std::string, std::string>& format_of,
                   const char* before, const char* between, const char* after) {
@@ -114,33 +67,9 @@ void print_counts(const std::vector<std::string>& names, const std::map<std::str
 }  // namespace
 
 void run_quantize(const Arguments& arguments) {
-  check_layout(arguments);
-  const Selection selection(arguments, io::Sensitive::leave);
-  const FormatInfo& format = mxq::format_named(arguments.formats.front());
-  const io::Checkpoint model = open_model(arguments);
-  selection.warn_of_idle_patterns(model);
-  std::map<std::string, std::string> format_of;
-  const auto choose = [&](const io::Weight& weight) {
-    io::Choice choice = selection.choose(weight, format);
-    format_of[weight.name()] = choice.format.empty() ? weight.format() : choice.format;
-    return choice;
-  };
-  io::QuantizeCheckpointOptions options{
-      .write = write_options(arguments),
-      .store = arguments.fake ? io::Store::fake : io::Store::quantized,
-      .requantize = arguments.requantize ? io::Requantize::allow : io::Requantize::refuse,
-      .dtype = arguments.dtype,
-      .calibration = open_calibration(arguments),
-      .loader = loader_named(arguments.loader)};
-  const std::filesystem::path output = path_from(arguments.output);
-  const io::ConventionChoice layout =
-      arguments.layout ? io::ConventionChoice{*arguments.layout} : io::best_convention(model, output, choose, options);
-  options.write.convention = layout.convention;
-  const io::Conversion result = run_conversion("Quantizing", [&](const io::ProgressCallback& progress) {
-    options.progress = progress;
-    return io::quantize_checkpoint(model, output, choose, options, arguments.context);
-  });
-
+  const std::optional<QuantizedModel> quantized = quantize_model(arguments, with_bar("Quantizing"));
+  if (!quantized) return;
+  const auto& [result, layout, format_of] = *quantized;
   print_omissions("Left as they are:", result.left);
   print_uncalibrated(result.uncalibrated);
   print_counts(result.converted, format_of, "Quantized ", " to ", arguments.fake ? " and back.\n" : ".\n");
@@ -151,10 +80,7 @@ void run_quantize(const Arguments& arguments) {
 void run_dequantize(const Arguments& arguments) {
   const io::Checkpoint model = open_model(arguments);
   const io::DType dtype = arguments.dtype.value_or(io::DType::f32);
-  const io::Conversion result = run_conversion("Dequantizing", [&](const io::ProgressCallback& progress) {
-    return io::dequantize_checkpoint(model, path_from(arguments.output), {write_options(arguments), dtype, progress},
-                                     arguments.context);
-  });
+  const io::Conversion result = dequantize_model(model, arguments, with_bar("Dequantizing"));
   const std::size_t count = result.converted.size();
   std::cout << "Dequantized " << counted(count, "tensor") << " to " << io::dtype_name(dtype) << " and copied "
             << model.weights().size() - count - result.dropped.size() << ".\n";

@@ -4,13 +4,15 @@
 namespace mxq::program {
 
 inline constexpr const char* overview = R"(
-MODEL is a .safetensors or .gguf file, a shard index, or a model's folder. The
-folder may be in the Hugging Face cache.
+MODEL is a .safetensors or .gguf file, a shard index, or a model's folder. In
+the program that pip installs, it may also be a name on the Hugging Face Hub.
 
 Examples:
+  mxq quantize MODEL -o DIR --format nvfp4 --data chats.jsonl
+                                            write a calibrated 4-bit model
+  mxq evaluate MODEL DIR test.txt           how far are its predictions off?
   mxq inspect MODEL                         what is in it, in which formats?
   mxq report MODEL                          how much would each format lose?
-  mxq quantize MODEL -o DIR --format mxfp4  write it in 4.25 bits per weight
   mxq compare MODEL DIR                     how much did each tensor lose?
   mxq dequantize DIR -o plain.safetensors   convert it back to floats
   mxq vectors --format mxfp4 -o DIR         write test vectors for a kernel
@@ -52,8 +54,13 @@ unless --loader names the other of the two.
 Examples:
   mxq quantize MODEL -o out --format nvfp4
       for vLLM and transformers
-  mxq quantize MODEL -o out --format nvfp4 --calibration stats.safetensors
-      the same size, and far closer to the original
+  mxq quantize MODEL -o out --format nvfp4 --data chats.jsonl
+      the same size, and far closer to the original; if it is stopped, the same
+      command resumes it
+  mxq quantize MODEL -o out --format nvfp4 --data text.txt --activations static
+      W4A4, for Blackwell
+  mxq quantize MODEL -o out --format mxfp4 --data text.txt --bits 5
+      with 6 bits in the most sensitive layers
   mxq quantize MODEL -o out --format mxfp4 --layout gpt-oss
       for a fine-tuned gpt-oss
   mxq quantize MODEL -o out --format mxint8 --fake

@@ -90,7 +90,7 @@ void print_listing(const io::Checkpoint& model, const Arguments& arguments) {
 }  // namespace
 
 void run_inspect(const Arguments& arguments) {
-  const io::Checkpoint model(path_from(arguments.model), {arguments.convention, io::Damage::list});
+  const io::Checkpoint model(locate(arguments.model, arguments), {arguments.convention, io::Damage::list});
   print_listing(model, arguments);
   if (!model.faults().empty()) open_model(arguments);  // After the listing, this throws if the model is damaged.
 }

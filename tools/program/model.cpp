@@ -6,8 +6,12 @@
 
 namespace mxq::program {
 
+std::filesystem::path locate(const std::string& model, const Arguments& arguments) {
+  return path_from(arguments.host.locate(model));
+}
+
 io::Checkpoint open_model(const Arguments& arguments) {
-  return io::Checkpoint(path_from(arguments.model), {.convention = arguments.convention});
+  return io::Checkpoint(locate(arguments.model, arguments), {.convention = arguments.convention});
 }
 
 void print_json(const nlohmann::json& document) {

@@ -29,6 +29,9 @@ Json json_of(const std::vector<io::Measurement>& results, const Formats& formats
     entry.update({{"bits_per_weight", bits_per_weight(results[i].bytes, stats.count)},
                   {"clipped_share", stats.clipped_share()},
                   {"values_per_second", speed_of(results[i])}});
+    const io::Choice method = method_for(formats[i], arguments);
+    entry.update(
+        {{"scale_rule", mxq::name_of(method.scale_rule)}, {"scale_search", mxq::name_of(method.scale_search)}});
     if (arguments.calibration) entry["output_relative_squared_error"] = error_of(results[i].output);
   }
   return by_name;
@@ -52,7 +55,7 @@ void print_as_json(const io::Report& report, const Formats& formats, const Argum
   Json document = {{"isa", mxq::isa_name(arguments.context.isa)},
                    {"threads", arguments.context.threads},
                    {"axis", static_cast<int>(main_axis(report))},
-                   {"scale_rule", mxq::name_of(arguments.scale_rule)},
+                   {"scale_rule", arguments.scale_rule ? mxq::name_of(*arguments.scale_rule) : "default"},
                    {"skipped", report.left},
                    {"totals", json_of(report.totals, formats, arguments)}};
   if (arguments.searches) document["scale_search"] = mxq::name_of(ScaleSearch::squared_error);
@@ -87,7 +90,7 @@ void print_tensors(const io::Report& report, const Formats& formats, const Argum
   }
   const std::vector<std::size_t> shown = tensors_to_show(names, errors, arguments.all);
   if (!arguments.all && (shown.size() < names.size() || formats.size() > 1)) {
-    std::cout << "The worst " << counted(shown.size(), "tensor") << " in " << formats[coarsest].name
+    std::cout << "The " << counted(shown.size(), "tensor") << " with the largest error in " << formats[coarsest].name
               << "; --all shows every tensor and format.\n";
   }
   // The name comes last, so that a long name moves no other column.
@@ -124,7 +127,8 @@ void print_totals(const io::Report& report, const Formats& formats, const Argume
 
 std::string method_text(const Arguments& arguments) {
   if (arguments.calibration) return "calibrated";
-  return arguments.searches ? "scale search" : "MX scale rule " + std::string(mxq::name_of(arguments.scale_rule));
+  if (arguments.searches) return "scale search";
+  return arguments.scale_rule ? "MX scale rule " + std::string(mxq::name_of(*arguments.scale_rule)) : "default scales";
 }
 
 void print_as_text(const io::Report& report, const Formats& formats, const Arguments& arguments) {
@@ -144,6 +148,7 @@ void print_as_text(const io::Report& report, const Formats& formats, const Argum
             << "; " << mxq::isa_name(arguments.context.isa) << ", " << counted(arguments.context.threads, "thread")
             << '\n';
   print_totals(report, formats, arguments);
+  std::cout << "These errors do not say which layers matter to the model. `mxq quantize --bits` measures that.\n";
 }
 
 }  // namespace

@@ -7,10 +7,10 @@
 namespace mxq::program {
 namespace {
 
-std::vector<Pattern> compile(const std::vector<std::string>& texts, const std::string& flag) {
+std::vector<Pattern> compile(const std::vector<std::string>& texts, const std::string& flag, Host& host) {
   std::vector<Pattern> patterns;
   patterns.reserve(texts.size());
-  for (const std::string& text : texts) patterns.emplace_back(text, flag);
+  for (const std::string& text : texts) patterns.emplace_back(text, flag, host);
   return patterns;
 }
 
@@ -36,14 +36,26 @@ std::vector<std::string> formats_named_in(const Arguments& arguments) {
   return names;
 }
 
+io::Choice method_for(const FormatInfo& format, const Arguments& arguments) {
+  io::Choice choice{.format = std::string(format.name), .axis = arguments.axis};
+  if (arguments.searches || arguments.is_calibrated()) {
+    if (format.takes_scale_search()) choice.scale_search = ScaleSearch::squared_error;
+  } else if (format.takes_scale_rule) {
+    choice.scale_rule = arguments.scale_rule.value_or(format.name == MXFP4::name ? ScaleRule::even : ScaleRule::floor);
+  } else if (format.name == NVFP4::name && arguments.scale_rule != ScaleRule::floor) {
+    choice.scale_search = ScaleSearch::squared_error;
+  }
+  return choice;
+}
+
 Selection::Selection(const Arguments& arguments, io::Sensitive sensitive)
     : arguments_(arguments),
-      include_(compile(arguments.include, "--include")),
-      exclude_(compile(arguments.exclude, "--exclude")),
+      include_(compile(arguments.include, "--include", arguments.host)),
+      exclude_(compile(arguments.exclude, "--exclude", arguments.host)),
       sensitive_(include_.empty() ? sensitive : io::Sensitive::take) {
   for (const std::string& rule : arguments.formats_by_pattern) {
     pattern_formats_.push_back(&format_of(rule));
-    format_patterns_.emplace_back(rule.substr(0, rule.rfind('=')), "--format-for");
+    format_patterns_.emplace_back(rule.substr(0, rule.rfind('=')), "--format-for", arguments.host);
   }
 }
 
@@ -57,13 +69,9 @@ io::Choice Selection::choose(const io::Weight& weight, const FormatInfo& format)
   }
   const io::Sensitive sensitive = has_own_format ? io::Sensitive::take : sensitive_;
   if (const std::string reason = io::reason_to_leave(weight, sensitive); !reason.empty()) return {.reason = reason};
-  const FormatInfo& chosen = has_own_format ? *pattern_formats_[rule] : format;
-  return {.format = std::string(chosen.name),
-          .axis = arguments_.axis,
-          .scale_rule = chosen.takes_scale_rule ? arguments_.scale_rule : ScaleRule::floor,
-          .sensitive = sensitive,
-          .scale_search =
-              arguments_.searches && chosen.takes_scale_search() ? ScaleSearch::squared_error : ScaleSearch::none};
+  io::Choice choice = method_for(has_own_format ? *pattern_formats_[rule] : format, arguments_);
+  choice.sensitive = sensitive;
+  return choice;
 }
 
 void Selection::warn_of_idle_patterns(const io::Checkpoint& model) const {

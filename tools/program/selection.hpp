@@ -15,14 +15,18 @@ namespace mxq::program {
 /// Returns the formats of --format and of --format-for. Throws UsageError if a --format-for is malformed.
 std::vector<std::string> formats_named_in(const Arguments& arguments);
 
+/// Returns `format` with the axis and the scale options of the command line. Without such options, the 4-bit formats
+/// get the method that gave the lowest KL divergence; see docs/calibration.md.
+io::Choice method_for(const FormatInfo& format, const Arguments& arguments);
+
 class Selection {
  public:
   /// A sensitive weight is taken if `sensitive` says so, or if --include or --format-for matches it. Throws UsageError
   /// if a pattern is not a regular expression.
   Selection(const Arguments& arguments, io::Sensitive sensitive);
 
-  /// Returns the choice for `weight`: `format` or the format of a matching --format-for, with the axis and the scale
-  /// options of the command line. If the weight is not selected, the choice holds the reason instead.
+  /// Returns the choice for `weight`: method_for `format`, or for the format of a matching --format-for.
+  /// If the weight is not selected, the choice holds the reason instead.
   [[nodiscard]] io::Choice choose(const io::Weight& weight, const FormatInfo& format) const;
 
   /// Warns of each pattern that matches no weight, which is most likely a typing error.

@@ -33,11 +33,19 @@ bool is_stderr_a_terminal() {
   return ::GetConsoleMode(::GetStdHandle(STD_ERROR_HANDLE), &mode) != 0;
 }
 
+void replace_process(std::vector<std::string> /*command*/) {}
+
 #else
 
 std::vector<std::string> start_program(int argc, char** argv) { return {argv + (argc > 0 ? 1 : 0), argv + argc}; }
 
 bool is_stderr_a_terminal() { return ::isatty(STDERR_FILENO) != 0; }
+
+void replace_process(std::vector<std::string> command) {
+  std::vector<char*> argv(command.size() + 1);
+  for (std::size_t index = 0; index < command.size(); ++index) argv[index] = command[index].data();
+  ::execvp(argv[0], argv.data());
+}
 
 #endif
 

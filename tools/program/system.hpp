@@ -15,4 +15,7 @@ std::filesystem::path path_from(const std::string& text);
 
 bool is_stderr_a_terminal();
 
+/// Replaces this process by `command`, whose first word is searched in PATH. Returns if that is not possible.
+void replace_process(std::vector<std::string> command);
+
 }  // namespace mxq::program

@@ -80,16 +80,18 @@ void print_uncalibrated(const std::vector<std::string>& names) {
 }
 
 std::string with_flags(std::string message) {
-  constexpr std::pair<std::string_view, std::string_view> flags[] = {{"Existing::replace", "--force"},
-                                                                     {"Requantize::allow", "--requantize"},
-                                                                     {"Store::fake", "--fake"},
-                                                                     {"Convention::mxq", "--layout mxq"},
-                                                                     {"Convention::gpt_oss", "--layout gpt-oss"},
-                                                                     {"Activations::dynamic", "--activations dynamic"},
-                                                                     {"Loader::", "--loader "},
-                                                                     {"a wider dtype", "a wider --dtype"},
-                                                                     {"in the chooser", "with --exclude"},
-                                                                     {"Checkpoint::faults()", "`mxq inspect`"}};
+  constexpr std::pair<std::string_view, std::string_view> flags[] = {
+      {"Existing::replace", "--force"},
+      {"Requantize::allow", "--requantize"},
+      {"Store::fake", "--fake"},
+      {"Convention::mxq", "--layout mxq"},
+      {"Convention::gpt_oss", "--layout gpt-oss"},
+      {"Activations::dynamic", "--activations dynamic"},
+      {"Activations::static_scales", "--activations static"},
+      {"Loader::", "--loader "},
+      {"a wider dtype", "a wider --dtype"},
+      {"in the chooser", "with --exclude"},
+      {"Checkpoint::faults()", "`mxq inspect`"}};
   for (const auto& [option, flag] : flags) {
     for (std::size_t at = 0; (at = message.find(option, at)) != std::string::npos; at += flag.size())
       message.replace(at, option.size(), flag);

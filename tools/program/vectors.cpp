@@ -28,7 +28,7 @@ constexpr const char* tensor_names[] = {"input", "random_bits", "global_scale", 
 
 /// Returns the options of the command line. Throws UsageError if the format cannot use them.
 QuantizeOptions options_for(const FormatInfo& format, const Arguments& arguments) {
-  QuantizeOptions options{.scale_rule = arguments.scale_rule,
+  QuantizeOptions options{.scale_rule = arguments.scale_rule.value_or(ScaleRule::floor),
                           .rounding = arguments.rounding,
                           .subnormals = arguments.flushes ? Subnormals::flush : Subnormals::keep,
                           .shared_rows = arguments.shared_rows,
@@ -46,7 +46,7 @@ QuantizeOptions options_for(const FormatInfo& format, const Arguments& arguments
 
 io::Metadata settings_of(const Arguments& arguments) {
   return {{"format", arguments.formats.front()},
-          {"scale_rule", std::string(mxq::name_of(arguments.scale_rule))},
+          {"scale_rule", std::string(mxq::name_of(arguments.scale_rule.value_or(ScaleRule::floor)))},
           {"rounding", std::string(mxq::name_of(arguments.rounding))},
           {"subnormals", std::string(mxq::name_of(arguments.flushes ? Subnormals::flush : Subnormals::keep))},
           {"shared_rows", std::to_string(arguments.shared_rows)},

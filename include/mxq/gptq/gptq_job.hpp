@@ -19,22 +19,23 @@ inline void check_hessian_shape(const char* call, Shape2D hessian, Shape2D weigh
           ", expected ", Shape2D{weights.cols, weights.cols}, " for weights of shape ", weights);
 }
 
-/// `matrix` must already hold scales for `weights`. A row's result depends on no other row, and so not on the threads.
-inline void run_gptq(const Values& weights, const RawQuantized& matrix, const GptqFormat& format,
-                     const HessianFactors& hessian, std::size_t refinements, const EncodeRows& encode,
-                     const Context& context) {
+/// The output must already hold scales for `weights`. A row's result depends on no other row, and so not on the
+/// threads.
+inline void run_gptq(const Values& weights, const GptqOutput& output, const HessianFactors& hessian,
+                     std::size_t refinements, const EncodeRows& encode, const Context& context) {
   if (weights.raw.empty()) return;
+  const FormatInfo& format = output.matrix.format;
   const std::size_t rows = weights.raw.rows;
   const std::size_t cols = weights.raw.cols;
   const std::size_t tasks =
       task_count(context, ceil_div(rows, gptq_block_size), rows * cols * hessian.cholesky.side_blocks());
   std::vector<RowTileQuantizer> quantizers;
   quantizers.reserve(tasks);
-  for (std::size_t task = 0; task < tasks; ++task) quantizers.emplace_back(hessian, format, matrix, context.isa);
+  for (std::size_t task = 0; task < tasks; ++task) quantizers.emplace_back(hessian, output, context.isa);
 
   // Each round takes at least one tile for each task, and ends on a scale block, so that its rows can be encoded as a
   // slice.
-  const std::size_t block_rows = matrix.format.block_rows == whole_axis ? 1 : matrix.format.block_rows;
+  const std::size_t block_rows = format.block_rows == whole_axis ? 1 : format.block_rows;
   const std::size_t pitch = smaller(std::lcm(tasks * gptq_block_size, block_rows), round_up(rows, gptq_block_size));
   const HostBuffer values(pitch * cols * sizeof(float));
   for (std::size_t top = 0; top < rows; top += pitch) {

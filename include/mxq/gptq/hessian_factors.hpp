@@ -90,20 +90,30 @@ class HessianFactors {
     // 4. Undo the normalization, and divide each row by its diagonal entry.
     loss_weights.resize(permutation.size());
     importance.resize(cols);
+    energies.resize(permutation.size());
     for (std::size_t position = 0; position < permutation.size(); ++position) {
       const float pivot = cholesky(position, position) * norms[position];
       loss_weights[position] = pivot * pivot;
-      if (permutation[position] != no_column) importance[permutation[position]] = loss_weights[position];
+      if (permutation[position] != no_column) {
+        importance[permutation[position]] = loss_weights[position];
+        energies[position] = {diagonal[permutation[position]] / median, double{norms[position]} * norms[position]};
+      }
       make_coefficients(cholesky, position, norms);
       make_coefficients(descent, position, norms);
     }
   }
+
+  /// H[j][j] before and after damping, in units of the median.
+  struct Energy {
+    double given = 0, damped = 0;
+  };
 
   std::size_t cols;
   bool keeps_groups;                     ///< Whether the permutation keeps each group together.
   std::vector<std::size_t> permutation;  ///< The column at each position.
   std::vector<float> loss_weights;       ///< D, by position.
   std::vector<float> importance;         ///< D, by original column, for the scale search.
+  std::vector<Energy> energies;          ///< By position.
   BlockMatrix cholesky;                  ///< U, the feedback coefficients of the GPTQ pass.
   BlockMatrix descent;                   ///< H[j][i] / H[j][j] with a zero diagonal, for the refinement passes.
 

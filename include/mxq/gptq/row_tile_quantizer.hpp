@@ -29,50 +29,24 @@
 // A refinement pass, which the paper does not have, rounds each column again to its best value given all other columns.
 // It is the same loop with H[j][i] / H[j][j] in place of U[j][i], summed over all i except j.
 //
+// GPTQ is greedy, and works on the damped Hessian, so it can lose to rounding to nearest. Both losses are therefore
+// computed with the undamped Hessian, and each row keeps the better result.
+//
 // Arrays are stored column by column, so that a vector holds one column of several rows. In this folder a block is B
 // columns or B x B floats, and the values that share a scale are a scale block.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <vector>
 
+#include "gptq_output.hpp"
 #include "hessian_factors.hpp"
 
 namespace mxq::detail::inline MXQ_ABI {
-
-/// What GPTQ needs to know of a format, with the type erased.
-struct GptqFormat {
-  struct Factors {
-    float multiplier, factor;
-  };
-
-  SearchSpace space;
-  /// The factors of a stored scale (see ScaledColumn). Both are zero for a NaN scale.
-  Factors (*factors)(const void* scale, float global_scale) noexcept;
-  /// The scale that an amax would get without a search. Only used if chooses_scales_while_rounding.
-  std::uint8_t (*plain_scale)(float amax, float global_scale) noexcept;
-
-  template <class F>
-  static constexpr GptqFormat of() noexcept {
-    using Policy = PolicyOf<F>;
-    const auto factors = [](const void* stored, float global_scale) noexcept {
-      typename Policy::Scale scale;
-      std::memcpy(&scale, stored, sizeof(scale));
-      const float encode = Policy::encode_factor(scale, global_scale);
-      const float multiplier = Policy::scaling == Scaling::divide ? finite_quotient(1.0F, encode) : encode;
-      return is_nan(encode) ? Factors{0, 0} : Factors{multiplier, Policy::decode_factor(scale, global_scale)};
-    };
-    const auto plain_scale = [](float amax, float global_scale) noexcept -> std::uint8_t {
-      if constexpr (MinifloatScales<Policy>)
-        return Policy::template choose<typename F::element_type>(amax, {ScaleRule::floor, global_scale});
-      return 0;
-    };
-    return {search_space<F>, factors, plain_scale};
-  }
-};
 
 /// Consecutive rows of the weights as floats. Quantizing replaces W by Q in place.
 struct GptqRowTile {
@@ -84,29 +58,38 @@ struct GptqRowTile {
 /// Quantizes row tiles one after the other. It holds the scratch of one thread.
 class RowTileQuantizer {
  public:
-  /// `matrix` must already hold scales. They are replaced if the format chooses_scales_while_rounding.
-  RowTileQuantizer(const HessianFactors& hessian, const GptqFormat& format, const RawQuantized& matrix, Isa isa)
+  /// The matrix must already hold scales. They are replaced if the format chooses_scales_while_rounding.
+  RowTileQuantizer(const HessianFactors& hessian, const GptqOutput& output, Isa isa)
       : hessian_(hessian),
-        format_(format),
-        matrix_(matrix),
+        format_(output.format),
+        matrix_(output.matrix),
+        nearest_(output.nearest),
         kernels_(isa),
         errors_(hessian.cholesky.side_blocks()),
         cached_feedback_(hessian.cholesky.side_blocks()),
-        multipliers_(ceil_div(matrix.scales.raw.cols, gptq_block_size)),
-        factors_(ceil_div(matrix.scales.raw.cols, gptq_block_size)) {
+        multipliers_(ceil_div(matrix_.scales.raw.cols, gptq_block_size)),
+        factors_(ceil_div(matrix_.scales.raw.cols, gptq_block_size)) {
     for (std::size_t code = 0; hessian.keeps_groups && code < std::size(by_code_); ++code) {
       const auto scale = static_cast<std::uint8_t>(code);
-      by_code_[code] = format.factors(&scale, matrix.global_scales.at(0));
+      by_code_[code] = format_.factors(&scale, matrix_.global_scales.at(0));
     }
   }
 
   void quantize(const GptqRowTile& tile, std::size_t refinements) noexcept {
     tile_ = tile;
-    errors_.clear();
     for (std::size_t row = 0; row < tile.rows; ++row) units_[row] = 1 / global_scale(row);
-    load_scales();
+    load_scales(nearest_);
+    round_to_nearest();
+    const RowLosses of_nearest = losses();
+
+    errors_.clear();
+    load_scales(matrix_.scales);
     gptq_pass();
     for (std::size_t pass = 0; pass < refinements; ++pass) refinement_pass(pass);
+    const RowLosses of_gptq = losses();
+    for (std::size_t row = 0; row < tile.rows; ++row) {
+      if (of_nearest[row] < of_gptq[row]) fall_back_to_nearest(row);
+    }
     // Q = W - E, in the original column order. A zero takes the sign of its weight.
     for (std::size_t position = 0; position < hessian_.permutation.size(); ++position) {
       if (hessian_.permutation[position] == no_column) continue;
@@ -119,10 +102,16 @@ class RowTileQuantizer {
   }
 
  private:
+  using RowLosses = std::array<double, gptq_block_size>;
+
   [[nodiscard]] float* column(std::size_t col) const noexcept { return tile_.values + col * tile_.pitch; }
 
+  [[nodiscard]] std::size_t scale_row(std::size_t row) const noexcept {
+    return (tile_.first_row + row) / matrix_.format.block_rows;
+  }
+
   [[nodiscard]] std::uint8_t* scale_at(std::size_t row, std::size_t scale_block) const noexcept {
-    return matrix_.scales.at((tile_.first_row + row) / matrix_.format.block_rows, scale_block);
+    return matrix_.scales.at(scale_row(row), scale_block);
   }
 
   [[nodiscard]] float global_scale(std::size_t row) const noexcept {
@@ -140,12 +129,14 @@ class RowTileQuantizer {
 
   /// Turns the tile's scales into factors. The weights of a scale block with a NaN scale, and of the rows that pad the
   /// tile, are set to zero so that they feed back no error.
-  void load_scales() const noexcept {
+  template <class Scales>
+  void load_scales(const Scales& scales) const noexcept {
     const std::size_t length = smaller(matrix_.format.block_cols, matrix_.cols);
     for (std::size_t scale_block = 0; scale_block < matrix_.scales.raw.cols; ++scale_block) {
       for (std::size_t row = 0; row < kernels_.padded(tile_.rows); ++row) {
-        const auto factors =
-            row < tile_.rows ? format_.factors(scale_at(row, scale_block), global_scale(row)) : GptqFormat::Factors{};
+        const auto factors = row < tile_.rows
+                                 ? format_.factors(scales.at(scale_row(row), scale_block), global_scale(row))
+                                 : GptqFormat::Factors{};
         set_factors(row, scale_block, factors);
         if (bits_of(factors.multiplier) != 0) continue;
         for (std::size_t col = scale_block * length; col < smaller((scale_block + 1) * length, matrix_.cols); ++col) {
@@ -153,6 +144,44 @@ class RowTileQuantizer {
         }
       }
     }
+  }
+
+  /// Sets the errors by rounding every group without feedback.
+  void round_to_nearest() noexcept {
+    errors_.clear();
+    feedback_.clear();
+    for (std::size_t position = 0; position < hessian_.permutation.size(); position += gptq_group_size) {
+      GroupRounding group = group_at(position, hessian_.cholesky);
+      group.coefficients = feedback_[0];  // Zeros.
+      kernels_.round_group(group);
+    }
+  }
+
+  /// Returns e^T H e for each row, without the damping. H is symmetric, so each pair of blocks is visited once.
+  [[nodiscard]] RowLosses losses() const noexcept {
+    RowLosses sums = {};
+    const std::size_t side_blocks = hessian_.descent.side_blocks();
+    for (std::size_t current = 0; current < side_blocks; ++current) {
+      float* const feedback = feedback_[0];
+      sum_feedback(hessian_.descent, current, current + 1, side_blocks, feedback);
+      for (std::size_t i = 0; i < gptq_block_floats; ++i) feedback[i] *= 2;
+      kernels_.add_gemm(hessian_.descent.block(current, current), errors_[current], feedback, {.cols = tile_.rows});
+      for (std::size_t col = 0; col < gptq_block_size; ++col) {
+        const auto [given, damped] = hessian_.energies[current * gptq_block_size + col];
+        const float* const errors = errors_.row(current * gptq_block_size + col);
+        for (std::size_t row = 0; row < tile_.rows; ++row)
+          sums[row] += errors[row] * (given * errors[row] + damped * feedback[col * gptq_block_size + row]);
+      }
+    }
+    return sums;
+  }
+
+  /// With no errors the row keeps its weights, which encoding then rounds to nearest. Only a format with a scale search
+  /// has changed its scales, and they take one byte each.
+  void fall_back_to_nearest(std::size_t row) const noexcept {
+    for (std::size_t position = 0; position < hessian_.permutation.size(); ++position) errors_.row(position)[row] = 0;
+    for (std::size_t block = 0; matrix_.format.takes_scale_search() && block < matrix_.scales.raw.cols; ++block)
+      *scale_at(row, block) = *nearest_.at(scale_row(row), block);
   }
 
   void gptq_pass() noexcept {
@@ -275,6 +304,7 @@ class RowTileQuantizer {
   const HessianFactors& hessian_;
   const GptqFormat& format_;
   const RawQuantized& matrix_;
+  const NearestScales& nearest_;
   BlockKernels kernels_;
   GptqRowTile tile_ = {};
   BlockArray errors_, cached_feedback_;  ///< One row for each permuted column.

@@ -39,6 +39,15 @@ def activation_format(activations: str, is_cuda: bool = False) -> FormatInfo:
     return info
 
 
+def activation_options(info: FormatInfo, scale: float | None) -> dict[str, Any]:
+    """The options for quantizing activations, under a static `scale` unless that is None."""
+    if scale is not None:
+        return {"global_scale" if info.has_global_scale else "scale": scale}
+    if info.name.startswith("mxfp"):  # The default rule, floor, clips the outliers that activations have.
+        return {"scale_rule": "rceil" if info.storage_bits == 8 else "even"}
+    return {}
+
+
 def target_of(tensor: Tensor) -> Any:
     """The current stream of the tensor's GPU, or as many threads as PyTorch uses."""
     if not tensor.is_cpu:
@@ -59,12 +68,8 @@ def _input(
     if activations is None:
         return to_dlpack(a), None
     info = activation_format(activations, a.is_cuda)
-    options: dict[str, object] = {}
-    if scale is not None:
-        options["global_scale" if info.has_global_scale else "scale"] = scale
-    elif info.name.startswith("mxfp"):  # The default rule, floor, clips the outliers that activations have.
-        options["scale_rule"] = "rceil" if info.storage_bits == 8 else "even"
-    elif may_defer and a.is_cpu:
+    options = activation_options(info, scale)
+    if not options and may_defer and a.is_cpu:
         return to_dlpack(a), info.name
     elements_shape, scales_shape = stored_shapes(info.name, a.shape)
     elements = a.new_empty(elements_shape, dtype=torch.uint8)

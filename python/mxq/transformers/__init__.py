@@ -8,7 +8,6 @@ Importing this module also lets transformers' own `from_pretrained` load mxq's l
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +17,7 @@ try:
 except ImportError as error:
     raise ImportError(f"mxq: {error}; install mxq with its extra: pip install '.[transformers]'") from error
 
+from ._config import class_of, plain_config
 from ._declared import MODELOPT_FILE
 from ._quantizer import MxqConfig, require_all_weights
 from ._sources import LoadOptions
@@ -59,12 +59,12 @@ def from_pretrained(
     settings = MxqConfig()
     settings.options = LoadOptions(format, dict(format_for or {}), scale_rule, scale_search, activations)
     hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
-    config, options = _config(model, options)
+    config, options = plain_config(model, options)
     transformers.utils.cached_file(model, MODELOPT_FILE, _raise_exceptions_for_missing_entries=False, **hub)
 
     wants_report = options.pop("output_loading_info", False)
     options = {"use_safetensors": True, "offload_buffers": True} | options | hub
-    loaded, report = (model_class or _class_of(config, options)).from_pretrained(
+    loaded, report = (model_class or class_of(config, options)).from_pretrained(
         model, config=config, quantization_config=settings, output_loading_info=True, **options
     )
     require_all_weights(report["missing_keys"])
@@ -74,30 +74,3 @@ def from_pretrained(
 def unpacked_weights(model: Any) -> dict[str, str]:
     """Maps the name of each weight that could not be loaded in packed form to the reason."""
     return dict(getattr(model, "mxq_unpacked_weights", {}))
-
-
-def _config(model: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model's config without its quantization settings, and the options that are not fields of the config."""
-    for_loader = {name: options.pop(name) for name in ("dtype", "torch_dtype") if name in options}
-    trust = {name: options[name] for name in ("trust_remote_code",) if name in options}
-    if isinstance(given := options.pop("config", model), transformers.PreTrainedConfig):
-        config = copy.deepcopy(given)
-    else:
-        config, options = transformers.AutoConfig.from_pretrained(given, return_unused_kwargs=True, **options)
-        options.pop("name_or_path", None)
-    pending = [config]
-    while pending:
-        fields = vars(pending.pop())
-        for key in ("quantization_config", "compression_config", "quantization"):
-            fields.pop(key, None)
-        pending += [each for each in fields.values() if isinstance(each, transformers.PreTrainedConfig)]
-    return config, options | for_loader | trust
-
-
-def _class_of(config: Any, options: dict[str, Any]) -> Any:
-    saved = (config.architectures or [""])[0]
-    if options.get("trust_remote_code"):
-        for auto_class, reference in getattr(config, "auto_map", {}).items():
-            if str(reference).endswith(f".{saved}"):
-                return getattr(transformers, auto_class)
-    return getattr(transformers, saved, None) or transformers.AutoModelForCausalLM

@@ -152,6 +152,14 @@ class DeclaredActivations:
             modelopt = json.loads((folder / MODELOPT_FILE).read_bytes())
             self._settings = modelopt.get("quantization", modelopt) | self._settings
 
+    def cache_scales(self, module: str) -> tuple[float, float] | None:
+        """The scales of the keys and the values, if the checkpoint declares an FP8 cache for this attention module."""
+        names = [f"{module}.k_scale", f"{module}.v_scale"]
+        if not self._settings.get("kv_cache_scheme") or not all(name in self._checkpoint for name in names):
+            return None
+        keys, values = (float(self._checkpoint[name].dequantize().max()) for name in names)
+        return keys, values
+
     def of(self, weight: Weight) -> tuple[str | None, float | None]:
         """The format of the input of `weight`, and its static scale."""
         if (text := self._checkpoint.metadata.get(METADATA_KEY + weight.name)) is not None:

@@ -1,74 +1,22 @@
 """Plans, on the meta device, how the quantized weights of a checkpoint become the weights of a model.
 
-transformers renames weights while loading, and converts some: it stacks Mixtral's experts, for example. The plan runs
-the same converters on the quantized weights, first without data to learn what stays packed, and later with data.
+The plan runs transformers' converters on the quantized weights, first without data to learn what stays packed, and
+later with data.
 """
 
 from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from transformers.core_model_loading import (
-    Concatenate,
-    MergeModulelist,
-    WeightConverter,
-    WeightRenaming,
-    dot_natural_key,
-    rename_source_key,
-)
 
 from ..torch import PackedWeight
 from . import _modules
+from ._conversions import Group, Layout, convert, group_sources, orient
 from ._rearranging import unwrapped, wrapped
 from ._sources import Source
-
-EXPERT_LAYERS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
-
-
-def _expert_stackers() -> list[WeightConverter]:
-    """Quantizers split the stacks of Llama 4 and others into Linear layers, for which transformers has no converter."""
-    return [
-        WeightConverter(
-            [f"experts.*.{layer}.weight" for layer in layers],
-            f"experts.{stack}",
-            [MergeModulelist(0), Concatenate(1)][: len(layers)],
-        )
-        for stack, layers in EXPERT_LAYERS.items()
-    ]
-
-
-@dataclass
-class Layout:
-    """How the model's weights relate to those of the checkpoint. Converters take this for the unquantized model."""
-
-    config: Any
-    parameters: dict[str, torch.Tensor]
-    """The tensors of the unquantized model, on the meta device."""
-    _weight_conversions: list[Any] = field(default_factory=list)
-    transposed: set[str] = field(default_factory=set)
-    """The stacks that the checkpoint has the other way round."""
-    split: set[str] = field(default_factory=set)
-    """The stacks that the checkpoint has as Linear layers, although transformers has no converter for that."""
-    tied: dict[str, str] = field(default_factory=dict)
-    """Maps the name of a weight that the checkpoint lacks to that of the packed weight which it is tied to."""
-    forgotten_ties: dict[str, dict[str, str]] = field(default_factory=dict)
-    """What was taken from the _tied_weights_keys of each module."""
-
-    def get_parameter(self, name: str) -> torch.Tensor:
-        return self.parameters[name]
-
-
-@dataclass
-class Group:
-    """The weights of the checkpoint that one converter turns into weights of the model."""
-
-    converter: WeightConverter | None
-    sources: list[tuple[str, Source]] = field(default_factory=list)
-    """Each with the converter's pattern that it matches."""
 
 
 class Plan:
@@ -107,23 +55,9 @@ class Plan:
         return tensors
 
     def _group(self, model: Any, conversions: list[Any], sources: dict[str, Source]) -> dict[str, Group]:
-        """Finds the groups that mxq must read, by the name of their first target, as transformers would."""
-        expected = self.layout.parameters
-        renamings = [each for each in conversions if isinstance(each, WeightRenaming)]
-        converters = [each for each in conversions if isinstance(each, WeightConverter)]
-        stackers = _expert_stackers()
-        groups: dict[str, Group] = {}
-        for name in sorted(sources, key=dot_natural_key):
-            for renames, converts in (renamings, converters), ([], []), (renamings, stackers):
-                target, pattern = rename_source_key(name, renames, converts, model.base_model_prefix, expected)
-                if target in expected:
-                    converter = next((each for each in converts if pattern in each.source_patterns), None)
-                    groups.setdefault(target, Group(converter)).sources.append((pattern, sources[name]))
-                    if converts is stackers:
-                        self.layout.split.add(target)
-                    break
+        """Finds the groups that mxq must read, by the name of their first target."""
+        groups = group_sources(model, self.layout, conversions, sources)
         self.present = set(groups)
-        self.layout._weight_conversions = [each for each in conversions if each.was_used()]
         return {
             target: group
             for target, group in groups.items()
@@ -131,38 +65,10 @@ class Plan:
         }
 
     def _convert(self, first_target: str, is_meta: bool) -> dict[str, Any]:
-        group = self.groups[first_target]
-        if group.converter is None:
-            return {first_target: group.sources[0][1].read(self.dtype, is_meta)}
-        converter = copy.deepcopy(group.converter)
-        for pattern, source in group.sources:
-            read = lambda source=source: wrapped(source.read(self.dtype, is_meta))  # noqa: E731
-            converter.add_tensor(first_target, source.weight.name, pattern, read)
-        try:
-            results = converter.convert(first_target, model=self.layout, config=self.layout.config)
-        except RuntimeError as error:
-            raise ValueError(
-                f"mxq: the weights that make up {first_target} are incomplete or do not fit: {error}"
-            ) from error
-        return {name: unwrapped(value[0] if isinstance(value, list) else value) for name, value in results.items()}
+        def read(source: Source) -> Any:
+            return wrapped(source.read(self.dtype, is_meta))
 
-    def _orient(self, model: Any, values: dict[str, Any]) -> None:
-        """Checks the shapes. Stacks are saved as [E, out, in] or [E, in, out], and at most one of a pair is square."""
-        expected = {name: self.layout.parameters[name].shape for name in values}
-        paths = {name: name.rpartition(".")[0] for name, value in values.items() if value.ndim == 3}
-        turned = {path for name, path in paths.items() if values[name].shape != expected[name]}
-        self.layout.transposed = set()
-        for name, path in paths.items():
-            is_in_out = -2 in _modules.k_axes(model.get_submodule(path)).values()
-            if path in turned or (name in self.layout.split and is_in_out):
-                self.layout.transposed.add(name)
-                values[name] = values[name].mT
-        for name, value in values.items():
-            if value.shape != expected[name]:
-                found = value.mT.shape if name in self.layout.transposed else value.shape
-                raise ValueError(
-                    f"mxq: the checkpoint gives {name} the shape {tuple(found)}, expected {tuple(expected[name])}"
-                )
+        return unwrapped(convert(first_target, self.groups[first_target], self.layout, read))
 
     def _choose(self, model: Any) -> dict[str, PackedWeight]:
         """Returns the weights that stay packed.
@@ -180,7 +86,7 @@ class Plan:
                     results = {name: torch.empty(each.shape, device="meta") for name, each in results.items()}
                 values |= results
                 origins |= dict.fromkeys(results, [source for _, source in group.sources])
-            self._orient(model, values)
+            orient(model, self.layout, values)
             reasons = self._reasons(model, values, origins)
             self.unpacked |= {name: why for name, why in reasons.items() if name not in self.unpacked}
             retried = {id(each): each for name in reasons for each in origins[name] if each.format is not None}

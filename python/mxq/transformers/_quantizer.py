@@ -16,7 +16,8 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ..torch._merging import merge_layers
 from . import _modules, _saving
-from ._plan import Layout, Plan
+from ._conversions import Layout
+from ._plan import Plan
 from ._sources import LoadOptions, open_sources
 
 

@@ -11,8 +11,8 @@ from transformers.integrations.accelerate import load_offloaded_parameter
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from ..torch import PackedWeight
+from ._conversions import EXPERT_LAYERS, Layout
 from ._declared import METADATA_KEY
-from ._plan import EXPERT_LAYERS, Layout
 from ._rearranging import unwrapped, wrapped
 
 VERSION = "2"

@@ -21,6 +21,17 @@ from ._declared import DeclaredActivations, scale_names
 _FLOATS = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
 
+def read_values(weight: Weight) -> torch.Tensor:
+    """A copy of the weight's values: in their own dtype, or in float32 if they have to be decoded."""
+    if weight.format in _FLOATS:
+        return (
+            torch.from_numpy(weight._native.plain_bytes()[0].copy()).view(_FLOATS[weight.format]).reshape(weight.shape)
+        )
+    if weight._native.is_plain and weight.format.startswith(("I", "U", "BOOL")):
+        return torch.from_numpy(weight.array().copy())
+    return torch.from_numpy(weight.dequantize(threads=torch.get_num_threads()))
+
+
 @dataclass(frozen=True)
 class LoadOptions:
     """The arguments of mxq.transformers.from_pretrained of the same names."""
@@ -76,7 +87,11 @@ class Source:
         value = self._meta(dtype) if is_meta else self._read(dtype)
         if isinstance(value, PackedWeight):
             value.dtype, (value.activations, value.activation_scale) = dtype, self.activations
-        # That convention stores [E, out, in], and its models take [E, in, out].
+        return self.as_modelled(value)
+
+    def as_modelled(self, value: Any) -> Any:
+        """Turns a value of the weight's shape into one that transformers' converters take."""
+        # The convention gpt-oss stores [E, out, in], and its models take [E, in, out].
         return value.mT if self.weight.convention == "gpt-oss" else value
 
     def _meta(self, dtype: torch.dtype) -> Any:
@@ -93,11 +108,7 @@ class Source:
         try:
             if weight.is_quantized:
                 return self._copy()
-            if weight.format in _FLOATS:
-                values = torch.from_numpy(weight._native.plain_bytes()[0].copy()).view(_FLOATS[weight.format])
-            else:
-                values = torch.from_numpy(weight.dequantize(threads=torch.get_num_threads()))
-            values = values.reshape(weight.shape)
+            values = read_values(weight)
             if self.format is None:
                 return values.to(dtype)
             if not math.isfinite(amax(values, threads=torch.get_num_threads())):

@@ -61,16 +61,15 @@ inline bool compressed_tensors_allows(const Json& settings, const StorageLayout&
 }
 
 /// Returns the reciprocal of the global scale, as compressed-tensors stores it. For NVFP4 that is computed from the
-/// amax, as compressed-tensors does, because 1 / global_scale may round differently. If the global scale was clamped or
-/// is special, its plain reciprocal is used.
-inline float global_reciprocal_for(const FormatInfo& format, float amax, float global_scale,
-                                   ScaleSearch search) noexcept {
-  const float largest_scale =
-      search == ScaleSearch::none ? E4M3::max : mxq::detail::largest_default_scale(ScaleKind::e4m3);
+/// amax, as compressed-tensors does, because 1 / global_scale may round differently. If the global scale was clamped,
+/// is special, or does not come from the amax by a usual rule, its plain reciprocal is used.
+inline float global_reciprocal_for(const FormatInfo& format, float amax, float global_scale) noexcept {
   const bool is_limited = !mxq::detail::is_finite(amax) || mxq::detail::magnitude_bits(amax) == 0 ||
                           global_scale == mxq::detail::min_global_scale<E4M3>;
-  return format.name != NVFP4::name || is_limited ? reciprocal_of(global_scale)
-                                                  : exact_quotient(largest_scale * E2M1::max, amax);
+  if (format.name != NVFP4::name || is_limited) return reciprocal_of(global_scale);
+  if (global_scale == mxq::nvfp4_global_scale(amax)) return exact_quotient(E4M3::max * E2M1::max, amax);
+  if (global_scale != mxq::nvfp4_global_scale(amax, ScaleSearch::squared_error)) return reciprocal_of(global_scale);
+  return exact_quotient(mxq::detail::largest_default_scale(ScaleKind::e4m3) * E2M1::max, amax);
 }
 
 /// Returns null if compressed-tensors does not store `format`. The library itself cannot load auto-round's addition.

@@ -51,6 +51,21 @@ inline Json dynamic_activation_arguments(const FormatInfo& format) {
   return arguments;
 }
 
+/// Whether the activations of a layer in `format` can have a scale that is stored in the checkpoint.
+inline bool takes_static_activations(const FormatInfo& format) noexcept {
+  return format.name == NVFP4::name || (format.has_float_scales() && format.block_cols == whole_axis);
+}
+
+inline Json activation_arguments(const FormatInfo& format, Activations activations) {
+  if (activations == Activations::unquantized) return {};
+  if (activations == Activations::dynamic || !takes_static_activations(format))
+    return dynamic_activation_arguments(format);
+  if (!format.has_global_scale) return weight_arguments(mxq::format_named("fp8_tensor"));
+  Json arguments = weight_arguments(format);
+  arguments["dynamic"] = "local";  // The block scales are dynamic, and the global scale is stored.
+  return arguments;
+}
+
 /// The names under which loaders look modules up in the config, each with its format, or "" if it is not quantized.
 class LoaderModules {
  public:
@@ -152,7 +167,7 @@ class LoaderModules {
 
 /// The most common format targets all Linear layers, which stays true however a loader renames them. The other formats
 /// list their layers by patterns.
-inline Json compressed_tensors_settings(const std::vector<WeightSpec>& weights, Activations activations) {
+inline Json compressed_tensors_settings(const std::vector<WeightSpec>& weights, const Declarations& declared) {
   const LoaderModules modules(weights);
   std::vector<std::string> formats = {modules.main_format()};
   for (const std::string& format : quantized_formats(weights)) {
@@ -164,7 +179,7 @@ inline Json compressed_tensors_settings(const std::vector<WeightSpec>& weights, 
     const FormatInfo& format = mxq::format_named(name);
     Json targets = groups.empty() ? Json{"Linear"} : Json(modules.names_of(name));
     if (groups.empty() && modules.has_head_in(name)) targets.push_back(R"(re:(.*\.)?lm_head$)");
-    const Json inputs = activations == Activations::dynamic ? dynamic_activation_arguments(format) : Json();
+    const Json inputs = activation_arguments(format, declared.activations);
     has_activations = has_activations || !inputs.is_null();
     const std::string key = join({"group_", groups.size()});
     groups[key] = {{"format", storage_name(format)},
@@ -172,14 +187,19 @@ inline Json compressed_tensors_settings(const std::vector<WeightSpec>& weights, 
                    {"weights", weight_arguments(format)},
                    {"input_activations", inputs}};
   }
-  if (activations == Activations::dynamic && !has_activations) {
-    misuse({"the activations are dynamic, but those of nvfp4 need a calibrated global scale; expected another format"});
+  if (declared.activations == Activations::dynamic && !has_activations) {
+    misuse(
+        {"the activations are dynamic, but those of nvfp4 need a calibrated global scale; expected "
+         "Activations::static_scales"});
   }
-  return {{"quant_method", "compressed-tensors"},
-          {"quantization_status", "compressed"},
-          {"format", formats.size() == 1 ? storage_name(mxq::format_named(formats[0])) : "mixed-precision"},
-          {"config_groups", groups},
-          {"ignore", modules.ignored()}};
+  Json settings = {{"quant_method", "compressed-tensors"},
+                   {"quantization_status", "compressed"},
+                   {"format", formats.size() == 1 ? storage_name(mxq::format_named(formats[0])) : "mixed-precision"},
+                   {"config_groups", groups},
+                   {"ignore", modules.ignored()}};
+  if (declared.kv_cache == KvCache::fp8)
+    settings["kv_cache_scheme"] = weight_arguments(mxq::format_named("fp8_tensor"));
+  return settings;
 }
 
 }  // namespace mxq::io::detail

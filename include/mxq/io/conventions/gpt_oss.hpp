@@ -39,7 +39,7 @@ inline WeightStorage gpt_oss_storage(const WeightSpec& weight, const FormatInfo&
           {1}};
 }
 
-inline Json gpt_oss_settings(const std::vector<WeightSpec>& weights, Activations /*activations*/) {
+inline Json gpt_oss_settings(const std::vector<WeightSpec>& weights, const Declarations& /*declared*/) {
   std::set<std::string> left = {"model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens",
                                 "lm_head"};
   for (const WeightSpec& weight : weights) {

@@ -120,7 +120,7 @@ inline WeightStorage mxq_storage(const WeightSpec& weight, const FormatInfo& for
   return {{std::move(tensors), metadata}, mxq_roles(format)};
 }
 
-inline Json mxq_settings(const std::vector<WeightSpec>& weights, Activations /*activations*/) {
+inline Json mxq_settings(const std::vector<WeightSpec>& weights, const Declarations& /*declared*/) {
   return {{"quant_method", "mxq"}, {"version", mxq_version}, {"formats", quantized_formats(weights)}};
 }
 

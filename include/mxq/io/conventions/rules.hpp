@@ -22,13 +22,23 @@ struct WeightStorage {
   Roles roles;
 };
 
+/// What a config says beyond the formats of the weights.
+struct Declarations {
+  Activations activations;
+  KvCache kv_cache;
+
+  [[nodiscard]] bool empty() const noexcept {
+    return activations == Activations::unquantized && kv_cache == KvCache::unquantized;
+  }
+};
+
 struct WritingRules {
   /// Returns why a weight of two or more dimensions cannot be stored, or "" if it can.
   std::string (*storage_fault)(const WeightSpec& weight, const FormatInfo& format);
   WeightStorage (*storage)(const WeightSpec& weight, const FormatInfo& format);
   /// Returns the `quantization_config` for these weights, of which at least one is quantized.
-  Json (*settings)(const std::vector<WeightSpec>& weights, Activations activations);
-  /// Whether the convention's config can tell a loader to quantize activations at run time.
+  Json (*settings)(const std::vector<WeightSpec>& weights, const Declarations& declared);
+  /// Whether the convention's config can tell a loader to quantize activations and the KV cache.
   bool can_declare_activations = false;
 };
 

@@ -59,7 +59,7 @@ inline ConventionChoice choose_convention(const Checkpoint& model, const fs::pat
   // so both options are dropped.
   const QuantizeCheckpointOptions own{.requantize = options.requantize};
   options = {.write = options.write, .requantize = options.requantize, .loader = options.loader};
-  if (options.write.activations != Activations::unquantized) return {Convention::compressed_tensors};
+  if (!declarations_of(options.write).empty()) return {Convention::compressed_tensors};
   const Architecture architecture(model);
   if (options.loader == Loader::any) {
     if (is_single_file(output, options.write)) return {Convention::mxq, "they need a folder with a config.json"};

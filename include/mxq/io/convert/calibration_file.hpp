@@ -1,4 +1,4 @@
-// Reads the statistics file that `python -m mxq.calibrate` writes. It holds a Hessian for each input of a layer.
+// Reads the statistics file that `mxq calibrate` writes. It holds a Hessian for each input of a layer.
 #pragma once
 
 #include <algorithm>
@@ -15,8 +15,8 @@
 #include "../os/paths.hpp"
 #include "../safetensors.hpp"
 #include "conversion.hpp"
+#include "digest.hpp"
 #include "hessian.hpp"
-#include "weight_reader.hpp"
 
 namespace mxq::io::detail {
 
@@ -49,7 +49,7 @@ class CalibrationFile {
       : name_(detail::utf8(path)), make_gptq_quantizer_(make) {
     const SafetensorsFile file(path);
     const auto entry = file.metadata().find(key);
-    if (entry == file.metadata().end()) fail(name_, {"holds no statistics; `python -m mxq.calibrate` writes them"});
+    if (entry == file.metadata().end()) fail(name_, {"holds no statistics; `mxq calibrate` writes them"});
     const Json description = parse_object(entry->second, name_, key);
     if (member(description, "version") != 1 && member(description, "version") != version) {
       fail(name_, {"has statistics of version ", excerpt(member(description, "version")), ", and this mxq reads 1 and ",
@@ -59,6 +59,7 @@ class CalibrationFile {
     const Json& weights = member(description, "weights");
     if (!weights.is_object()) fail(name_, {key, " needs an object \"weights\""});
     for (const auto& [name, weight] : weights.get_ref<const Json::object_t&>()) read_weight(name, weight);
+    read_digests(member(description, "digests"));
   }
   CalibrationFile(const CalibrationFile&) = delete;
   CalibrationFile& operator=(const CalibrationFile&) = delete;
@@ -66,7 +67,7 @@ class CalibrationFile {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
 
   /// Fails unless the statistics belong to `model`. The model may lack some of the calibrated weights, but those that
-  /// it has must have the same shapes and checksums.
+  /// it has must have the same shapes and values.
   void require_of(const Checkpoint& model) const {
     const auto refuse = [&](const std::string& cause) {
       fail(name_, {"has the statistics of another model than ", model.name(), ": ", cause});
@@ -84,6 +85,11 @@ class CalibrationFile {
       }
     }
     if (!shares_weights) refuse("they have no weight in common");
+    for (const auto& [name, digest] : digests_) {
+      const Weight* const weight = model.find(name);
+      if (weight != nullptr && (!has_values(*weight) || digest_of(*weight) != digest))
+        refuse(join({"weight ", quote(name), " had other values"}));
+    }
   }
 
   /// Returns groups that cover the matrix. A group has no input if the calibration text did not reach it, or if `axis`
@@ -115,20 +121,12 @@ class CalibrationFile {
     std::vector<std::vector<RowGroup>> groups;  ///< By matrix.
   };
 
-  static std::uint32_t checksum_of(const Weight& weight) {
-    const StackShape stack = stack_of(weight.shape(), Axis::last);
-    const Context context;
-    WeightReader reader(weight, context);
-    const mxq::detail::ExactEnvironment environment;
-    std::uint32_t sum = 0;
-    std::uint32_t place = 0;
-    for (const Chunk& row : {Chunk{0, 0, 1}, Chunk{stack.matrices - 1, stack.rows - 1, 1}}) {
-      reader.values(row, Axis::last).along(Axis::last, [&](auto values) {
-        for (std::size_t col = 0; col < stack.cols; ++col)
-          sum += ++place * BFloat16(static_cast<float>(values(0, col))).bits;
-      });
-    }
-    return sum;
+  /// The statistics of release 1 have no digests.
+  void read_digests(const Json& digests) {
+    if (digests.is_null()) return;
+    if (!digests.is_object() || !std::ranges::all_of(digests, &Json::is_number_unsigned))
+      fail(name_, {key, " needs a number for each weight in \"digests\""});
+    digests_ = digests.get<std::map<std::string, std::uint64_t>>();
   }
 
   void read_input(const Tensor& tensor, const Json& all_tokens) {
@@ -189,6 +187,7 @@ class CalibrationFile {
   MakeGptqQuantizer make_gptq_quantizer_;
   std::map<std::string, InputHessian> inputs_;
   std::map<std::string, WeightEntry> weights_;
+  std::map<std::string, std::uint64_t> digests_;
 };
 
 }  // namespace mxq::io::detail

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../../ops/grid_scale.hpp"
 #include "../conventions/compressed_tensors.hpp"
 #include "calibrator.hpp"
 
@@ -15,7 +16,27 @@ namespace mxq::io::detail {
 struct ScaleMethod {
   ScaleRule rule = ScaleRule::floor;
   ScaleSearch search = ScaleSearch::none;
+  /// A calibrated conversion searches under the global scale of rounding to nearest, as quantize_calibrated does.
+  bool is_calibrated = false;
 };
+
+/// What the scale of a whole matrix comes from.
+struct MatrixRange {
+  float amax = 0;
+  float global_scale = 1;  ///< For nvfp4.
+};
+
+/// Returns the range for one matrix of `slice`, or for all layers that share a scale with it. `amax` is theirs.
+inline MatrixRange range_of(float amax, const FormatInfo& format, ScaleMethod method, WeightReader& reader,
+                            const WeightSlice& slice, std::size_t matrix) {
+  if (format.name != NVFP4::name) return {amax};
+  if (method.search == ScaleSearch::none) return {amax, mxq::nvfp4_global_scale(amax)};
+  const std::size_t rows = std::min(slice.rows, mxq::detail::grid_sample.rows);
+  const ChunkValues sample = reader.values({matrix, slice.first_row + (slice.rows - rows) / 2, rows}, slice.axis);
+  const ScaleSearch usual = method.is_calibrated ? ScaleSearch::none : method.search;
+  return {amax,
+          sample.along(slice.axis, [&](auto values) { return mxq::detail::grid_global_scale(values, amax, usual); })};
+}
 
 /// Returns the bits of the smallest float that rounds to infinity in `dtype`.
 inline std::uint32_t overflow_bits(DType dtype) noexcept {
@@ -84,28 +105,36 @@ class ChunkQuantizer {
       : weight_(weight),
         axis_(axis),
         format_(format),
-        options_{.scale_rule = scale_method.rule, .scale_search = scale_method.search},
+        method_(scale_method),
         calibrator_(calibrator),
         context_(context) {}
 
   [[nodiscard]] const FormatInfo& format() const noexcept { return format_; }
+  [[nodiscard]] ScaleMethod method() const noexcept { return method_; }
 
   /// Whether a scale depends on the whole matrix. If so, call start_matrix before the first chunk of each matrix.
   [[nodiscard]] bool needs_amax() const noexcept {
     return format_.global_scale == GlobalScale::per_tensor || format_.is_per_tensor();
   }
 
-  void start_matrix(float amax) {
-    amax_ = amax;
-    of_amax_ = scales_of(amax);
+  void start_matrix(MatrixRange range) {
+    range_ = range;
+    of_amax_ = scales_of(range.amax);
   }
 
-  /// Quantizes `values`, which are those of `chunk`, into `scratch`.
-  QuantizedChunk quantize(const Chunk& chunk, const ChunkValues& values, RowScratch& scratch) const {
-    const float global_scale = of_amax_.global_scale();
+  /// The matrix's global scale in nvfp4, its scale in fp8_tensor, and otherwise 1.
+  [[nodiscard]] float matrix_scale() const {
+    return format_.is_per_tensor() ? of_amax_.scales<float>()(0, 0) : range_.global_scale;
+  }
+
+  /// Quantizes `values`, which are those of `chunk`, into `scratch`. If `solved` is not null, it has the result.
+  QuantizedChunk quantize(const Chunk& chunk, const ChunkValues& values, RowScratch& scratch,
+                          const ConstDynamicView* solved = nullptr) const {
     const DynamicView rows =
-        reserve_rows(scratch, format_, chunk.count, stack_of(weight_.shape(), axis_).cols, global_scale);
-    if (calibrator_ == nullptr) {
+        reserve_rows(scratch, format_, chunk.count, stack_of(weight_.shape(), axis_).cols, range_.global_scale);
+    if (solved != nullptr) {
+      copy_solved(*solved, rows);
+    } else if (calibrator_ == nullptr) {
       quantize_rows(values, 0, rows, nullptr);
     } else {
       for (const RowGroup& group :
@@ -114,18 +143,17 @@ class ChunkQuantizer {
     }
     const float largest = largest_value(rows);
     keep_finite(rows, largest, values.dtype);
-    return {{rows, global_reciprocal_for(format_, amax_, global_scale, options_.scale_search)},
-            mxq::detail::is_nan(largest)};
+    return {{rows, global_reciprocal_for(format_, range_.amax, range_.global_scale)}, mxq::detail::is_nan(largest)};
   }
 
  private:
   /// Quantizes the chunk's rows from `first` on into `rows`. `input` may be null.
   void quantize_rows(const ChunkValues& values, std::size_t first, const DynamicView& rows,
                      const InputHessian* input) const {
-    QuantizeOptions options = options_;
+    QuantizeOptions options = scale_options();
     if (format_.global_scale == GlobalScale::per_tensor) options.global_scale = rows.global_scale();
     // The options cannot carry a NaN as the matrix's scale, so that case sets every block's scale to NaN directly.
-    const bool is_nan = needs_amax() && !mxq::detail::is_finite(amax_);
+    const bool is_nan = needs_amax() && !mxq::detail::is_finite(range_.amax);
     if (format_.is_per_tensor() || is_nan) copy_scale(of_amax_, rows);
     if (input != nullptr && !input->is_diagonal() && !is_nan) {
       if (format_.is_per_tensor()) options.scale = of_amax_.scales<float>()(0, 0);
@@ -139,9 +167,20 @@ class ChunkQuantizer {
     });
   }
 
+  void copy_solved(const ConstDynamicView& solved, const DynamicView& rows) const {
+    const float scale = format_.is_per_tensor() ? solved.scales<float>()(0, 0) : solved.global_scale();
+    if (needs_amax() && scale != matrix_scale())
+      misuse({"weight ", quote(weight_.name()), ": the solution has its own scale, expected QuantizePlan::scale_of"});
+    mxq::copy_rows(solved, rows);
+  }
+
+  [[nodiscard]] QuantizeOptions scale_options() const noexcept {
+    return {.scale_rule = method_.rule, .scale_search = method_.search};
+  }
+
   [[nodiscard]] DynamicMatrix scales_of(float value) const {
     DynamicMatrix one(format_, 1, 1);
-    mxq::choose_scales_into(mxq::view(&value, 1, 1), one, options_, context_);
+    mxq::choose_scales_into(mxq::view(&value, 1, 1), one, scale_options(), context_);
     return one;
   }
 
@@ -155,11 +194,11 @@ class ChunkQuantizer {
   const Weight& weight_;
   Axis axis_;
   const FormatInfo& format_;
-  QuantizeOptions options_;
+  ScaleMethod method_;
   Calibrator* calibrator_;
   const Context& context_;
   DynamicMatrix of_amax_;
-  float amax_ = 0;
+  MatrixRange range_;
 };
 
 }  // namespace mxq::io::detail

@@ -31,15 +31,18 @@ inline std::map<std::string, ComparedPart> parts_to_compare(const Checkpoint& mo
   const Architecture architecture(model);
   std::map<std::string, ComparedPart> parts;
   for (const Weight& weight : model.weights()) {
-    const bool is_stack = is_standard_stack(weight.name(), weight.shape());
+    const bool is_stack = is_named_stack(weight.name(), weight.shape());
     const Axis axis = is_stack ? architecture.stack_axis(weight, architecture.reduction_axis(weight)) : Axis::last;
     const ConversionStep all = written_as(weight, weight.format(), axis);
-    const std::string first_layer = join({expert_layer_name(parent_of(weight.name()), 0, down_stack), module_weight});
+    const std::string first_layer =
+        join({expert_layer_name(parent_of(standard_name(weight.name())), 0, down_stack), module_weight});
     if (is_stack && other.find(weight.name()) == nullptr && other.find(first_layer) != nullptr) {
       for (const ConversionStep& one : split_experts(all))
         parts.emplace(join({one.layer, module_weight}), ComparedPart{&weight, one.from});
     } else {
-      parts.emplace(weight.name(), ComparedPart{&weight, all.from});
+      // Only one of the models may have transformers' name for a stack.
+      const bool keeps_name = other.find(standard_name(weight.name())) == nullptr;
+      parts.emplace(keeps_name ? weight.name() : standard_name(weight.name()), ComparedPart{&weight, all.from});
     }
   }
   return parts;

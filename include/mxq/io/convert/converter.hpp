@@ -13,6 +13,7 @@
 #include "../writing/weight_writer.hpp"
 #include "callbacks.hpp"
 #include "chunk_quantizer.hpp"
+#include "matrix_ranges.hpp"
 #include "step.hpp"
 
 namespace mxq::io::detail {
@@ -21,7 +22,7 @@ class Converter {
  public:
   Converter(const Checkpoint& model, const ConversionPlan& plan, WeightWriter& writer, Progress& progress,
             const Context& context)
-      : model_(model), plan_(plan), writer_(writer), progress_(progress), context_(context) {
+      : model_(model), plan_(plan), writer_(writer), progress_(progress), context_(context), ranges_(model, plan) {
     if (plan.calibration) calibrator_.emplace(*plan.calibration, context);
   }
 
@@ -44,12 +45,13 @@ class Converter {
         (step.format != nullptr ? step.format->storage_bits + 1 : 0) + (dtype ? io::dtype_bits(*dtype) : 0);
     std::size_t tile = quantizer ? tile_rows(*step.format, step.from.rows) : 1;
     if (quantizer && calibrator_) tile = std::lcm(tile, Calibrator::chunk_rows * context_.threads);
-    const std::optional<float> shared = shared_amax(step);
     WeightReader reader(weight, context_);
     bool is_finite = true;
     const auto write_one = [&](const Chunk& chunk) {
-      if (quantizer && quantizer->needs_amax() && chunk.first == step.from.first_row)
-        quantizer->start_matrix(shared ? *shared : finite_amax(reader, step, chunk.matrix));
+      if (quantizer && chunk.first == step.from.first_row) {
+        if (quantizer->needs_amax()) quantizer->start_matrix(ranges_.of(step, chunk.matrix, context_));
+        if (plan_.solved) solved_ = plan_.solved(step, chunk.matrix);
+      }
       is_finite = write_chunk(step, chunk, reader, quantizer) && is_finite;
       progress_.advance(chunk.count * stack_of(weight.shape(), step.from.axis).cols);
     };
@@ -77,9 +79,9 @@ class Converter {
       refuse_overflow(step, values, written);
       return !is_decodable(stored_of(*step.weight));
     }
-    auto [rows, has_nan_block] = quantizer ? quantizer->quantize(chunk, reader.values(chunk, axis), scratch_)
+    auto [rows, has_nan_block] = quantizer ? quantize(step, chunk, reader.values(chunk, axis), *quantizer)
                                            : QuantizedChunk{reader.quantized(chunk), false};
-    if (has_nan_block) refuse_non_finite(step);
+    if (has_nan_block) refuse_non_finite(model_, *step.weight);
     if (!dtype) {
       writer_.write_rows(step.spec.name, rows, place.matrix, place.first);
       return true;
@@ -95,9 +97,11 @@ class Converter {
     return false;
   }
 
-  [[noreturn]] void refuse_non_finite(const ConversionStep& step) const {
-    fail(model_.name(), {"weight ", quote(step.weight->name()), " holds a NaN or an infinity, which would make every ",
-                         "value that shares its scale NaN; repair the weight, or leave it out in the chooser"});
+  QuantizedChunk quantize(const ConversionStep& step, const Chunk& chunk, const ChunkValues& values,
+                          const ChunkQuantizer& quantizer) {
+    if (!solved_) return quantizer.quantize(chunk, values, scratch_);
+    const ConstDynamicView rows = solved_->slice_rows(chunk.first - step.from.first_row, chunk.count);
+    return quantizer.quantize(chunk, values, scratch_, &rows);
   }
 
   /// Fails if converting `values` to the output's type, which gave `written`, made a finite value infinite.
@@ -105,27 +109,6 @@ class Converter {
     if (written.count_non_finite() == values.count_non_finite()) return;
     fail(model_.name(), {"weight ", quote(step.weight->name()), " has values that are too large for ",
                          io::dtype_name(written.dtype), " and would become infinite; choose a wider dtype"});
-  }
-
-  float finite_amax(WeightReader& reader, const ConversionStep& step, std::size_t matrix) const {
-    const float amax = reader.amax(step.from, matrix);
-    if (!mxq::detail::is_finite(amax)) refuse_non_finite(step);
-    return amax;
-  }
-
-  /// Returns the joint amax of the steps that share a scale with `step`, or nothing if it shares none.
-  std::optional<float> shared_amax(const ConversionStep& step) {
-    if (step.shares_scale_with.empty()) return std::nullopt;
-    std::uint32_t largest = 0;
-    for (const std::size_t index : step.shares_scale_with) {
-      const ConversionStep& member = plan_.steps[index];
-      if (!amax_.contains(index)) {
-        WeightReader reader(*member.weight, context_);
-        amax_[index] = finite_amax(reader, member, member.from.first_matrix);
-      }
-      largest = std::max(largest, mxq::detail::magnitude_bits(amax_[index]));
-    }
-    return mxq::detail::float_of(largest);
   }
 
   void copy(const Tensor& tensor) {
@@ -159,10 +142,11 @@ class Converter {
   WeightWriter& writer_;
   Progress& progress_;
   const Context& context_;
+  MatrixRanges ranges_;
+  std::optional<ConstDynamicView> solved_;  ///< For the current matrix.
   std::optional<Calibrator> calibrator_;
   RowScratch scratch_;
   ScratchMemory decoded_;
-  std::map<std::size_t, float> amax_;  ///< By the index of the step.
 };
 
 /// Returns the steps in their order, except that steps with the same Hessian are made adjacent, so that it is factored
@@ -185,19 +169,29 @@ inline std::vector<const ConversionStep*> working_order(const ConversionPlan& pl
   return order;
 }
 
-inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
-                                 WriteOptions options, const ProgressCallback& callback, const Context& context) {
-  mxq::detail::check_context("converting a checkpoint", context);
+/// Returns `options` with `model` as the source.
+inline WriteOptions with_source(WriteOptions options, const Checkpoint& model) {
   if (options.source != nullptr && options.source != &model)
     misuse({"write.source is another checkpoint, expected the model or null"});
   options.source = &model;
+  return options;
+}
+
+inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
+                                 const WriteOptions& given, const ProgressCallback& callback, const Context& context) {
+  mxq::detail::check_context("converting a checkpoint", context);
+  const WriteOptions options = with_source(given, model);
   std::size_t values = 0;
   for (const ConversionStep& step : plan.steps) values += step.values();
   const CarriedFiles carried = carried_files(output, options);
   plan.result.files_copied.assign(carried.companions.begin(), carried.companions.end());
   if (!is_single_file(output, options)) plan.result.files_left = files_left_behind(model, carried);
 
-  WeightWriter writer(output, specs_of(plan.steps), options, carried);
+  std::vector<WeightSpec> specs = specs_of(plan.steps);
+  for (const auto& [name, scale] : plan.activation_scales) specs.push_back({name, {1}, "F32"});
+  WeightWriter writer(output, specs, options, carried);
+  for (const auto& [name, scale] : plan.activation_scales)
+    writer.write_bytes(name, {reinterpret_cast<const std::uint8_t*>(&scale), sizeof(scale)}, 0);
   Progress progress(callback, values);
   Converter converter(model, plan, writer, progress, context);
   std::vector<std::string>& non_finite = plan.result.non_finite;

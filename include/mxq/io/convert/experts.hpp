@@ -28,7 +28,8 @@ inline std::string expert_layer_name(std::string_view experts, std::size_t exper
 /// Splits a step for a whole stack into one step for each Linear layer in it. `step` must read along the K axis. Each
 /// new step still writes to its place in the stack. In gate_up_proj, the gate's rows come first.
 inline std::vector<ConversionStep> split_experts(const ConversionStep& step) {
-  const bool is_down = leaf_of(step.spec.name) == down_stack;
+  const bool is_down = is_down_stack(step.spec.name);
+  const std::string experts(parent_of(standard_name(step.spec.name)));
   const std::size_t rows = step.from.rows / (is_down ? 1 : 2);
   std::vector<ConversionStep> steps;
   for (std::size_t expert = 0; expert < step.from.matrices; ++expert) {
@@ -37,7 +38,7 @@ inline std::vector<ConversionStep> split_experts(const ConversionStep& step) {
       one.from = {step.from.axis, expert, 1, part * rows, rows};
       one.to_matrix = expert;
       one.to_row = part * rows;
-      one.layer = expert_layer_name(parent_of(step.spec.name), expert, is_down ? down_stack : expert_layers[part]);
+      one.layer = expert_layer_name(experts, expert, is_down ? down_stack : expert_layers[part]);
     }
   }
   return steps;

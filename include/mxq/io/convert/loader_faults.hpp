@@ -89,9 +89,12 @@ inline void add_vllm_faults(const LayerFormats& layers, Activations activations,
   const auto is_fp8_format = [](const std::string& format) {
     return !format.empty() && mxq::format_named(format).has_float_scales();
   };
-  if (activations != Activations::dynamic && std::ranges::any_of(layers.of_experts, is_fp8_format)) {
+  if (activations == Activations::unquantized && std::ranges::any_of(layers.of_experts, is_fp8_format)) {
     faults.push_back({Loader::vllm, false,
                       "vLLM has no kernel for FP8 experts with unquantized activations; use Activations::dynamic"});
+  }
+  if (activations == Activations::static_scales && layers.of_experts.contains("fp8_row")) {
+    faults.push_back({Loader::vllm, true, "vLLM rejects static activations for experts in fp8_row; choose fp8_tensor"});
   }
   if (const std::string module = module_with_cut_tiles(layers, all_fused); !module.empty()) {
     faults.push_back(

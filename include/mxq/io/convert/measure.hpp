@@ -49,7 +49,10 @@ inline void measure_along(const Weight& weight, Axis axis, std::vector<Trial>& t
   reader.for_each_chunk(whole_weight(weight, axis), tile, 8, [&](const Chunk& chunk) {
     if (chunk.first == 0 && needs_amax) {
       const float amax = reader.amax(whole_weight(weight, axis), chunk.matrix);
-      for (Trial& trial : trials) trial.quantizer.start_matrix(amax);
+      for (auto& [quantizer, result] : trials) {
+        quantizer.start_matrix(
+            range_of(amax, quantizer.format(), quantizer.method(), reader, whole_weight(weight, axis), chunk.matrix));
+      }
     }
     const ChunkValues values = reader.values(chunk, axis);
     static_cast<void>(values.amax(context));  // Reads the pages from the file before anything is timed.
@@ -138,7 +141,7 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
         trials.push_back({{measured.weight,
                            axis,
                            mxq::format_named(choice.format),
-                           {choice.scale_rule, choice.scale_search},
+                           {choice.scale_rule, choice.scale_search, calibrator.has_value()},
                            calibrating,
                            context},
                           measured.results[chooser]});

@@ -33,6 +33,7 @@
 #include <cstddef>
 #include <iterator>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -57,10 +58,13 @@ inline std::unique_ptr<const Target> make_target(const QuantizeRequest& request)
 /// Call select() and then finish(), once each.
 class QuantizePlanner {
  public:
-  QuantizePlanner(const Checkpoint& model, const fs::path& output, const QuantizeCheckpointOptions& options)
-      : request_{model, output, options}, target_(make_target(request_)) {}
+  QuantizePlanner(const Checkpoint& model, const fs::path& output, const QuantizeCheckpointOptions& options,
+                  bool is_solved = false)
+      : request_{model, output, options, is_solved}, target_(make_target(request_)) {}
   QuantizePlanner(const QuantizePlanner&) = delete;
   QuantizePlanner& operator=(const QuantizePlanner&) = delete;
+
+  [[nodiscard]] const Target& target() const noexcept { return *target_; }
 
   /// Plans each weight on its own, and returns the plan so far.
   const ConversionPlan& select(const Chooser& choose) {
@@ -69,7 +73,7 @@ class QuantizePlanner {
     check_convertible(request_.model);
     if (calibration) calibration->require_of(request_.model);
     for (const Weight& weight : request_.model.weights()) {
-      const Choice choice = ask_chooser(choose, weight, calibration != nullptr);
+      const Choice choice = ask_chooser(choose, weight, request_.is_calibrated());
       if (stored_of(weight).depends_on_settings) continue;  // keep_or_drop_activation_scales decides.
       if (const std::string fault = layer_fault(weight, choice); !fault.empty()) {
         leave(weight, fault);
@@ -78,6 +82,7 @@ class QuantizePlanner {
       } else {
         plan_plain(weight, choice);
       }
+      if (!choice.format.empty() && io::reason_to_leave(weight).empty()) wanted_.insert(weight.name());
     }
     return plan_;
   }
@@ -86,6 +91,7 @@ class QuantizePlanner {
   ConversionPlan finish() {
     if (plan_.result.converted.empty() && plan_.result.repacked.empty())
       fail_for_lack_of_weights(request_.model.name(), plan_.result.left);
+    if (!target_->stores_only_experts()) require_most_stored();
     target_->reconcile(plan_);
     if (request_.options.calibration) attach_calibration();
     if (request_.is_fake()) {
@@ -102,8 +108,13 @@ class QuantizePlanner {
     const QuantizeCheckpointOptions& options = request_.options;
     if (options.dtype) check_value_type(*options.dtype);
     if (options.dtype && !request_.is_fake()) misuse({"dtype is set, expected Store::fake with it"});
-    if (request_.is_fake() && options.write.activations != Activations::unquantized)
-      misuse({"the activations are dynamic, but Store::fake writes no quantization settings"});
+    if (request_.is_fake() && !declarations_of(options.write).empty())
+      misuse({"activations are to be quantized, but Store::fake writes no quantization settings"});
+    const bool needs_ranges =
+        options.write.activations == Activations::static_scales || options.write.kv_cache == KvCache::fp8;
+    if (needs_ranges && !request_.is_solved)
+      misuse({"static scales need the ranges of the activations; expected a QuantizePlan and its Solution"});
+    if (request_.is_solved && options.calibration) misuse({"calibration is set, but a QuantizePlan takes a Solution"});
     target_->check_request();
     if (options.calibration && is_single_file(request_.output, options.write))
       refuse_input_as_output({from_utf8(options.calibration->name())}, request_.output, true);
@@ -146,7 +157,7 @@ class QuantizePlanner {
     plan_.result.converted.push_back(weight.name());
     for (ConversionStep& step : target_->steps_for(weight, choice.format, axis)) {
       step.format = &mxq::format_named(choice.format);
-      step.scale_method = {choice.scale_rule, choice.scale_search};
+      step.scale_method = {choice.scale_rule, choice.scale_search, request_.is_calibrated()};
       plan_.steps.push_back(std::move(step));
     }
   }
@@ -186,6 +197,32 @@ class QuantizePlanner {
     fail(request_.model.name(), {already_quantized(weight, axis), ", but ", fault});
   }
 
+  /// Fails if the convention would leave most of the chosen values unquantized. The weights that mxq leaves by default,
+  /// such as embeddings and encoders, do not count.
+  void require_most_stored() const {
+    std::size_t all = 0;
+    for (const std::string& name : wanted_) all += request_.model.find(name)->size();
+    std::size_t left = 0;
+    std::string example;
+    for (const auto& [reason, names] : plan_.result.left) {
+      for (const std::string& name : names) {
+        if (!wanted_.contains(name)) continue;
+        const std::size_t size = request_.model.find(name)->size();
+        if (reason == tower_kinds[0].name) {
+          all -= size;
+        } else {
+          left += size;
+          example = join({quote(name), ": ", reason});
+        }
+      }
+    }
+    if (2 * left <= all) return;
+    const bool is_gpt_oss = request_.architecture.has(ModelTrait::gpt_oss);
+    fail(request_.model.name(),
+         {100 * left / all, "% of the chosen weights would stay unquantized, such as ", example, "; use ",
+          is_gpt_oss ? "Convention::gpt_oss" : "Convention::mxq", ", or leave them out in the chooser"});
+  }
+
   /// Lists the matrices that the calibration has no Hessian for, and fails if it has none for any matrix.
   void attach_calibration() {
     plan_.calibration = request_.options.calibration;
@@ -221,8 +258,7 @@ class QuantizePlanner {
 
   /// Scales of activations stay only if the source's quantization settings, which give them their meaning, stay too.
   void keep_or_drop_activation_scales() {
-    const WriteOptions& write = request_.options.write;
-    const bool keeps = keeps_settings(request_.model, specs_of(plan_.steps), write.convention, write.activations);
+    const bool keeps = keeps_settings(request_.model, specs_of(plan_.steps), request_.options.write);
     for (const Weight& weight : request_.model.weights()) {
       if (!stored_of(weight).depends_on_settings) continue;
       (keeps ? plan_.result.left["scale of activations"] : plan_.result.dropped).push_back(weight.name());
@@ -233,6 +269,7 @@ class QuantizePlanner {
   const QuantizeRequest request_;
   const std::unique_ptr<const Target> target_;
   ConversionPlan plan_;
+  std::set<std::string> wanted_;  ///< The chosen weights, except those that mxq leaves by default.
 };
 
 inline ConversionPlan plan_quantizing(const Checkpoint& model, const fs::path& output, const Chooser& choose,

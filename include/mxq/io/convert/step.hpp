@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -39,6 +42,10 @@ struct ConversionPlan {
   /// Whether the convention stores only the reciprocal of NVFP4's global scale. Store::fake then decodes with the
   /// reciprocal of that, as a reader of the quantized output would.
   bool stores_only_reciprocal = false;
+  /// If set, returns the codes and scales for one matrix of a step, or nothing if the converter is to quantize it.
+  std::function<std::optional<ConstDynamicView>(const ConversionStep& step, std::size_t matrix)> solved = {};
+  /// Scales of activations to write, by the name of their tensor.
+  std::map<std::string, float> activation_scales = {};
 };
 
 /// Returns a step that writes the whole weight as `format`, which is a named format or a dtype.

@@ -16,9 +16,13 @@ struct QuantizeRequest {
   const Checkpoint& model;
   const fs::path& output;
   const QuantizeCheckpointOptions& options;
+  /// Whether the caller solves the matrices, through a QuantizePlan.
+  bool is_solved = false;
   Architecture architecture{model};
 
   [[nodiscard]] bool is_fake() const noexcept { return options.store == Store::fake; }
+
+  [[nodiscard]] bool is_calibrated() const noexcept { return is_solved || options.calibration != nullptr; }
 
   /// Fails unless the options allow rounding a quantized weight a second time. `cause` says why that is needed.
   void require_requantize(std::initializer_list<MessagePart> cause) const {
@@ -67,6 +71,12 @@ class Target {
   /// Whether steps_for would cut through the scale tiles of a quantized weight, so that its codes cannot be kept.
   [[nodiscard]] virtual bool cuts_tiles(const Weight& /*weight*/) const { return false; }
 
+  /// Whether the user has chosen to leave most weights unquantized by choosing this convention.
+  [[nodiscard]] virtual bool stores_only_experts() const { return false; }
+
+  /// Whether the loaders need one format for the experts of all layers, and not only for those of each layer.
+  [[nodiscard]] virtual bool needs_experts_alike() const { return false; }
+
   /// Applies the rules that span several weights.
   virtual void reconcile(ConversionPlan& /*plan*/) const {}
 
@@ -94,10 +104,9 @@ class LoaderTarget : public Target {
   /// A server holds all experts of a module in one format, so one stack is stored only if the other stack can be too.
   [[nodiscard]] std::string format_fault(const Weight& weight, std::string_view format, Axis axis) const override {
     std::string fault = Target::format_fault(weight, format, axis);
-    if (!fault.empty() || !is_standard_stack(weight.name(), weight.shape())) return fault;
-    const std::string_view other_name = leaf_of(weight.name()) == down_stack ? gate_up_stack : down_stack;
-    const Weight* const other = request_.model.find(join({path_of(weight.name()), other_name}));
-    if (other == nullptr || !is_standard_stack(other->name(), other->shape())) return {};
+    if (!fault.empty() || !is_named_stack(weight.name(), weight.shape())) return fault;
+    const Weight* const other = request_.model.find(other_stack_name(weight.name()));
+    if (other == nullptr || !is_named_stack(other->name(), other->shape())) return {};
     return Target::format_fault(*other, format, axis);
   }
 };

@@ -49,10 +49,12 @@ class CompressedTensorsTarget final : public LoaderTarget {
 
   /// gate_up_proj is split in the middle, which may lie inside a tile.
   [[nodiscard]] bool cuts_tiles(const Weight& weight) const override {
-    if (!splits_stack(weight, weight.axis()) || leaf_of(weight.name()) != gate_up_stack) return false;
+    if (!splits_stack(weight, weight.axis()) || is_down_stack(weight.name())) return false;
     const std::size_t half = stack_of(weight.shape(), weight.axis()).rows / 2;
     return half % tile_rows(*stored_of(weight).format, half) != 0;
   }
+
+  [[nodiscard]] bool needs_experts_alike() const override { return request_.options.loader != Loader::vllm; }
 
   /// A server keeps one matrix-wide scale for the layers that it fuses, such as q_proj, k_proj and v_proj. If their
   /// scales differ, it decodes NVFP4 layers with the wrong global scale, and under quantized activations it rounds
@@ -90,9 +92,9 @@ class CompressedTensorsTarget final : public LoaderTarget {
   };
 
   [[nodiscard]] bool splits_stack(const Weight& weight, Axis axis) const {
-    return is_standard_stack(weight.name(), weight.shape()) && weight.size() != 0 &&
+    return is_named_stack(weight.name(), weight.shape()) && weight.size() != 0 &&
            request_.architecture.has(ModelTrait::splits_experts) && axis == default_axis(weight) &&
-           (leaf_of(weight.name()) == down_stack || stack_of(weight.shape(), axis).rows % 2 == 0);
+           (is_down_stack(weight.name()) || stack_of(weight.shape(), axis).rows % 2 == 0);
   }
 
   /// The groups of two or more steps that write fused layers in `format`.
@@ -143,7 +145,7 @@ class CompressedTensorsTarget final : public LoaderTarget {
     // A scale search derives another global scale from the same amax, so either all members search or none does.
     const auto searches = [&](std::size_t index) { return plan.steps[index].scale_method.search != ScaleSearch::none; };
     const bool all_search =
-        format.takes_scale_search() && (request_.options.calibration || std::ranges::any_of(fused.steps, searches));
+        format.takes_scale_search() && (request_.is_calibrated() || std::ranges::any_of(fused.steps, searches));
     for (const std::size_t index : fused.steps) {
       ConversionStep& step = plan.steps[index];
       if (step.format == nullptr) {
@@ -153,7 +155,8 @@ class CompressedTensorsTarget final : public LoaderTarget {
                                      ", and quantizing it again"});
         requantized.insert(step.weight->name());
       }
-      if (all_search) step.scale_method.search = ScaleSearch::squared_error;
+      if (all_search)
+        step.scale_method = {.search = ScaleSearch::squared_error, .is_calibrated = request_.is_calibrated()};
       step.format = &format;
       step.shares_scale_with = fused.steps;
     }

@@ -37,6 +37,8 @@ class GptOssTarget final : public LoaderTarget {
     return {step};
   }
 
+  [[nodiscard]] bool stores_only_experts() const override { return true; }
+
   /// The two stacks of a module must both be quantized, or neither.
   void reconcile(ConversionPlan& plan) const override {
     std::map<std::string_view, bool> is_quantized;  // By module.

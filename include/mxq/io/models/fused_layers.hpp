@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -73,5 +74,23 @@ inline std::vector<FusedLayer> fused_layers(std::set<std::string> modules) {
   }
   return groups;
 }
+
+/// Gives each module the name of the layer that it is fused into, or else its own name.
+class FusedNames {
+ public:
+  explicit FusedNames(std::set<std::string> modules) {
+    for (const FusedLayer& layer : fused_layers(std::move(modules))) {
+      for (const std::string& module : layer.modules) names_[module] = layer.name;
+    }
+  }
+
+  [[nodiscard]] std::string of(const std::string& module) const {
+    const auto found = names_.find(module);
+    return found == names_.end() ? module : found->second;
+  }
+
+ private:
+  std::map<std::string, std::string> names_;
+};
 
 }  // namespace mxq::io::detail

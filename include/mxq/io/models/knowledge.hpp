@@ -41,8 +41,10 @@ struct TypesWith {
 inline constexpr TypesWith model_types[] = {
     {ModelTrait::conv1d, " clvp clvp_decoder decision_transformer gpt2 imagegpt openai-gpt "},
     {ModelTrait::experts_in_out, " aria gpt_oss llama4 openai_privacy_filter "},
-    {ModelTrait::splits_experts, " gemma4 llama4 qwen2_moe qwen3_5_moe qwen3_moe qwen3_next qwen3_vl_moe "},
-    {ModelTrait::stacks_plain_experts, " gemma4 llama4 qwen3_vl_moe "},
+    {ModelTrait::splits_experts,
+     " gemma4 granitemoe granitemoehybrid granitemoeshared llama4 qwen2_moe qwen3_5_moe qwen3_moe qwen3_next "
+     "qwen3_vl_moe "},
+    {ModelTrait::stacks_plain_experts, " gemma4 granitemoe granitemoehybrid granitemoeshared llama4 qwen3_vl_moe "},
     {ModelTrait::keeps_expert_layers, " llama4 "},
     {ModelTrait::gpt_oss, " gpt_oss "},
     {ModelTrait::reads_weights,

@@ -104,6 +104,30 @@ inline bool is_standard_stack(std::string_view name, const Shape& shape) {
          is_any_of(leaf_of(name), {gate_up_stack, down_stack});
 }
 
+/// Granite's checkpoints have these endings in place of experts.gate_up_proj and experts.down_proj.
+inline constexpr std::string_view granite_gate_up = "moe.input_linear.weight";
+inline constexpr std::string_view granite_down = "moe.output_linear.weight";
+
+/// Returns the name that transformers gives a stack of experts while loading it. Other names stay as they are.
+inline std::string standard_name(std::string_view name) {
+  if (name.ends_with(granite_gate_up)) return with_ending(name, granite_gate_up, "moe.experts.gate_up_proj");
+  return name.ends_with(granite_down) ? with_ending(name, granite_down, "moe.experts.down_proj") : std::string(name);
+}
+
+/// Whether the tensor is a stack of experts whose name says which projections it holds.
+inline bool is_named_stack(std::string_view name, const Shape& shape) {
+  return is_standard_stack(standard_name(name), shape);
+}
+
+inline bool is_down_stack(std::string_view name) { return leaf_of(standard_name(name)) == down_stack; }
+
+/// For one named stack of a module, returns the name of the other.
+inline std::string other_stack_name(std::string_view name) {
+  if (name.ends_with(granite_gate_up)) return with_ending(name, granite_gate_up, granite_down);
+  if (name.ends_with(granite_down)) return with_ending(name, granite_down, granite_gate_up);
+  return std::string(path_of(name)).append(is_down_stack(name) ? gate_up_stack : down_stack);
+}
+
 /// Returns "P.experts" for the module "P.experts.7.up_proj", or "" if the module is not an expert's layer.
 inline std::string_view experts_around(std::string_view module) {
   const std::string_view expert = parent_of(module);

@@ -34,6 +34,15 @@ enum class Axis { last = -1, second_last = -2 };
 enum class Activations {
   unquantized,
   dynamic,  ///< Quantize the inputs too, with scales that are computed at run time.
+  /// Quantize the inputs too, under scales that are stored in the checkpoint. Formats that have no such scale, which
+  /// are all but nvfp4, fp8_row and fp8_tensor, get dynamic activations.
+  static_scales,
+};
+
+/// What a config tells its loader to do with the keys and values that attention caches.
+enum class KvCache {
+  unquantized,
+  fp8,  ///< E4M3, under the scales `k_scale` and `v_scale` of each attention module.
 };
 
 inline constexpr Convention all_conventions[] = {

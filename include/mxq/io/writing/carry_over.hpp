@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "../checkpoint.hpp"
+#include "../conventions/rules.hpp"
 #include "../conventions/settings.hpp"
 #include "../models/companions.hpp"
 #include "../os/staged_output.hpp"
@@ -20,6 +21,10 @@ namespace mxq::io::detail {
 
 inline bool is_single_file(const fs::path& output, const WriteOptions& options) {
   return options.kind == OutputKind::file || has_ending(output, safetensors_ending);
+}
+
+inline Declarations declarations_of(const WriteOptions& options) noexcept {
+  return {options.activations, options.kv_cache};
 }
 
 /// Whether the checkpoint was opened by the name of one safetensors or GGUF file.
@@ -125,17 +130,17 @@ inline std::vector<std::string> files_left_behind(const Checkpoint& source, cons
 
 /// Whether the output should keep the quantization settings of `source`. That is so if every weight is stored as it
 /// was, and the settings say more than mxq's would, such as how activations are quantized.
-inline bool keeps_settings(const Checkpoint& source, const std::vector<WeightSpec>& weights, Convention convention,
-                           Activations activations) {
+inline bool keeps_settings(const Checkpoint& source, const std::vector<WeightSpec>& weights,
+                           const WriteOptions& options) {
+  const Convention convention = options.convention;
   const std::vector<FoundSettings> all_found = find_settings(source.config(), config_name);
-  if (all_found.empty() || convention_in(all_found[0]) != convention || activations != Activations::unquantized)
-    return false;
+  if (all_found.empty() || convention_in(all_found[0]) != convention || !declarations_of(options).empty()) return false;
   const bool is_stored_alike = std::ranges::all_of(weights, [&](const WeightSpec& weight) {
     const Weight* const old = source.find(weight.name);
     return old != nullptr && old->format() == weight.format && (old->is_plain() || old->convention() == convention);
   });
   if (!is_stored_alike || quantized_formats(weights).empty()) return false;
-  const Json ours = writing_rules(convention).settings(weights, activations);
+  const Json ours = writing_rules(convention).settings(weights, declarations_of(options));
   bool says_more = false;
   for (const auto& [key, value] : all_found[0].settings.items()) says_more = says_more || !ours.contains(key);
   for_each_member(all_found[0].settings, [&](const std::string& key, const Json& value) {

@@ -37,11 +37,12 @@ class WeightWriter {
     std::vector<TensorGroup> groups;
     groups.reserve(weights.size());
     for (const WeightSpec& weight : weights) groups.push_back(declare(weight, rules));
-    if (options.activations != Activations::unquantized && !rules.can_declare_activations) {
-      misuse({"the activations are dynamic, but ", io::convention_name(options.convention),
+    if (!declarations_of(options).empty() && !rules.can_declare_activations) {
+      misuse({"activations are to be quantized, but ", io::convention_name(options.convention),
               " cannot say so; expected compressed-tensors"});
     }
-    const Json settings = quantized_formats(weights).empty() ? Json() : rules.settings(weights, options.activations);
+    const Json settings =
+        quantized_formats(weights).empty() ? Json() : rules.settings(weights, declarations_of(options));
     Metadata metadata = options.metadata;
     std::string_view stem = loader_stems[0];
     const OutputRules placing{is_single_file(path, options), options.existing == Existing::replace,
@@ -197,8 +198,7 @@ class WeightWriter {
     }
     std::map<std::string, Json> configs = carried.configs;
     if (configs.empty() && !settings.is_null()) configs[config_name] = Json::object();
-    const bool keeps =
-        options.source != nullptr && keeps_settings(*options.source, weights, options.convention, options.activations);
+    const bool keeps = options.source != nullptr && keeps_settings(*options.source, weights, options);
     for (auto& [name, config] : configs) {
       if (!keeps) remove_quantization(config);
       if (!keeps && !settings.is_null()) config[quantization_key] = settings;

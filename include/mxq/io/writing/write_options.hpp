@@ -31,12 +31,14 @@ struct WriteOptions {
   /// The checkpoint that the output is made from. It is never overwritten, and its metadata, config and tokenizer are
   /// carried over.
   const Checkpoint* source = nullptr;
-  /// Only compressed-tensors can declare dynamic activations, and not for NVFP4.
+  /// Only compressed-tensors can declare quantized activations. Those of NVFP4 cannot be dynamic.
   Activations activations = Activations::unquantized;
   OutputKind kind = OutputKind::by_name;
   /// Further files that the output is made from. Like the files of `source`, they are never overwritten, and a user who
   /// cannot read all of them gets no access to the output.
   std::vector<std::filesystem::path> other_inputs = {};
+  /// Only compressed-tensors can declare an FP8 cache.
+  KvCache kv_cache = KvCache::unquantized;
 };
 
 }  // namespace mxq::io

@@ -1,0 +1,179 @@
+"""`quantize_calibrated` for a batch of layers on a GPU: gpu_kernel.py for the inner loop, and cuBLAS for the rest.
+
+The library still chooses the scales that come before rounding, and encodes the result, both on the CPU.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .. import _native
+from .._formats import formats
+from .._quantize import choose_scales, quantize_with_scales
+from .._tensor import QuantizedTensor
+from .gpu_kernel import BLOCK_COLUMNS, GROUP_COLUMNS, PROGRAM_ROWS, round_block
+from .inputs import tensor_cores
+from .solver import correlations, damped_diagonals
+
+_REFINEMENTS = 2
+
+
+class _Rounding(NamedTuple):
+    """describe_rounding in python/src/calibration.cpp."""
+
+    largest: float
+    least_normal: float
+    dropped_bits: int
+    offsets: list[int]
+    lowest: int
+    highest: int
+    scale_values: list[float]
+    chooses_scales: bool
+
+
+class _Factors:
+    """include/mxq/gptq/hessian_factors.hpp for a batch. Columns of zeros pad the width to whole blocks."""
+
+    def __init__(self, hessians: Tensor, dampings: Tensor, keeps_groups: bool) -> None:
+        padding = -hessians.shape[-1] % BLOCK_COLUMNS
+        hessians = pad(hessians, (0, padding, 0, padding)) if padding else hessians
+        diagonals = hessians.diagonal(dim1=1, dim2=2)
+        runs = diagonals.unflatten(1, (-1, GROUP_COLUMNS if keeps_groups else 1))
+        outer = runs.amax(dim=2).argsort(dim=1, stable=True)[:, :, None]
+        self.order = (outer * runs.shape[2] + runs.take_along_dim(outer, 1).argsort(dim=2, stable=True)).flatten(1)
+        """The column at each position."""
+        damped = damped_diagonals(hessians, dampings).gather(1, self.order)
+        self.undamped_share = diagonals.gather(1, self.order) / damped
+        norms = damped.sqrt()
+        permuted = hessians.take_along_dim(self.order[:, :, None], 1).take_along_dim(self.order[:, None, :], 2)
+        self.descent = correlations(permuted, norms)
+        del permuted
+        self.cholesky = torch.linalg.cholesky(self.descent).mT
+        self.energies = damped / damped.amax(dim=1, keepdim=True)
+        self.loss_weights = self.cholesky.diagonal(dim1=1, dim2=2).square() * self.energies
+        for matrix in (self.cholesky, self.descent):
+            matrix *= norms[:, None, :]
+            matrix /= matrix.diagonal(dim1=1, dim2=2)[:, :, None].clone()
+            matrix.diagonal(dim1=1, dim2=2).zero_()
+
+    def losses(self, errors: Tensor) -> Tensor:
+        """A multiple of e^T H e for each row, without the damping."""
+        sums = torch.bmm(self.descent, errors).addcmul_(errors, self.undamped_share[:, :, None])
+        return sums.mul_(errors).mul_(self.energies[:, :, None]).sum(dim=1)
+
+
+class _Rounder:
+    """The state of a batch of matrices, stored as [batch, position, row]."""
+
+    def __init__(self, targets: Tensor, factors: _Factors, format: str) -> None:
+        self.rounding = _Rounding(*_native.describe_rounding(format))
+        self._factors, self._info, self._device = factors, formats[format], targets.device
+        self._width = factors.order.shape[1]
+        self.weights = pad(targets, (0, self._width - targets.shape[2])).mT.take_along_dim(factors.order[:, :, None], 1)
+        self.weights = self.weights.contiguous()
+        self.errors = torch.zeros_like(self.weights)
+        self._scale_block_of = (factors.order // (self._info.block_cols or self._width)).int()
+        self._scale_values = torch.tensor(self.rounding.scale_values or [0.0], device=self._device)
+        self._offsets = torch.tensor(self.rounding.offsets, dtype=torch.int32, device=self._device)
+
+    def set_scales(self, batch: list[list[QuantizedTensor]]) -> None:
+        def stacked(tensors: Any) -> Tensor:
+            return torch.stack([torch.cat([tensors(q) for q in parts]).to(self._device) for parts in batch])
+
+        def scales_by_row(q: QuantizedTensor) -> Tensor:
+            tile = self._info.block_rows or q.shape[0]
+            return q.scales if tile == 1 else q.scales.repeat_interleave(tile, dim=0)[: q.shape[0]]
+
+        def global_by_row(q: QuantizedTensor) -> Tensor:
+            return (torch.ones(()) if q.global_scale is None else q.global_scale).reshape(-1).expand(q.shape[0])
+
+        scales = stacked(scales_by_row)
+        blocks = math.ceil(self._width / (self._info.block_cols or self._width))
+        scales = pad(scales, (0, blocks - scales.shape[2])).mT.contiguous()
+        self._global_scales = stacked(global_by_row)
+        self.codes = scales if self.rounding.scale_values else scales.new_zeros(1, dtype=torch.uint8)
+        values = self._scale_values[scales.int()] if self.rounding.scale_values else scales
+        self._scale_factors = values * self._global_scales[:, None, :]
+
+    def sweep(self, coefficients: Tensor | None, chooses_scales: bool = False, is_triangular: bool = False) -> None:
+        """Rounds all columns, from the last to the first. Without coefficients that is rounding to nearest."""
+        batch, width, height = self.weights.shape
+        feedback = self.weights.new_zeros(batch, BLOCK_COLUMNS, height)
+        inner = self.weights.new_zeros(batch, BLOCK_COLUMNS, BLOCK_COLUMNS)
+        rounding = self.rounding
+        for start in reversed(range(0, width, BLOCK_COLUMNS)):
+            end = start + BLOCK_COLUMNS
+            if coefficients is not None:
+                torch.bmm(coefficients[:, start:end, end:], self.errors[:, end:], out=feedback)
+                if not is_triangular:
+                    feedback.baddbmm_(coefficients[:, start:end, :start], self.errors[:, :start])
+                inner.copy_(coefficients[:, start:end, start:end])
+            round_block[math.ceil(height / PROGRAM_ROWS), batch](
+                *(self.weights, self.errors, feedback, inner, self._factors.loss_weights, self._scale_block_of),
+                *(self._scale_factors, self.codes, self._global_scales, self._scale_values, self._offsets),
+                *(start, width, height, self._scale_factors.shape[1]),
+                *(rounding.largest, rounding.least_normal, rounding.dropped_bits, rounding.lowest, rounding.highest),
+                candidates=len(rounding.offsets) if chooses_scales else 0,
+                num_warps=2,
+            )
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor)
+
+
+def quantize_on_gpu(
+    targets: Tensor,
+    heights: list[int],
+    hessians: Tensor,
+    dampings: Tensor,
+    format: str,
+    options: list[list[dict[str, Any]]],
+) -> list[list[QuantizedTensor]]:
+    """Quantizes targets[batch, rows, K], whose rows are parts of those `heights`, each with its own scale `options`."""
+    cols, threads = targets.shape[2], torch.get_num_threads()
+    rounding = _Rounding(*_native.describe_rounding(format))
+    factors = _Factors(hessians, dampings, rounding.chooses_scales)
+    rounder = _Rounder(targets, factors, format)
+    host = _on_host(targets)
+
+    def scales_for(searches: list[dict[str, Any]]) -> list[list[QuantizedTensor]]:
+        return [
+            [
+                choose_scales(rows, format, threads=threads, **own, **search)
+                for rows, own in zip(parts, scales, strict=True)
+            ]
+            for parts, scales, search in zip([each.split(heights) for each in host], options, searches, strict=True)
+        ]
+
+    results = scales_for([{}] * len(host))
+    with tensor_cores(), torch.cuda.device(targets.device if targets.is_cuda else -1):
+        rounder.set_scales(results)
+        rounder.sweep(None)
+        of_nearest, nearest_codes = factors.losses(rounder.errors), rounder.codes.clone()
+        rounder.errors.zero_()
+        if rounding.scale_values and not rounding.chooses_scales:
+            importance = torch.empty_like(factors.loss_weights).scatter_(1, factors.order, factors.loss_weights).cpu()
+            rounder.set_scales(
+                scales_for([{"scale_search": "squared_error", "importance": each[:cols]} for each in importance])
+            )
+        rounder.sweep(factors.cholesky, rounding.chooses_scales, is_triangular=True)
+        for _ in range(_REFINEMENTS):
+            rounder.sweep(factors.descent)
+        falls_back = (of_nearest < factors.losses(rounder.errors))[:, None, :]
+
+    # A row without errors keeps its weights, which encoding then rounds to nearest.
+    values = rounder.weights.sub_(rounder.errors.masked_fill_(falls_back, 0))
+    host.copy_(values.take_along_dim(factors.order.argsort(dim=1)[:, :, None], 1)[:, :cols].mT)
+    codes = torch.where(falls_back, nearest_codes, rounder.codes).mT.contiguous().cpu()
+    for parts, matrix, matrix_codes in zip(results, host, codes, strict=True):
+        for q, rows, own_codes in zip(parts, matrix.split(heights), matrix_codes.split(heights), strict=True):
+            if rounding.scale_values:
+                q.scales.copy_(own_codes[:, : q.scales.shape[1]])
+            quantize_with_scales(rows, q, threads=threads)
+    return results

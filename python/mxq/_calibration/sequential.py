@@ -1,0 +1,125 @@
+"""Quantizes one block: each layer on the inputs that it gets from the layers which are quantized before it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+from .._streaming.hooks import CacheHook
+from .._streaming.model import Block, StreamedModel
+from .._streaming.weights import Matrix
+from .collector import Batches, Collector, CollectorOptions, call_of, require_finite
+from .inputs import Input
+from .plan import Plan, Segment
+from .results import BlockResult, Piece
+from .solver import Part, Problem, solve
+
+# Processes share a layer in runs of this many rows, which are whole tiles in every format.
+_SHARED_ROWS = 128
+
+
+class LoadedBlock:
+    """A block with its original weights, and with a second set of them that is being quantized."""
+
+    def __init__(
+        self, model: StreamedModel, block: Block, batches: Batches, plan: Plan, options: CollectorOptions
+    ) -> None:
+        self._model, self._block, self._batches, self._plan, self._options = model, block, batches, plan, options
+        self._segments = plan.segments_in(model.weights)
+        exact = model.load(block)
+        self._exact = {name: each for name, each in exact.items() if model.is_watched_parameter(name)}
+        self._originals = {name: block.parameters[name].data for name in self._exact}
+        self._quantized = {name: each.clone() for name, each in self._originals.items()}
+
+    def quantize(self, scale_of: Callable[[int], float]) -> BlockResult:
+        """`scale_of` gives the scale that a planned matrix must have."""
+        for name, values in self._exact.items():
+            if values.numel() != 0 and not all(map(math.isfinite, values.aminmax())):
+                raise ValueError(f"{name} holds a NaN or an infinity; repair it, or leave it out with --exclude")
+        result, ranks = BlockResult(), self._options.ranks
+        collector = Collector(
+            self._block, self._batches, self._is_planned, self._options, self._originals, self._quantized
+        )
+        for inputs in collector.passes():
+            require_finite(inputs)
+            self._note_ranges(inputs, result)
+            pieces = [piece for share in ranks.gather(self._solve(inputs, scale_of)) for piece in share]
+            self.apply(pieces)
+            result.pieces += pieces
+        return result
+
+    def apply(self, pieces: Iterable[Piece]) -> None:
+        """Puts quantized rows into the second set of weights."""
+        for matrix, planned, first_row, rows in pieces:
+            segment = next(
+                each
+                for each in reversed(self._segments(matrix))
+                if each.planned == planned and each.first_row <= first_row
+            )
+            target = matrix.within(self._quantized[matrix.parameter])
+            values = rows.dequantize(target.dtype, threads=torch.get_num_threads())
+            target[segment.positions[first_row - segment.first_row :][: len(values)]] = values.to(target.device)
+
+    def advance(self, measures_cache: bool) -> dict[str, tuple[float, float]]:
+        """Moves all runs past the block, and drops its weights. Returns the ranges of its keys and values, if asked."""
+        ranges: dict[str, Tensor] = {}
+
+        def measure(module: str, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+            found = torch.stack([keys.abs().max(), values.abs().max()]).float().cpu()
+            ranges[module] = torch.maximum(ranges.get(module, found), found)
+            return keys, values
+
+        self._block.use(self._originals)
+        self._batches.advance_originals()
+        self._block.use(self._quantized)
+        for batch in self._batches.all:
+            with CacheHook(self._block, self._model.weights, measure) if measures_cache else contextlib.nullcontext():
+                output = call_of(batch.quantized).compute()
+            batch.quantized.resume(output)
+        self._block.drop()
+        reports = self._options.ranks.gather(ranges) if measures_cache else []
+        widest = {module: torch.stack([each[module] for each in reports]).amax(dim=0) for module in ranges}
+        return {module: (float(keys), float(values)) for module, (keys, values) in widest.items()}
+
+    def _is_planned(self, matrix: Matrix) -> bool:
+        return matrix.parameter in self._exact and bool(self._segments(matrix))
+
+    def _note_ranges(self, inputs: list[Input], result: BlockResult) -> None:
+        reports = self._options.ranks.gather([float(each.amax) for each in inputs])
+        for one, *maxima in zip(inputs, *reports, strict=True):
+            for segment in (segment for matrix in one.shape.matrices for segment in self._segments(matrix)):
+                result.input_amax[segment.planned] = max(result.input_amax.get(segment.planned, 0), *maxima)
+                result.tokens[segment.planned] = one.tokens
+
+    def _solve(self, inputs: list[Input], scale_of: Callable[[int], float]) -> list[Piece]:
+        """Solves this process's share: whole inputs if there are many, as of experts, and otherwise rows of each."""
+        ranks = self._options.ranks
+        shares_rows = len(inputs) < 2 * ranks.count
+        problems, places = [], []
+        for one in inputs if shares_rows else inputs[ranks.own :: ranks.count]:
+            by_format: dict[str, list[tuple[Matrix, Segment]]] = defaultdict(list)
+            for matrix in one.shape.matrices:
+                for whole in self._segments(matrix):
+                    planned = self._plan.matrices[whole.planned]
+                    segment = self._own_rows(whole) if shares_rows else whole
+                    if not planned.is_repacked and len(segment.positions) != 0:
+                        by_format[planned.format].append((matrix, segment))
+            for format, members in by_format.items():
+                parts = [self._part(matrix, segment, scale_of(segment.planned)) for matrix, segment in members]
+                problems.append(Problem(one, format, parts))
+                places += members
+        solved = [rows for parts in solve(problems) for rows in parts]
+        return [Piece(matrix, *segment[:2], rows) for (matrix, segment), rows in zip(places, solved, strict=True)]
+
+    def _own_rows(self, segment: Segment) -> Segment:
+        ranks, runs = self._options.ranks, math.ceil(len(segment.positions) / _SHARED_ROWS)
+        first, end = (runs * rank // ranks.count * _SHARED_ROWS for rank in (ranks.own, ranks.own + 1))
+        return Segment(segment.planned, segment.first_row + first, segment.positions[first:end])
+
+    def _part(self, matrix: Matrix, segment: Segment, scale: float) -> Part:
+        return Part(matrix.within(self._exact[matrix.parameter])[segment.positions], segment.positions, scale)

@@ -1,0 +1,129 @@
+"""Aims each layer at the original model's output, and quantizes it with GPTQ."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._calibrated import FactoredHessian, quantize_calibrated
+from .._formats import formats
+from .._quantize import fake_quantize
+from .._tensor import QuantizedTensor
+from .inputs import Input, tensor_cores
+
+# The share of the drift that a layer makes up for. The whole drift would fit the sample of text too closely.
+CORRECTION = 0.5
+LEAST_DAMPING = 0.1
+# As in mxq/gptq/hessian_factors.hpp.
+DEAD_DAMPING = 0.01
+_BATCH_BYTES = 4 << 30
+
+
+class Part(NamedTuple):
+    """Some rows of one layer."""
+
+    weights: Tensor
+    positions: Tensor
+    """Of the rows in their Matrix."""
+    scale: float
+    """The global scale in nvfp4, or the scale in fp8_tensor."""
+
+
+class Problem(NamedTuple):
+    """Layers that have one input and one format."""
+
+    input: Input
+    format: str
+    parts: list[Part]
+
+    @property
+    def damping(self) -> float:
+        """With few tokens for each column, the off-diagonal entries of a Hessian are mostly noise."""
+        return min(max(self.input.shape.width / self.input.tokens, LEAST_DAMPING), 1)
+
+
+def scale_options(format: str, scale: float) -> dict[str, Any]:
+    return {"nvfp4": {"global_scale": scale}, "fp8_tensor": {"scale": scale}}.get(format, {})
+
+
+def solve(problems: list[Problem]) -> list[list[QuantizedTensor]]:
+    """Returns the quantized parts of each problem, on the CPU. On a GPU, problems of one shape are solved together."""
+    alike: dict[Any, list[int]] = defaultdict(list)
+    for index, each in enumerate(problems):
+        alike[each.format, tuple(part.weights.shape for part in each.parts)].append(index)
+    results: dict[int, list[QuantizedTensor]] = {}
+    for (_, shapes), indices in alike.items():
+        on_gpu = problems[indices[0]].input.hessian.is_cuda and importlib.util.find_spec("triton") is not None
+        floats = 4 * shapes[0][1] ** 2 + 6 * sum(shape.numel() for shape in shapes)
+        size = max(_BATCH_BYTES // (4 * floats), 1) if on_gpu else 1
+        for first in range(0, len(indices), size):
+            batch = indices[first : first + size]
+            results |= zip(batch, _solve_batch([problems[index] for index in batch], on_gpu), strict=True)
+    return [results[index] for index in range(len(problems))]
+
+
+def _solve_batch(problems: list[Problem], on_gpu: bool) -> list[list[QuantizedTensor]]:
+    hessians = torch.stack([each.input.hessian for each in problems])
+    dampings = torch.tensor([each.damping for each in problems], device=hessians.device)[:, None]
+    targets = _targets(problems, hessians, dampings)
+    format, heights = problems[0].format, [len(part.weights) for part in problems[0].parts]
+    options = [[scale_options(format, part.scale) for part in each.parts] for each in problems]
+    if on_gpu:
+        from .gpu_solver import quantize_on_gpu
+
+        return quantize_on_gpu(targets, heights, hessians, dampings, format, options)
+    threads = torch.get_num_threads()
+    name = problems[0].input.shape.matrices[0].parameter
+    factored = FactoredHessian(hessians[0].cpu(), format, name=name, damping=problems[0].damping, threads=threads)
+    parts = zip(targets[0].cpu().split(heights), options[0], strict=True)
+    return [[quantize_calibrated(rows, factored, format, threads=threads, **scale) for rows, scale in parts]]
+
+
+def damped_diagonals(hessians: Tensor, dampings: Tensor) -> Tensor:
+    """The diagonals [batch, K] of the damped Hessians. The median leaves out the channels that are always zero."""
+    diagonals = hessians.diagonal(dim1=1, dim2=2)
+    live = (diagonals > 0).sum(dim=1, keepdim=True)
+    medians = diagonals.sort(dim=1, descending=True).values.gather(1, (live - 1).clamp(min=0) // 2)
+    return diagonals * (1 + dampings) + DEAD_DAMPING * torch.where(live > 0, medians, 1)
+
+
+def correlations(hessians: Tensor, norms: Tensor) -> Tensor:
+    """The damped Hessians, scaled to a unit diagonal, where float32 is precise enough to factor them."""
+    scaled = hessians / norms[:, :, None]
+    scaled /= norms[:, None, :]
+    scaled.diagonal(dim1=1, dim2=2).fill_(1)
+    return scaled
+
+
+def _targets(problems: list[Problem], hessians: Tensor, dampings: Tensor) -> Tensor:
+    """W + CORRECTION * G (H + D)^-1 for all parts of each problem, as [batch, rows, K]."""
+    weights, drifts = [], []
+    for problem in problems:
+        for part in problem.parts:
+            rows = part.weights.float()
+            with tensor_cores():
+                drift = problem.input.drift_of(rows, part.positions)
+            weights.append(rows)
+            drifts.append(drift.zero_() if _is_on_grid(rows, problem.format, part.scale) else drift)
+    shape = len(problems), -1, hessians.shape[-1]
+    norms = damped_diagonals(hessians, dampings).sqrt()
+    lower = torch.linalg.cholesky(correlations(hessians, norms))
+    change = torch.cat(drifts).view(shape).div_(norms[:, None, :])
+    del drifts
+    change = torch.linalg.solve_triangular(lower.mT, change, upper=True, left=False)
+    change = torch.linalg.solve_triangular(lower, change, upper=False, left=False)
+    return torch.cat(weights).view(shape).addcdiv_(change, norms[:, None, :], value=CORRECTION)
+
+
+def _is_on_grid(weights: Tensor, format: str, scale: float) -> bool:
+    """Whether rounding leaves a sample of the rows as it is, up to bfloat16's precision. Such weights stay exact."""
+    tile = formats[format].block_rows or 1
+    sample = weights[len(weights) // 2 // tile * tile :][: max(tile, 4)].cpu()
+    searches = ["none"] if formats[format].scale_dtype == "float32" else ["none", "squared_error"]
+    options: list[Any] = [scale_options(format, scale) | {"scale_search": each} for each in searches]
+    rounded = (fake_quantize(sample, format, **each) for each in options)
+    return bool(sample.any()) and any(torch.allclose(each, sample, rtol=2**-7, atol=0) for each in rounded)

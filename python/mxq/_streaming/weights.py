@@ -1,0 +1,172 @@
+"""Reads a model's parameters from a checkpoint, and says where in the checkpoint the rows of a matrix come from."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers.conversion_mapping import get_model_conversion_mapping
+
+from .._checkpoint import Checkpoint, CheckpointError
+from ..transformers._conversions import Layout, convert, group_sources, orient
+from ..transformers._sources import Source, read_values
+
+
+class Matrix(NamedTuple):
+    """The matrix [N, K] of one matmul, as some rows of a parameter. A Linear layer's has all rows of its weight."""
+
+    parameter: str
+    k_axis: int
+    expert: int
+    """The index in a stack, or else 0."""
+    first_row: int
+    rows: int
+
+    def within(self, parameter: Tensor) -> Tensor:
+        """This matrix as a view of `parameter`."""
+        whole = parameter[self.expert] if parameter.ndim == 3 else parameter
+        return (whole if self.k_axis == -1 else whole.T).narrow(0, self.first_row, self.rows)
+
+
+class Origin(NamedTuple):
+    """Consecutive rows of a matrix in the checkpoint. With the axis -2, they are rows of its transpose."""
+
+    weight: str
+    axis: int
+    matrix: int
+    first_row: int
+    positions: Tensor
+    """The row of the model's Matrix that each of them becomes."""
+
+
+class ModelWeights:
+    """`model` must be on the meta device."""
+
+    def __init__(self, model: Any, checkpoint: Checkpoint, device: torch.device) -> None:
+        if checkpoint.faults:
+            raise CheckpointError(checkpoint.faults[0])
+        self._device = device
+        self._layout = Layout(model.config, model.state_dict())
+        sources = {name: Source(weight, [name]) for name, weight in checkpoint.items()}
+        self._groups = group_sources(model, self._layout, get_model_conversion_mapping(model), sources)
+        self._group_of: dict[str, str] = {}
+        shapes: dict[str, Tensor] = {}
+        for first in self._groups:
+            results = self._convert(first, lambda source: torch.empty(source.weight.shape, device="meta"))
+            shapes |= {name: each for name, each in results.items() if name in self._layout.parameters}
+            self._group_of |= dict.fromkeys(results, first)
+        orient(model, self._layout, shapes)
+        self._tied: dict[str, str] = {}
+        """Maps a parameter that the checkpoint lacks to the parameter that it is tied to."""
+        for pair in model.all_tied_weights_keys.items():
+            for absent, present in (pair, pair[::-1]):
+                if absent not in self._group_of and (found := self._tied.get(present, present)) in self._group_of:
+                    self._tied[absent] = found
+        self._row_numbers: dict[Any, tuple[int, Tensor] | None] = {}
+
+    def __contains__(self, parameter: str) -> bool:
+        return parameter in self._group_of or parameter in self._tied
+
+    def sources_of(self, parameter: str) -> list[str]:
+        """The weights of the checkpoint that a parameter is made of. A parameter that is only tied has none."""
+        group = self._groups.get(self._group_of.get(parameter, ""))
+        return [source.weight.name for _, source in group.sources] if group else []
+
+    def read(self, parameters: Iterable[str]) -> dict[str, Tensor]:
+        """The exact values of the parameters, on the device. Quantized weights are decoded to float32."""
+
+        def values_of(source: Source) -> Tensor:
+            values = read_values(source.weight).to(self._device)
+            source.weight._native.release()
+            return values
+
+        stored = {name: self._tied.get(name, name) for name in parameters}
+        values: dict[str, Tensor] = {}
+        for first in dict.fromkeys(self._group_of[name] for name in stored.values()):
+            values |= self._convert(first, values_of)
+        # Each parameter gets memory of its own, by which the matmuls on it are recognized.
+        return {name: values[source].clone(memory_format=torch.contiguous_format) for name, source in stored.items()}
+
+    def origins(self, matrix: Matrix) -> list[Origin]:
+        """Returns nothing if the rows of `matrix` are not rows of the checkpoint."""
+        if matrix.parameter not in self._group_of:
+            return []
+        sources = [source for _, source in self._groups[self._group_of[matrix.parameter]].sources]
+        if (found := self._find_row_numbers(matrix.parameter, matrix.k_axis, sources)) is None:
+            return []
+        axis, table = found
+        numbers, positions = table[matrix.expert, matrix.first_row :][: matrix.rows].sort()
+        starts = _first_row_numbers(sources, axis)
+        origins = []
+        done = 0
+        while done < len(numbers):
+            number = int(numbers[done])
+            index = int(torch.searchsorted(starts, number, right=True)) - 1
+            weight = sources[index].weight
+            height = weight.shape[-3 - axis]
+            stacked, row = divmod(number - int(starts[index]), height)
+            rest = numbers[done : done + height - row]
+            count = int((rest == torch.arange(number, number + len(rest))).cumprod(0).sum())
+            origins.append(Origin(weight.name, axis, stacked, row, positions[done : done + count]))
+            done += count
+        return origins
+
+    def _convert(self, first: str, read: Callable[[Source], Tensor]) -> dict[str, Tensor]:
+        results = convert(first, self._groups[first], self._layout, lambda source: source.as_modelled(read(source)))
+        return {name: each.mT if name in self._layout.transposed else each for name, each in results.items()}
+
+    def _find_row_numbers(self, parameter: str, k_axis: int, sources: list[Source]) -> tuple[int, Tensor] | None:
+        """Returns the checkpoint's K axis, and for each row of the parameter, [experts, N], the number of its origin.
+
+        transformers may stack, join, cut and transpose weights. So its converter is run on the numbers of the columns
+        and of the rows, in place of the values. The result is the same for the like parameters of all blocks.
+        """
+        first = self._group_of[parameter]
+        group = self._groups[first]
+        forms = tuple((pattern, each.weight.shape, each.weight.convention) for pattern, each in group.sources)
+        kind = id(group.converter), forms, _without_numbers(parameter), parameter in self._layout.transposed, k_axis
+        if kind not in self._row_numbers:
+            are_matrices = all(len(each.weight.shape) in (2, 3) for each in sources)
+            tries = (self._number_rows(parameter, k_axis, sources, axis) for axis in (k_axis, -3 - k_axis))
+            self._row_numbers[kind] = next(filter(None, tries), None) if are_matrices else None
+        return self._row_numbers[kind]
+
+    def _number_rows(self, parameter: str, k_axis: int, sources: list[Source], axis: int) -> tuple[int, Tensor] | None:
+        starts = dict(zip(map(id, sources), _first_row_numbers(sources, axis).tolist(), strict=True))
+
+        def count(first: int, *shape: int) -> Tensor:
+            return torch.arange(first, first + math.prod(shape), dtype=torch.int32, device=self._device).view(shape)
+
+        def converted(of_rows: bool) -> Tensor:
+            def numbers(source: Source) -> Tensor:
+                shape = torch.empty(source.weight.shape, device="meta").movedim(axis, -1).shape
+                line = count(starts[id(source)], *shape[:-1], 1) if of_rows else count(0, shape[-1])
+                return line.expand(shape).movedim(-1, axis)
+
+            return self._convert(self._group_of[parameter], numbers)[parameter].movedim(k_axis, -1)
+
+        columns = converted(of_rows=False)
+        width = columns.shape[-1]
+        if any(each.weight.shape[axis] != width for each in sources):
+            return None
+        if not torch.equal(columns, count(0, width).expand(columns.shape)):
+            return None
+        del columns
+        return axis, converted(of_rows=True)[..., 0].cpu().long().reshape(-1, self._height(parameter, k_axis))
+
+    def _height(self, parameter: str, k_axis: int) -> int:
+        return self._layout.parameters[parameter].shape[-3 - k_axis]
+
+
+def _first_row_numbers(sources: list[Source], axis: int) -> Tensor:
+    """The rows of all sources are numbered in turn."""
+    counts = [math.prod(each.weight.shape) // max(each.weight.shape[axis], 1) for each in sources]
+    return torch.tensor([0, *itertools.accumulate(counts[:-1])])
+
+
+def _without_numbers(name: str) -> tuple[str, ...]:
+    return tuple(part for part in name.split(".") if not part.isdecimal())
