@@ -13,6 +13,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "dynamic.hpp"
 #include "eigen.hpp"
@@ -38,6 +39,19 @@ struct CalibratedOptions {
   std::optional<float> scale = {};
   /// The passes of coordinate descent after GPTQ. Each rounds every weight again, given all the others.
   std::size_t refinements = 2;
+};
+
+/// How quantize_calibrated rounds to a format, for a solver on other hardware.
+struct CalibratedRounding {
+  float element_max, element_min_normal;
+  unsigned dropped_bits;  ///< The fraction bits of a float that the element lacks.
+  /// The scale search tries the default scale byte plus each offset, clamped to [lowest_scale, highest_scale].
+  std::vector<int> scale_offsets;
+  int lowest_scale, highest_scale;
+  /// What each scale byte multiplies an element by, under a global scale of 1. It is empty for float scales.
+  std::vector<float> scale_values;
+  /// Whether a block's scale is chosen when GPTQ reaches the block, and not beforehand.
+  bool chooses_scales_while_rounding;
 };
 
 namespace detail {
@@ -214,6 +228,25 @@ void quantize_factored(const char* call, MatrixView<T> weights, const View& dest
 }  // namespace detail::inline MXQ_ABI
 
 inline namespace MXQ_ABI {
+
+template <Format F>
+[[nodiscard]] CalibratedRounding calibrated_rounding() {
+  constexpr detail::GptqFormat traits = detail::GptqFormat::of<F>();
+  const detail::SearchSpace& space = traits.space;
+  std::vector<float> values(format_info<F>.scale_bytes == 1 ? 256 : 0);
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    const std::uint8_t scale[sizeof(typename F::scale_type)] = {static_cast<std::uint8_t>(code)};
+    values[code] = traits.factors(scale, 1).factor;
+  }
+  return {space.steps.max,
+          space.steps.min_normal,
+          space.steps.dropped_bits,
+          {space.offsets, space.offsets + space.count},
+          space.lowest,
+          space.highest,
+          std::move(values),
+          detail::chooses_scales_while_rounding(format_info<F>)};
+}
 
 /// Quantizes `weights` into a matrix or view of the same shape, whose format is a type or chosen at run time, and whose
 /// scales are not swizzled. `hessian` is a matrix or a FactoredHessian. No row gets a higher loss e^T H e than

@@ -96,8 +96,8 @@ def _write(inputs: list[Input], writer: StatisticsWriter, budget: int) -> None:
 def _calibrate(arguments: argparse.Namespace) -> None:
     _check_output(arguments.output, arguments.force)
     folder = Path(locate(arguments.model))
-    placement = Placement.named(arguments.device, arguments.dtype, arguments.trust_remote_code)
-    config = config_of(folder, placement.trust_remote_code)
+    config = config_of(folder, arguments.trust_remote_code)
+    placement = Placement.named(arguments.device, arguments.dtype, config, arguments.trust_remote_code)
     text = Windows(arguments.text, folder, config, arguments.length, arguments.chat, placement.trust_remote_code)
     checkpoint = Checkpoint(folder)
     matrices = {name: weight for name, weight in checkpoint.items() if len(weight.shape) in (2, 3)}

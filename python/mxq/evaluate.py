@@ -22,6 +22,7 @@ from ._streaming.windows import Windows
 __all__ = ["main"]
 
 _WINDOWS = 32
+_ROWS_IN_CACHE = 16
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -63,18 +64,21 @@ class _Candidate:
         embedding.weight.data = embedding.weight.new_zeros(()).expand_as(embedding.weight)
         model.load(model.head)
 
-    def predictions(self, index: int) -> torch.Tensor:
-        """The log-probabilities of the next token at every position of a window but the last."""
+    def logits(self, index: int) -> torch.Tensor:
+        """The logits at every position of a window but the last."""
         with contextlib.closing(self._runs[index]) as window:
             while window.call is not None:
                 window.resume(self._compute(window.call))
-            return window.result.logits[0, :-1].float().log_softmax(dim=1)
+            return window.result.logits[0, :-1]
 
-    def add(self, found: torch.Tensor, original: torch.Tensor, tokens: torch.Tensor) -> None:
-        log_loss = -found.gather(1, tokens[1:, None].to(found.device))
-        divergence = torch.where(original.isneginf(), 0, original.exp() * (original - found)).sum(dim=1)
-        agrees = original.argmax(dim=1) == found.argmax(dim=1)
-        self._sums += torch.stack([each.double().sum() for each in (log_loss, divergence, agrees)]).cpu()
+    def add(self, logits: torch.Tensor, of_original: torch.Tensor, tokens: torch.Tensor) -> None:
+        rows = _ROWS_IN_CACHE if logits.is_cpu else len(logits)
+        for *pair, following in zip(logits.split(rows), of_original.split(rows), tokens[1:].split(rows), strict=True):
+            found, original = (each.float().log_softmax(dim=1) for each in pair)
+            log_loss = -found.gather(1, following[:, None].to(found.device))
+            divergence = torch.where(original.isneginf(), 0, original.exp() * (original - found)).sum(dim=1)
+            agrees = original.argmax(dim=1) == found.argmax(dim=1)
+            self._sums += torch.stack([each.double().sum() for each in (log_loss, divergence, agrees)]).cpu()
 
     def scores(self, tokens: int) -> dict[str, Any]:
         means = self._sums / tokens
@@ -100,8 +104,8 @@ def _print_table(results: list[dict[str, Any]]) -> None:
 def _evaluate(arguments: argparse.Namespace) -> None:
     names = [arguments.model, *arguments.quantized]
     folder = Path(locate(arguments.model))
-    placement = Placement.named(arguments.device, arguments.dtype, arguments.trust_remote_code)
-    config = config_of(folder, placement.trust_remote_code)
+    config = config_of(folder, arguments.trust_remote_code)
+    placement = Placement.named(arguments.device, arguments.dtype, config, arguments.trust_remote_code)
     checkpoints = [Checkpoint(path) for path in (folder, *map(locate, arguments.quantized))]
     text = Windows(arguments.text, folder, config, arguments.length, arguments.chat, placement.trust_remote_code)
     windows = text.first(arguments.windows or _WINDOWS)
@@ -115,9 +119,9 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             simulation = Simulation(model, checkpoint) if arguments.activations == "declared" else None
             candidates.append(_Candidate(name, model, simulation, windows))
         for index, tokens in enumerate(windows):
-            original = candidates[0].predictions(index)
+            original = candidates[0].logits(index)
             for each in candidates:
-                each.add(original if each is candidates[0] else each.predictions(index), original, tokens)
+                each.add(original if each is candidates[0] else each.logits(index), original, tokens)
     results = [each.scores(windows[:, 1:].numel()) for each in candidates]
     if arguments.json:
         shape = {"windows": len(windows), "length": windows.shape[1]}

@@ -74,21 +74,11 @@ float global_scale_of(float amax, nb::handle search) {
   return nvfp4_global_scale(amax, parse_enum<ScaleSearch>(search, "scale_search"));
 }
 
-/// What a GPTQ solver outside the library needs to know of a format: the element's largest value, least normal value
-/// and dropped bits; the search's offsets, lowest code and highest code; the value of each scale byte; and whether
-/// scales are chosen while rounding.
 nb::tuple describe_rounding(std::string_view name) {
-  const FormatInfo& format = format_named(name);
-  const auto traits = visit_format(format.name, []<class F>(F /*format*/) { return detail::GptqFormat::of<F>(); });
-  const detail::SearchSpace& space = traits.space;
-  std::vector<float> scales;
-  for (unsigned code = 0; !format.has_float_scales() && code < 256; ++code) {
-    const auto byte = static_cast<std::uint8_t>(code);
-    scales.push_back(traits.factors(&byte, 1).factor);
-  }
-  return nb::make_tuple(space.steps.max, space.steps.min_normal, space.steps.dropped_bits,
-                        std::vector(space.offsets, space.offsets + space.count), space.lowest, space.highest, scales,
-                        detail::chooses_scales_while_rounding(format));
+  const CalibratedRounding rules = visit_format(name, []<class F>(F /*format*/) { return calibrated_rounding<F>(); });
+  return nb::make_tuple(rules.element_max, rules.element_min_normal, rules.dropped_bits, rules.scale_offsets,
+                        rules.lowest_scale, rules.highest_scale, rules.scale_values,
+                        rules.chooses_scales_while_rounding);
 }
 
 }  // namespace

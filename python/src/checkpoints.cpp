@@ -2,13 +2,13 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <mxq/io/checkpoint.hpp>
 #include <mxq/io/convert.hpp>
-#include <mxq/io/convert/digest.hpp>
 #include <mxq/io/values.hpp>
 #include <mxq/io/writer.hpp>
 
@@ -93,11 +93,10 @@ std::string reason_to_leave(const io::Weight& weight, bool takes_sensitive) {
   return io::reason_to_leave(weight, takes_sensitive ? io::Sensitive::take : io::Sensitive::leave);
 }
 
-/// Returns nothing unless mxq can read the weight's values.
-std::optional<std::uint64_t> digest(const io::Weight& weight) {
+std::optional<std::pair<std::uint32_t, std::uint64_t>> sums_of(const io::Weight& weight) {
   const nb::gil_scoped_release released;
-  if (weight.size() == 0 || !io::detail::has_values(weight)) return std::nullopt;
-  return io::detail::digest_of(weight);
+  const std::optional<io::WeightSums> sums = io::sums_of(weight);
+  return sums ? std::optional(std::pair(sums->checksum, sums->digest)) : std::nullopt;
 }
 
 /// Writes one safetensors file of F32 tensors. `read(name)` returns the bytes of a tensor, so that only one tensor is
@@ -138,8 +137,7 @@ void add_checkpoints(nb::module_& module) {
       .def_prop_ro("is_plain", &io::Weight::is_plain)
       .def_prop_ro("tensor_names", &tensor_names)
       .def("release", &release)
-      .def("checksum", &io::detail::checksum_of)
-      .def("digest", &digest)
+      .def("sums", &python::sums_of)
       .def("reason_to_leave", &reason_to_leave)
       .def("plain_bytes", &plain_bytes);
   define(module, "open_checkpoint", &open_checkpoint);

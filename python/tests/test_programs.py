@@ -1,4 +1,4 @@
-"""mxq.calibrate and mxq.evaluate, on tiny models of transformers' own architectures."""
+"""mxq calibrate and mxq evaluate, on tiny models of transformers' own architectures."""
 
 import json
 import runpy
@@ -12,14 +12,12 @@ import pytest
 import tiny_models
 import torch
 import transformers
+from model_support import DEVICES, TOKENS, divergences, scores, text_of
 from mxq import calibrate, evaluate
 from torch_support import save_with_tokenizer as save
 
-PROGRAM = Path(__file__).parents[2] / "build/bin/mxq"
-TOKENS = np.random.default_rng(0).integers(4, 320, 256)
-TEXT = "\n".join(" ".join(f"w{token}" for token in line) for line in TOKENS.reshape(-1, 16))
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
-needs_program = pytest.mark.skipif(not PROGRAM.exists(), reason="needs the mxq program in build/bin")
+TOKENS = TOKENS[:256]
+TEXT = text_of(TOKENS)
 
 
 @pytest.fixture(autouse=True)
@@ -33,16 +31,6 @@ def collect(*flags, output="stats.safetensors"):
     file = mxq.Checkpoint(output, "none")
     weights = json.loads(file.metadata["mxq.calibration"])["weights"]
     return {name: weight.array().copy() for name, weight in file.items()}, weights
-
-
-def scores(capsys, *arguments):
-    capsys.readouterr()
-    assert evaluate.main(["model", *arguments, "--length", "64", "--json"]) == 0
-    return json.loads(capsys.readouterr().out)
-
-
-def quantize(*arguments):
-    return subprocess.run([PROGRAM, "quantize", *arguments], capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -137,7 +125,6 @@ def test_equal_experts_keep_their_own_inputs_and_one_without_tokens_has_none():
     assert own["0.w1.weight"] == own["0.w3.weight"] != own["1.w1.weight"] == own["1.w3.weight"]
 
 
-@needs_program
 @pytest.mark.parametrize(
     ("model_type", "layout"),
     [
@@ -147,31 +134,32 @@ def test_equal_experts_keep_their_own_inputs_and_one_without_tokens_has_none():
         ("gpt_oss", "gpt-oss"),
     ],
 )
-def test_a_calibrated_model_is_closer_to_the_original(model_type, layout, capsys):
+def test_a_calibrated_model_is_closer_to_the_original(model_type, layout):
     save(tiny_models.build(model_type))
     collect()
-    flags = ["--format", "mxfp4", "--layout", layout]
-    assert quantize("model", "-o", "nearest", *flags).returncode == 0
-    said = quantize("model", "-o", "calibrated", *flags, "--calibration", "stats.safetensors")
-    assert said.returncode == 0 and "Not calibrated" not in said.stdout, said
-    nearest, calibrated = scores(capsys, "nearest", "calibrated", "text")["quantized"]
-    assert 0 < calibrated["kl_divergence"] < 0.8 * nearest["kl_divergence"]
+    mxq.quantize_checkpoint("model", "nearest", "mxfp4", layout=layout)
+    done = mxq.quantize_checkpoint("model", "calibrated", "mxfp4", layout=layout, calibration="stats.safetensors")
+    assert not done.uncalibrated
+    nearest, calibrated = divergences("nearest", "calibrated")
+    assert 0 < calibrated < 0.8 * nearest
 
 
-@needs_program
-def test_the_statistics_of_another_model_are_refused():
+@pytest.mark.parametrize("changed", ["model.layers.1.mlp.up_proj.weight", "model.norm.weight"])
+def test_the_statistics_of_another_model_are_refused(changed):
     model = save(tiny_models.build("llama"))
     collect("--dtype", "bfloat16")
-    flags = ["--format", "nvfp4", "--calibration", "stats.safetensors"]
     save(model, "in_float32")
-    assert quantize("in_float32", "-o", "same", *flags).returncode == 0
-    model.model.layers[1].mlp.up_proj.weight.data *= 1.01
+    model.half().save_pretrained("in_float16")
+    for same in ("in_float32", "in_float16"):
+        mxq.quantize_checkpoint(same, "same", "nvfp4", calibration="stats.safetensors", force=True)
+    model.get_parameter(changed).data[5] *= 1.01
     save(model, "tuned")
-    assert "another model" in quantize("tuned", "-o", "other", *flags).stderr
+    with pytest.raises(mxq.CheckpointError, match="another model"):
+        mxq.quantize_checkpoint("tuned", "other", "nvfp4", calibration="stats.safetensors")
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_scores_follow_their_definitions(device, capsys):
+def test_the_scores_follow_their_definitions(device):
     model = save(tiny_models.build("llama"))
     windows = torch.tensor(TOKENS).reshape(4, 64)
     with torch.no_grad():
@@ -179,7 +167,7 @@ def test_the_scores_follow_their_definitions(device, capsys):
         model.lm_head.weight.copy_(mxq.fake_quantize(model.lm_head.weight, "mxfp4"))
         after = save(model, "changed")(windows, labels=windows)
     p, q = (torch.distributions.Categorical(logits=one.logits[:, :-1].double()) for one in (before, after))
-    found = scores(capsys, "changed", "text", "--device", device)
+    found = scores("changed", "text", "--device", device)
     assert (found["original"].pop("model"), found["quantized"][0].pop("model")) == ("model", "changed")
     assert found["original"] == pytest.approx(
         {"perplexity": before.loss.exp().item(), "kl_divergence": 0, "top1_agreement": 1}, rel=1e-4
@@ -215,7 +203,7 @@ def test_a_text_as_windows_saves_it_gives_the_same_file_and_a_chat_another():
         ("model utf16 -o stats", "not UTF-8"),
         (". text -o stats", "no config.json"),
         ("model text -o stats --length 9999999", "takes at most"),
-        ("model text -o stats --memory 1KB", "needs 65536"),
+        ("model text -o stats --memory 1KB", "but an input of width"),
         ("model text -o stats --device abacus", "--device abacus"),
     ],
 )
@@ -226,6 +214,25 @@ def test_wrong_input_is_named_and_nothing_is_written(arguments, cause, capsys):
     assert calibrate.main(arguments.split()) == 1
     assert cause in capsys.readouterr().err
     assert {path.name for path in Path().iterdir()} == {"model", "text", "empty", "utf16"}
+
+
+@pytest.mark.parametrize("format", ["mxfp8_e4m3", "nvfp4"])
+def test_a_quantized_model_gets_the_statistics_of_its_values(format):
+    save(tiny_models.build("llama"), "plain")
+    mxq.quantize_checkpoint("plain", "model", format)
+    found, _ = collect()
+    mxq.dequantize_checkpoint("model", "values")
+    Path("model").rename("quantized")
+    Path("values").rename("model")
+    np.testing.assert_equal(found, collect()[0])
+
+
+def test_one_file_is_scored_like_a_folder():
+    save(tiny_models.build("llama"))
+    for output in ("folder", "one.safetensors"):
+        mxq.quantize_checkpoint("model", output, "mxfp4")
+    of_folder, of_file = divergences("folder", "one.safetensors")
+    assert of_folder == of_file > 0
 
 
 def test_the_lora_example_lowers_the_loss(capsys):

@@ -169,7 +169,7 @@ TEST(Calibrated, KeepsWeightsThatAreOnTheGrid) {
   for (const FormatInfo& format : named_formats()) expect_kept(format, {});
   expect_kept(format_info<MXFP4>, {.scale_search = ScaleSearch::squared_error});
   for (const float global_scale : {0.003F, 0.0037F, 0.005F, 0.02F})
-    expect_kept(format_info<NVFP4>, {.scale_search = ScaleSearch::squared_error, .global_scale = global_scale});
+    expect_kept(format_info<NVFP4>, {.global_scale = global_scale, .scale_search = ScaleSearch::squared_error});
 }
 
 TEST(Calibrated, DependsOnNeitherThreadsNorOtherRowsNorTheFormOfItsArguments) {

@@ -54,7 +54,7 @@ class Decoder(unittest.TestCase):
                 with self.subTest(format=name, layout=layout):
                     model = MODEL if name == "plain" else self.folder / f"{name}-{layout}"
                     if name != "plain":
-                        flags = ["-o", model, "--format", name, "--layout", layout]
+                        flags = ["-o", model, "--format", name, "--layout", layout, "--scale-rule", "floor"]
                         subprocess.run([os.environ["MXQ"], "quantize", MODEL, *flags], check=True, capture_output=True)
                     self.check_logits(model, expected)
 

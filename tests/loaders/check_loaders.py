@@ -36,7 +36,7 @@ VARIANTS = {
     "all included": [*PACKED, "fp8_row", "--include", "."],
     "gpt-oss": ["--layout", "gpt-oss", "--format", "mxfp4"],
     "default": ["--format", "nvfp4"],
-    "own layout": ["--layout", "mxq", "--format", "mxfp4"],
+    "own layout": ["--layout", "mxq", "--format", "mxfp4", "--scale-rule", "floor"],
     "own nvfp4, all included": ["--layout", "mxq", "--format", "nvfp4", "--include", "."],
     "for vLLM": [*PACKED, "nvfp4", "--loader", "vllm"],
     "own experts": ["--layout", "mxq", "--format", "mxfp4", "--include", r"experts\.|put_linear"],
@@ -126,6 +126,8 @@ def check(program: Path, original: Any, source: Path, flags: list[str], unpacked
     if flags == VARIANTS["own layout"]:
         packed_models.check_quantizing(type(original), source, "mxfp4", packed)
     if "--loader" in flags:
+        if (faults := vllm_rules.faults(packed)) and not any("warning: vLLM" in line for line in warnings):
+            raise Mismatch(f"vLLM: {faults[0]}")
         return "loads"
 
     mxq("dequantize", packed, "-o", copy, "--dtype", "bf16")

@@ -54,7 +54,17 @@ def expert_fault(scheme: Scheme) -> str | None:
         return None
     if scheme["format"] == "float-quantized" and scheme["input_activations"] is None:
         return "no method for FP8 experts without activations"
+    if input_scale_name(scheme) == "input_scale" and scheme["weights"]["strategy"] != "tensor":
+        return "static FP8 experts need weights with one scale"
     return None
+
+
+def input_scale_name(scheme: Scheme) -> str | None:
+    """The tensor that a layer needs for its activations. If it is missing, vLLM leaves the scale uninitialized."""
+    inputs = scheme and scheme["input_activations"]
+    if not inputs or inputs["dynamic"] is True:
+        return None
+    return "input_global_scale" if inputs["strategy"] == "tensor_group" else "input_scale"
 
 
 def faults(folder: Path) -> list[str]:
@@ -73,6 +83,11 @@ def faults(folder: Path) -> list[str]:
             scheme = scheme_of(name, settings)
             if (scheme and scheme["weights"]["num_bits"]) != stored_bits(module, tensors):
                 found.append(f"the config is wrong about {name}")
+        needed = input_scale_name(scheme_of(module, settings))
+        for leaf in ("input_scale", "input_global_scale"):
+            scale = tensors.get(f"{module}.{leaf}")
+            if (scale is not None and scale.shape == (1,) and 0 < scale < torch.inf) != (leaf == needed):
+                found.append(f"{module} disagrees with the config about {leaf}")
         if expert := re.fullmatch(r"(.*\.experts)\.\d+\.\w+", module):
             experts[expert[1]].append(scheme_of(module, settings))
         parent, _, leaf = module.rpartition(".")
@@ -80,9 +95,9 @@ def faults(folder: Path) -> list[str]:
             group = [f"{parent}.{layer}" for layer in layers if f"{parent}.{layer}" in modules]
             if any(scheme_of(other, settings) != scheme_of(module, settings) for other in group):
                 found.append(f"{module} is fused with a layer of another scheme")
-            scales = [tensors[key] for other in group if (key := f"{other}.weight_global_scale") in tensors]
-            if len({float(scale) for scale in scales}) > 1:
-                found.append(f"{module} is fused with a layer of another global scale")
+            for shared in ("weight_global_scale", "input_scale", "input_global_scale"):
+                if len({float(tensors[key]) for other in group if (key := f"{other}.{shared}") in tensors}) > 1:
+                    found.append(f"{module} is fused with a layer of another {shared}")
             strategy = (scheme_of(module, settings) or {"weights": {}})["weights"].get("strategy")
             scales = [tensors[key] for other in group if (key := f"{other}.weight_scale") in tensors]
             if strategy == "tensor" and len({float(scale) for scale in scales if scale.numel() == 1}) > 1:

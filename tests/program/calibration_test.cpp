@@ -60,9 +60,19 @@ class Calibrating : public Models {
     return error / squares;
   }
 
-  static std::vector<float> searched(const RawTensor& weight, const char* format, Bias importance = {}) {
+  static std::vector<float> searched(const RawTensor& weight, const char* format) {
     return rounded(floats_in(weight.pattern), weight.shape, format_named(format), -1,
-                   {.scale_search = ScaleSearch::squared_error, .importance = importance});
+                   {.scale_search = ScaleSearch::squared_error});
+  }
+
+  /// A calibrated conversion searches under the global scale of rounding to nearest.
+  static std::vector<float> searched_in_calibration(std::vector<float> matrix, const char* format,
+                                                    Bias importance = {}) {
+    const io::Shape shape = {matrix.size() / width, width};
+    QuantizeOptions options{.scale_search = ScaleSearch::squared_error, .importance = importance};
+    if (format_named(format).has_global_scale)
+      options.global_scale = nvfp4_global_scale(amax(view(matrix, shape[0], width)));
+    return rounded(std::move(matrix), shape, format_named(format), -1, options);
   }
 
   const RawTensor key = random_tensor("model.layers.0.self_attn.k_proj.weight", {16, width});
@@ -95,10 +105,13 @@ TEST_F(Calibrating, LowersTheOutputErrorAndListsTheExpertThatNoTokenReached) {
                 0.4 * output_error(weight, rounded(weight, format), 16))
           << format << " " << weight.name;
     }
-    const std::vector<float> unreached =
-        format_named(format).takes_scale_search() ? searched(down, format) : rounded(down, format);
-    EXPECT_TRUE(std::equal(unreached.begin() + width * width, unreached.end(),
-                           values_in("out", down.name).begin() + width * width));
+    const auto second = [](const std::vector<float>& stack) {
+      return std::vector(stack.begin() + width * width, stack.end());
+    };
+    EXPECT_TRUE(second(values_in("out", down.name)) ==
+                (format_named(format).takes_scale_search()
+                     ? searched_in_calibration(second(floats_in(down.pattern)), format)
+                     : second(rounded(down, format))));
 
     const Json report = Json::parse(
         succeed(join({"report in --json --calibration stats.safetensors --include k_proj --format ", format})));
@@ -155,7 +168,7 @@ TEST_F(Calibrating, WritesWhatItsFakeHoldsOnAnyThreadsAndSharesTheGlobalScaleOfF
   const std::string shared = tensor_bytes(file_of("packed"), key.name + "_global_scale");
   EXPECT_EQ(shared, tensor_bytes(file_of("packed"), query.name + "_global_scale"));
   const std::vector<float> largest = floats_in(query.pattern);
-  EXPECT_EQ(floats_in(shared)[0], 1536 / amax(view(largest, 16, width)));
+  EXPECT_EQ(floats_in(shared)[0], 2688 / amax(view(largest, 16, width)));
 }
 
 TEST_F(Calibrating, DiagonalsWeighASearch) {
@@ -164,8 +177,8 @@ TEST_F(Calibrating, DiagonalsWeighASearch) {
   put_statistics({width});
   quantize_model("--format nvfp4 --fake --calibration stats.safetensors");
   for (float& importance : hessian) importance += 1e-4F;
-  EXPECT_TRUE(values_in("out", key.name) == searched(key, "nvfp4", hessian));
-  EXPECT_FALSE(values_in("out", key.name) == searched(key, "nvfp4"));
+  EXPECT_TRUE(values_in("out", key.name) == searched_in_calibration(floats_in(key.pattern), "nvfp4", hessian));
+  EXPECT_FALSE(values_in("out", key.name) == searched_in_calibration(floats_in(key.pattern), "nvfp4"));
   expect_failure(1, "quantize in -o new --format fp8_row --calibration stats.safetensors", "Diagonals serve only");
 }
 

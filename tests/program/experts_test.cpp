@@ -106,9 +106,25 @@ TEST_F(Experts, FakeGivesTheValuesOfTheSplitLayers) {
   EXPECT_NE(scale(".2.gate_proj"), scale(".0.gate_proj"));
 }
 
-TEST_F(Experts, StacksThatStayPlainAreIgnoredAndWarnedOf) {
+TEST_F(Experts, GranitesStacksBecomeLayersForVllmAndAreRefusedForTransformers) {
+  const std::string mixture = "model.layers.0.block_sparse_moe.";
+  const RawTensor input = random_tensor(mixture + "input_linear.weight", {2, 64, 64});
+  put_model({input, random_tensor(mixture + "output_linear.weight", {2, 64, 32})}, R"({"model_type": "granitemoe"})");
+  expect_failure(1, "quantize in -o out --format mxfp4 --layout compressed-tensors", "use --loader vllm");
+  EXPECT_THAT(succeed("quantize in -o own --format mxfp4"), HasSubstr("Only mxq can load"));
+  quantize_model("--format mxfp4 --loader vllm");
+  EXPECT_EQ(formats_in("out")[mixture + "experts.1.up_proj.weight"], "mxfp4");
+  succeed("dequantize out -o plain");
+  EXPECT_EQ(values_in("plain", mixture + "experts.gate_up_proj"), rounded(input, "mxfp4"));
+  for (const auto& [other, tensors] : {std::pair("out", 6U), std::pair("plain", 2U)})
+    EXPECT_EQ(Json::parse(succeed(join({"compare in --json ", other})))["tensors"].size(), tensors);
+}
+
+TEST_F(Experts, StacksStayPlainOnlyOnRequestAndAreThenIgnored) {
   put_experts("gpt_oss", -2);
-  EXPECT_THAT(quantize_model("--format nvfp4 --layout compressed-tensors"),
+  expect_failure(1, "quantize in -o out --format nvfp4 --layout compressed-tensors",
+                 "85% of the chosen weights would stay unquantized");
+  EXPECT_THAT(quantize_model("--format nvfp4 --layout compressed-tensors --exclude experts"),
               AllOf(HasSubstr("warning"), HasSubstr("--layout gpt-oss")));
   EXPECT_EQ(formats_in("out")[up.name], "F32");
   EXPECT_THAT(config_in("out")["quantization_config"]["ignore"].get<std::vector<std::string>>(),

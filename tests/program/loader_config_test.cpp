@@ -65,7 +65,7 @@ TEST_F(LoaderConfig, FusedLayersShareTheGlobalScaleOfTheirLargestValue) {
   for (const auto& group : groups) {
     float largest = 0;
     for (const float value : values_in("in", group.back() + ".weight")) largest = std::max(largest, std::abs(value));
-    for (const std::string& module : group) EXPECT_EQ(global_scale(module), 2688 / largest) << module;
+    for (const std::string& module : group) EXPECT_EQ(global_scale(module), 1536 / largest) << module;
   }
   succeed("dequantize out -o plain");
   succeed("quantize in -o fake --fake " + packed + "nvfp4");

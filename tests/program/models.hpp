@@ -41,7 +41,7 @@ inline std::vector<float> floats_in(std::string_view bytes) {
 
 /// Returns the values after the library has quantized and dequantized each matrix of a stack as a whole.
 inline std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const FormatInfo& format, int axis,
-                                  const QuantizeOptions& options = {}) {
+                                  const QuantizeOptions& options) {
   const std::size_t rows = shape[shape.size() - 2];
   for (std::size_t first = 0; first < values.size(); first += rows * shape.back()) {
     const auto stored = view(&values[first], rows, shape.back());
@@ -49,6 +49,15 @@ inline std::vector<float> rounded(std::vector<float> values, const io::Shape& sh
     fake_quantize(matrix, matrix, format, options);
   }
   return values;
+}
+
+/// The same, with the scales that the program chooses by default.
+inline std::vector<float> rounded(std::vector<float> values, const io::Shape& shape, const FormatInfo& format,
+                                  int axis) {
+  QuantizeOptions options;
+  if (format.name == "mxfp4") options.scale_rule = ScaleRule::even;
+  if (format.name == "nvfp4") options.scale_search = ScaleSearch::squared_error;
+  return rounded(std::move(values), shape, format, axis, options);
 }
 
 inline std::vector<float> rounded(const RawTensor& tensor, std::string_view format, int axis = -1) {

@@ -183,8 +183,34 @@ TEST_F(Commands, RepackingLosesNothingAndRequantizingNeedsItsFlag) {
 
 TEST_F(Commands, CompressedTensorsStoresTheReciprocalOfTheGlobalScale) {
   folder.put("in.safetensors", safetensors_bytes({{"w.weight", "F32", {1, 16}, f32({0.75})}}));
-  succeed("quantize in.safetensors -o out --format nvfp4 --layout compressed-tensors");
+  succeed("quantize in.safetensors -o out --format nvfp4 --layout compressed-tensors --scale-rule floor");
   EXPECT_EQ(tensor_bytes(folder / "out/model.safetensors", "w.weight_global_scale"), f32({3584}));
+  succeed("quantize in.safetensors -o out --force --format nvfp4 --layout compressed-tensors");
+  EXPECT_EQ(tensor_bytes(folder / "out/model.safetensors", "w.weight_global_scale"), f32({2048}));
+}
+
+TEST_F(Commands, TheRuleFloorGivesEveryFormatItsSpecification) {
+  const RawTensor weight = random_tensor("w.weight", {4, 64});
+  put_model({weight});
+  for (const char* const format : {"mxfp4", "nvfp4"}) {
+    quantize_model(join({"--fake --scale-rule floor --format ", format}));
+    EXPECT_EQ(values_in("out", weight.name),
+              rounded(floats_in(weight.pattern), weight.shape, format_named(format), -1, {}));
+    EXPECT_NE(values_in("out", weight.name), rounded(weight, format));
+  }
+}
+
+TEST_F(Commands, Nvfp4ValuesStayAsTheyAreWhateverTheirGlobalScaleWas) {
+  RawTensor weight = random_tensor("w.weight", {9, 64});
+  const std::vector<float> original = floats_in(weight.pattern);
+  for (const std::optional<float> global_scale : {std::optional<float>(), {0.7F}, {1.3F}, {4.1F}}) {
+    const std::vector<float> values =
+        rounded(original, weight.shape, format_info<NVFP4>, -1, {.global_scale = global_scale});
+    weight.pattern = f32(values);
+    put_model({weight});
+    quantize_model("--format nvfp4");
+    EXPECT_LT(Json::parse(succeed("compare in out --json"))["total"]["relative_squared_error"], 1e-12);
+  }
 }
 
 TEST_F(Commands, AgreesWithRealWritersFiles) {

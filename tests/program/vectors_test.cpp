@@ -95,7 +95,7 @@ TEST_F(Vectors, ReplaceEarlierOnesOnlyWhenForcedAndRefuseMisuse) {
   expect_failure(1, "vectors --format mxfp4 -o hex/notes.txt --force", "notes.txt");
   expect_failure(2, "vectors --format mxfp4 -o v --recipe transformer_engine", "only with nvfp4");
   expect_failure(2, "vectors --format mxint8 -o v --flush-subnormals", "integer elements have none");
-  expect_failure(2, "vectors --format mxfp4 --format nvfp4 -o v", "takes one --format");
+  expect_failure(2, "vectors --format mxfp4 --format nvfp4 -o v", "--format is given more than once");
   expect_failure(2, "vectors --format mxfp4 -o v --seed -1", "--seed");
   expect_failure(2, "vectors --format mxfp4 -o ''", "--output is empty");
 }

@@ -190,7 +190,8 @@ void add_data_options(CommandBuilder& add) {
   add.option("--bits", "B", "Give the most sensitive layers a wider format, up to B bits per quantized weight",
              [&to](const std::string& value) { to.bits = parse_positive(value); });
   add.text("--device", "D", to.device, "Where the model runs, such as cpu or cuda:1 (default: a GPU if there is one)");
-  add.choice("--compute-dtype", to.dtype, "The type that the model runs in (default: float32, and bfloat16 on a GPU)",
+  add.choice("--compute-dtype", to.dtype,
+             "The type that the model runs in (default: bfloat16 for a 16-bit model, if the device is fast at that)",
              Choices<std::string>{{"float32", "float32"}, {"bfloat16", "bfloat16"}}, "");
   add.size("--memory", to.memory, "The most for the Hessians of one pass (default: 4GB, or a quarter of a GPU)");
   add.flag("--trust-remote-code", to.trusts_code, "Run the Python code that comes with the model");

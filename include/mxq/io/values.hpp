@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 
 #include "../core/context.hpp"
@@ -15,6 +17,15 @@ namespace mxq::io {
 /// view(), such as Q8_0 and FP8 casts. Throws Error if the weight has a fault(). Throws std::invalid_argument if mxq
 /// cannot decode the weight, or if `values` has another size.
 MXQ_IO_API void read_values(const Weight& weight, std::span<float> values, const Context& context = {});
+
+/// The sums by which a file of statistics recognizes a weight. docs/calibration.md defines them.
+struct WeightSums {
+  std::uint32_t checksum;
+  std::uint64_t digest;
+};
+
+/// Reads the whole weight. Returns nothing if it is empty, or if mxq cannot decode it.
+[[nodiscard]] MXQ_IO_API std::optional<WeightSums> sums_of(const Weight& weight);
 
 }  // namespace mxq::io
 

@@ -4,8 +4,6 @@ include/mxq/gptq/row_tile_quantizer.hpp explains the algorithm and its symbols. 
 rows of a matrix are independent, so each program takes a few of them through one block of columns.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -19,7 +17,9 @@ _ROWS = tl.constexpr(PROGRAM_ROWS)
 
 
 @triton.jit
-def _nearest(value: Any, factor: Any, largest: Any, least_normal: Any, dropped_bits: Any) -> Any:
+def _nearest(
+    value: tl.tensor, factor: tl.tensor, largest: tl.tensor, least_normal: tl.tensor, dropped_bits: tl.tensor
+) -> tl.tensor:
     """The nearest element times `factor`. Adding a large power of two rounds away the bits that the element lacks."""
     magnitude = tl.minimum(tl.abs(value) / tl.where(factor > 0, factor, 1.0), largest)
     exponent = tl.maximum(magnitude, least_normal).to(tl.int32, bitcast=True) & 0x7F800000
@@ -30,16 +30,16 @@ def _nearest(value: Any, factor: Any, largest: Any, least_normal: Any, dropped_b
 
 @triton.jit
 def _round_group(
-    targets: Any,
-    values: Any,
-    factors: Any,
-    coefficients: Any,
-    loss_weights: Any,
-    units: Any,
-    largest: Any,
-    least_normal: Any,
-    dropped_bits: Any,
-) -> Any:
+    targets: tl.tensor,
+    values: tl.tensor,
+    factors: tl.tensor,
+    coefficients: tl.tensor,
+    loss_weights: tl.tensor,
+    units: tl.tensor,
+    largest: tl.tensor,
+    least_normal: tl.tensor,
+    dropped_bits: tl.tensor,
+) -> "tuple[tl.tensor, tl.tensor]":
     """Rounds a group's columns from the last to the first. Returns their new values, and the loss of each row."""
     columns = tl.arange(0, _GROUP)
     losses = tl.zeros([_ROWS], tl.float32)
@@ -58,26 +58,26 @@ def _round_group(
 
 @triton.jit(do_not_specialize=["start", "width", "height", "scale_blocks", "dropped_bits", "lowest", "highest"])
 def round_block(
-    weights: Any,  # [batch, width, height]
-    errors: Any,  # The same, and updated here.
-    feedback: Any,  # [batch, BLOCK_COLUMNS, height]: from the errors of the other blocks.
-    coefficients: Any,  # [batch, BLOCK_COLUMNS, BLOCK_COLUMNS]: within this block.
-    loss_weights: Any,  # [batch, width]
-    scale_block_of: Any,  # [batch, width]
-    factors: Any,  # [batch, scale_blocks, height]: what an element is multiplied by.
-    codes: Any,  # The same shape: the scale bytes.
-    global_scales: Any,  # [batch, height]
-    scale_values: Any,  # [256]: the value of each scale byte.
-    offsets: Any,  # [candidates]: the scale search's.
-    start: Any,
-    width: Any,
-    height: Any,
-    scale_blocks: Any,
-    largest: Any,
-    least_normal: Any,
-    dropped_bits: Any,
-    lowest: Any,
-    highest: Any,
+    weights: tl.tensor,  # [batch, width, height]
+    errors: tl.tensor,  # The same, and updated here.
+    feedback: tl.tensor,  # [batch, BLOCK_COLUMNS, height]: from the errors of the other blocks.
+    coefficients: tl.tensor,  # [batch, BLOCK_COLUMNS, BLOCK_COLUMNS]: within this block.
+    loss_weights: tl.tensor,  # [batch, width]
+    scale_block_of: tl.tensor,  # [batch, width]
+    factors: tl.tensor,  # [batch, scale_blocks, height]: what an element is multiplied by.
+    codes: tl.tensor,  # The same shape: the scale bytes.
+    global_scales: tl.tensor,  # [batch, height]
+    scale_values: tl.tensor,  # [256]: the value of each scale byte.
+    offsets: tl.tensor,  # [candidates]: the scale search's.
+    start: tl.tensor,
+    width: tl.tensor,
+    height: tl.tensor,
+    scale_blocks: tl.tensor,
+    largest: tl.tensor,
+    least_normal: tl.tensor,
+    dropped_bits: tl.tensor,
+    lowest: tl.tensor,
+    highest: tl.tensor,
     candidates: tl.constexpr,  # If not 0, each group is a scale block, and gets the scale with the least loss.
 ) -> None:
     """Rounds the block of columns from `start` on."""

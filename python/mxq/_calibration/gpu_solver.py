@@ -17,14 +17,14 @@ from .._formats import formats
 from .._quantize import choose_scales, quantize_with_scales
 from .._tensor import QuantizedTensor
 from .gpu_kernel import BLOCK_COLUMNS, GROUP_COLUMNS, PROGRAM_ROWS, round_block
-from .inputs import tensor_cores
+from .inputs import fast_gemms
 from .solver import correlations, damped_diagonals
 
 _REFINEMENTS = 2
 
 
 class _Rounding(NamedTuple):
-    """describe_rounding in python/src/calibration.cpp."""
+    """mxq::CalibratedRounding."""
 
     largest: float
     least_normal: float
@@ -152,7 +152,7 @@ def quantize_on_gpu(
         ]
 
     results = scales_for([{}] * len(host))
-    with tensor_cores(), torch.cuda.device(targets.device if targets.is_cuda else -1):
+    with fast_gemms(), torch.cuda.device(targets.device if targets.is_cuda else -1):
         rounder.set_scales(results)
         rounder.sweep(None)
         of_nearest, nearest_codes = factors.losses(rounder.errors), rounder.codes.clone()

@@ -22,14 +22,17 @@ SINGLE_TOKENS_SHARE = 0.1
 
 
 @contextlib.contextmanager
-def tensor_cores() -> Iterator[None]:
-    """Lets float32 GEMMs on a GPU use TF32, whose rounding is far finer than the noise of a sample of text."""
-    matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
-    try:
+def fast_gemms(dtype: torch.dtype = torch.float32) -> Iterator[None]:
+    """Lets float32 GEMMs round their operands: to TF32 on a GPU, and to bfloat16 on a CPU if that is their `dtype`.
+
+    The rounding is far finer than the noise of a sample of text.
+    """
+    backends = [(torch.backends.cuda.matmul, "tf32"), (torch.backends.mkldnn.matmul, "bf16")]
+    with contextlib.ExitStack() as stack:
+        for backend, precision in backends[: 2 if dtype is torch.bfloat16 else 1]:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = precision
         yield
-    finally:
-        matmul.fp32_precision = before
 
 
 class InputShape(NamedTuple):
@@ -76,7 +79,7 @@ class Input:
         if are_single_tokens:
             trace = self.hessian.trace() if self.hessian.ndim == 2 else self.hessian.sum()
             weighted = rows * SINGLE_TOKENS_SHARE * (trace / rows.square().sum()).nan_to_num(0).clamp(max=1 / len(rows))
-        with tensor_cores():
+        with fast_gemms(use.inputs.dtype):
             if self.hessian.ndim == 2:
                 self.hessian.addmm_(rows.T, weighted)
             else:

@@ -82,7 +82,7 @@ class Runner(contextlib.ExitStack):
         settings = self._settings
         with contextlib.ExitStack() as stack:
             self._ranks = stack.enter_context(Ranks.joined(settings.device))
-            self._placement = Placement.named(settings.device, settings.dtype, settings.trust_remote_code)
+            self._placement = Placement.named(settings.device, settings.dtype, self._config, settings.trust_remote_code)
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(settings.threads or torch.get_num_threads())
             self.enter_context(stack.pop_all())

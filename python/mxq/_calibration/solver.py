@@ -13,7 +13,7 @@ from .._calibrated import FactoredHessian, quantize_calibrated
 from .._formats import formats
 from .._quantize import fake_quantize
 from .._tensor import QuantizedTensor
-from .inputs import Input, tensor_cores
+from .inputs import Input, fast_gemms
 
 # The share of the drift that a layer makes up for. The whole drift would fit the sample of text too closely.
 CORRECTION = 0.5
@@ -105,7 +105,7 @@ def _targets(problems: list[Problem], hessians: Tensor, dampings: Tensor) -> Ten
     for problem in problems:
         for part in problem.parts:
             rows = part.weights.float()
-            with tensor_cores():
+            with fast_gemms():
                 drift = problem.input.drift_of(rows, part.positions)
             weights.append(rows)
             drifts.append(drift.zero_() if _is_on_grid(rows, problem.format, part.scale) else drift)

@@ -61,14 +61,14 @@ class StatisticsWriter:
         """Writes `output`, as private as its `sources`, and returns the number of weights that have statistics."""
         if not self._axes:
             raise ValueError("the model multiplied the text by none of the matrices in its files")
-        weights = {name: self._entry(name) for name in sorted(self._axes)}
-        digests = {name: weight._native.digest() for name, weight in self._checkpoint.items()}
+        sums = {name: found for name, weight in self._checkpoint.items() if (found := weight._native.sums())}
+        weights = {name: self._entry(name) | {"checksum": sums[name][0]} for name in sorted(self._axes)}
         has_groups = any(isinstance(each, list) for entry in weights.values() for each in entry["inputs"])
         description = {
             "version": 2 if has_groups else 1,  # Only groups of rows need a newer reader.
             "weights": weights,
             "tokens": self._tokens,
-            "digests": {name: digest for name, digest in digests.items() if digest is not None},
+            "digests": {name: digest for name, (_, digest) in sums.items()},
         }
         metadata = {"mxq.calibration": json.dumps(description, sort_keys=True)}
         _native.write_float_tensors(output, self.shapes, self._read_back, metadata, sources, may_replace)
@@ -80,7 +80,7 @@ class StatisticsWriter:
         for matrix in range(math.prod(weight.shape[:-2])):
             groups = _covering(self._inputs[name, matrix], weight.shape[-3 - axis])
             inputs.append(groups[0][1] if len({each for _, each in groups}) == 1 else groups)
-        return {"shape": weight.shape, "axis": axis, "checksum": weight._native.checksum(), "inputs": inputs}
+        return {"shape": weight.shape, "axis": axis, "inputs": inputs}
 
     def _read_back(self, name: str) -> bytes:
         self._spool.seek(self._offsets[name])

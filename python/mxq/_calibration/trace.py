@@ -88,18 +88,19 @@ class Trace(TorchFunctionMode):
         self.has_later_stage = False
         """Whether a pending matrix had an input that is not final."""
         self.output: list[Any] = []
-        """The block's result, if it ran to its end on its own routing."""
+        """The block's result, if it ran to its end, on its own routing and with all its GEMMs."""
         hidden = call.hidden_states()
         self.tokens, self._width = (0, 0) if hidden is None else (hidden.numel() // hidden.shape[-1], hidden.shape[-1])
         self._block, self._is_pending, self._is_sequential = call.block, is_pending, is_sequential
         self._awaited = dict(enough) if enough else None
         self._routing = iter(routing or ())
+        self._is_exact = not routing
         self._ancestry = WeakIdKeyDictionary()
         self._inputs: dict[Any, tuple[Tensor, Tensor]] = {}
         try:
             with self:
                 result = call.compute()
-            self.output = [] if routing else [result]
+            self.output = [result] if self._is_exact else []
         except _Enough:
             pass
         self._inputs.clear()
@@ -150,13 +151,23 @@ class Trace(TorchFunctionMode):
                 uses[index] = Use(matrix, self._inputs[identity][0], matmul.is_batched)
         self.uses += uses.values()
         self._check_off([use.matrix for use in uses.values()], has_added=False)
-        result = compute()
+        if self._can_skip(matmul, inputs, pending, has_use=bool(uses)):
+            self._is_exact = False
+            result = inputs.new_zeros(*inputs.shape[:-1], matmul.matrices[0].rows)
+        else:
+            result = compute()
         if self._is_sequential:
             for index, use in uses.items():
                 use.outputs = matmul.rows_of(result)[index].clone() if use.matrix.rows == self._width else None
             producers = frozenset([*uses.values(), *matmul.matrices])
             self._ancestry[_base(result)] = _Ancestry(is_final and not any(pending), producers)
         return result
+
+    def _can_skip(self, matmul: Matmul, inputs: Tensor, pending: list[bool], has_use: bool) -> bool:
+        """An execution cannot end among the experts, so it skips those of their GEMMs that no statistics depend on."""
+        is_expert = inputs.ndim == 2 and len(inputs) != self.tokens
+        may_add_to_stream = has_use and matmul.matrices[0].rows == self._width and self._ancestry_of(inputs).producers
+        return self._is_sequential and is_expert and all(pending) and not may_add_to_stream and bool(self.choices)
 
     def _stream_and_branch(self, args: tuple[Any, ...]) -> tuple[Tensor, Tensor] | None:
         if len(args) != 2 or not all(isinstance(each, Tensor) and each.ndim > 1 for each in args):

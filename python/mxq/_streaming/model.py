@@ -37,14 +37,21 @@ class Placement:
     trust_remote_code: bool = False
 
     @classmethod
-    def named(cls, device: str, dtype: str, trust_remote_code: bool) -> Placement:
-        """An empty `device` is a GPU if there is one. An empty `dtype` is bfloat16 on a GPU, and otherwise float32."""
+    def named(cls, device: str, dtype: str, config: Any, trust_remote_code: bool) -> Placement:
+        """An empty `device` is a GPU if there is one.
+
+        An empty `dtype` is bfloat16 if the device multiplies that natively and the model was saved in 16 bits, and
+        otherwise float32.
+        """
         try:
             found = torch.empty(0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
         except (RuntimeError, AssertionError) as error:
             raise ValueError(f"--device {device}: {error}") from None
+        is_native = found.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        is_native |= found.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        is_half = config.dtype in (torch.bfloat16, torch.float16)
         return cls(
-            found, getattr(torch, dtype or ("bfloat16" if found.type == "cuda" else "float32")), trust_remote_code
+            found, getattr(torch, dtype or ("bfloat16" if is_native and is_half else "float32")), trust_remote_code
         )
 
 

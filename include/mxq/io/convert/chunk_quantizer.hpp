@@ -168,8 +168,8 @@ class ChunkQuantizer {
   }
 
   void copy_solved(const ConstDynamicView& solved, const DynamicView& rows) const {
-    const float scale = format_.is_per_tensor() ? solved.scales<float>()(0, 0) : solved.global_scale();
-    if (needs_amax() && scale != matrix_scale())
+    const auto own = [&] { return format_.is_per_tensor() ? solved.scales<float>()(0, 0) : solved.global_scale(); };
+    if (needs_amax() && own() != matrix_scale())
       misuse({"weight ", quote(weight_.name()), ": the solution has its own scale, expected QuantizePlan::scale_of"});
     mxq::copy_rows(solved, rows);
   }

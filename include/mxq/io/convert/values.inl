@@ -1,4 +1,5 @@
 // The definitions for <mxq/io/values.hpp>.
+#include "digest.hpp"
 #include "weight_reader.hpp"
 
 namespace mxq::io {
@@ -27,6 +28,11 @@ MXQ_IO_API void read_values(const Weight& weight, std::span<float> values, const
       }
     });
   });
+}
+
+MXQ_IO_API std::optional<WeightSums> sums_of(const Weight& weight) {
+  if (weight.size() == 0 || !weight.fault().empty() || !detail::has_values(weight)) return std::nullopt;
+  return WeightSums{detail::checksum_of(weight), detail::digest_of(weight)};
 }
 
 }  // namespace mxq::io
