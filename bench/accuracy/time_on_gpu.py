@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Times `mxq quantize --data` against llm-compressor's GPTQ, on a few blocks of large models with random weights.
 
-Each side loads the checkpoint, calibrates on the same windows in bfloat16, and writes its output. A first run of each
-compiles its kernels, and is not counted.
+Each side loads the checkpoint, calibrates on the same windows in bfloat16, and writes its output to the disk. A first
+run of each compiles its kernels, and is not counted.
 """
 
 import argparse
 import functools
 import gc
+import os
 import statistics
 import tempfile
 import time
@@ -88,10 +89,11 @@ def with_llm_compressor(work: Path, format: str, windows: torch.Tensor) -> None:
 
 def seconds_of(run: Callable[[], None]) -> float:
     gc.collect()
+    os.sync()
     torch.cuda.synchronize()
     start = time.perf_counter()
     run()
-    torch.cuda.synchronize()
+    os.sync()
     return time.perf_counter() - start
 
 

@@ -10,8 +10,19 @@ from ._errors import exit_code_of
 from ._program import Host
 
 
+class _Host(Host):
+    def locate(self, model: bytes) -> bytes:
+        """`mxq inspect MODEL | head` must end quietly, but a download must survive a broken connection."""
+        if not hasattr(signal, "SIGPIPE"):
+            return super().locate(model)
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+        path = super().locate(model)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        return path
+
+
 def _run() -> int:
-    with Host(sys.argv[1:]) as host:
+    with _Host(sys.argv[1:]) as host:
         code = _native.run_program(host.words, host)
         if code == 0:
             host.succeed()

@@ -88,8 +88,8 @@ class PythonRunner final : public program::ModelRunner {
   io::Solution solve(io::QuantizePlan& plan) override {
     io::Solution solution{[this](std::size_t index) { return call_python([&] { return matrix(index); }); }};
     call_python([&] {
-      runner_.attr("solve")(describe(plan),
-                            nb::cpp_function([&](std::size_t index) { return plan.scale_of(index, context_); }));
+      const auto scale_of = [&](std::size_t index) { return plan.scale_of(index, context_); };
+      runner_.attr("solve")(describe(plan), nb::cpp_function(scale_of, nb::call_guard<nb::gil_scoped_release>()));
       solution.input_amax = nb::cast<std::map<std::size_t, float>>(runner_.attr("input_amax"));
       for (const auto& [module, range] :
            nb::cast<std::map<std::string, std::pair<float, float>>>(runner_.attr("cache_amax")))

@@ -11,7 +11,7 @@ import torch
 import transformers
 import vllm_rules
 from model_support import TOKENS, calibrated, scores, values_in
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

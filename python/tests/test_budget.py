@@ -7,7 +7,7 @@ import pytest
 import tiny_models
 import vllm_rules
 from model_support import DATA_FLAGS, DEVICES, calibrated, program
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

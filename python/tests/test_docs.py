@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import tiny_models
-from torch_support import save_with_tokenizer
+from tiny_models import save_with_tokenizer
 
 ROOT = Path(__file__).parents[2]
 

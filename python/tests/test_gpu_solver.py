@@ -30,10 +30,13 @@ def compare(format, heights, cols, device):
         factored = mxq.FactoredHessian(hessians[index], format, damping=dampings[index].item())
         for found, rows, own in zip(parts, weights[index].split(heights), options, strict=True):
             others = mxq.quantize_calibrated(rows, factored, format, **own), mxq.quantize(rows, format, **own)
-            losses = [((q.dequantize() - rows) @ x[index].T).square().sum(dim=1) for q in (found, *others)]
-            assert (losses[0] <= 1.02 * losses[2] + 1e-9).all(), format
-            assert losses[0].sum() < (1.3 if index else 1.05) * losses[1].sum(), format
-            assert losses[0].sum() < 0.8 * losses[2].sum(), format
+            errors = [q.dequantize() - rows for q in (found, *others)]
+            losses = [((each @ hessians[index]) * each).sum(dim=1) for each in errors]
+            assert (losses[0] <= 1.02 * losses[2] + 1e-9).all() and losses[0].sum() < 0.8 * losses[2].sum(), format
+            # Both solvers minimize the loss under the damped Hessian.
+            damping = dampings[index] * hessians[index].diagonal()
+            ours, theirs = (losses[at].sum() + (errors[at].square() @ damping).sum() for at in (0, 1))
+            assert ours < 1.03 * theirs, format
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

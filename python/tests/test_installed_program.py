@@ -10,7 +10,7 @@ import mxq
 import pytest
 import tiny_models
 from model_support import DATA_FLAGS, STANDALONE, calibrated, files_in, program
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

@@ -14,7 +14,7 @@ import torch
 import transformers
 from model_support import DEVICES, TOKENS, divergences, scores, text_of
 from mxq import calibrate, evaluate
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 TOKENS = TOKENS[:256]
 TEXT = text_of(TOKENS)

@@ -20,7 +20,7 @@ from model_support import (
     values_in,
 )
 from mxq._calibration.sequential import LoadedBlock
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

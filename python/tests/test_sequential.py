@@ -12,8 +12,8 @@ import transformers
 from model_support import DEVICES, TOKENS, calibrated, divergences, files_in, values_in
 from mxq import calibrate
 from mxq._calibration import solver
+from tiny_models import save_with_tokenizer as save
 from torch_support import assert_close
-from torch_support import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

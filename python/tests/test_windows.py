@@ -8,7 +8,7 @@ import tiny_models
 import transformers
 from model_support import TOKENS, text_of
 from mxq._streaming.windows import SPREAD, Windows
-from torch_support import save_with_tokenizer as save
+from tiny_models import save_with_tokenizer as save
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 

@@ -2,9 +2,7 @@
 
 import mxq
 import pytest
-import tokenizers
 import torch
-import transformers
 
 needs_gpu = pytest.mark.skipif(not (mxq.has_cuda and torch.cuda.is_available()), reason="needs a CUDA build and a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -25,13 +23,3 @@ def compiled(function, **options):
     """Traces `function` and its gradient into whole graphs, without the time that generating code takes."""
     torch.compiler.reset()
     return torch.compile(function, fullgraph=True, backend="aot_eager", **options)
-
-
-def save_with_tokenizer(model, folder="model"):
-    """The tokenizer has the words w0 to w319. Returns the model in float32."""
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{token}": token for token in range(320)}, "w0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    template = "w1 {{ messages[0].content }} w2"
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
-    model.save_pretrained(folder)
-    return model.float()

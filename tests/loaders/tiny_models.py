@@ -1,7 +1,9 @@
 """Builds, runs and compares tiny models with random weights, of transformers' own architectures."""
 
+from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
 import transformers
 from transformers.models.auto import modeling_auto
@@ -88,6 +90,16 @@ def build(model_type: str) -> Any:
     config = config_class.from_dict(shrink(config_class().to_dict()))
     torch.manual_seed(0)
     return getattr(transformers, names if isinstance(names, str) else names[0])(config).bfloat16().eval()
+
+
+def save_with_tokenizer(model: Any, folder: str | Path = "model") -> Any:
+    """The tokenizer has the words w0 to w319. Returns the model in float32."""
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{token}": token for token in range(320)}, "w0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    template = "w1 {{ messages[0].content }} w2"
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
+    model.save_pretrained(folder)
+    return model.float()
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ from .._streaming.backward import BlockwiseBackward
 from .._streaming.hooks import find_matmul
 from .._streaming.model import Block, StreamedModel
 from .._streaming.progress import Progress
-from .._streaming.weights import Matrix
+from .._streaming.weights import Matrix, index_of
 from .plan import Plan, Planned
 from .ranks import Ranks
 
@@ -138,11 +138,11 @@ class _Meter(TorchFunctionMode):
     def _measure(self, matrix: Matrix, inputs: Tensor, gradient: Tensor) -> None:
         for segment in self._segments(matrix):
             planned = self._plan.matrices[segment.planned]
-            weights = matrix.within(self._block.parameters[matrix.parameter].data)[segment.positions]
+            weights = matrix.within(self._block.parameters[matrix.parameter].data)[index_of(segment.positions)]
             options: Any = {} if formats[planned.format].scale_dtype == "float32" else {"scale_search": "squared_error"}
             rounded = fake_quantize(weights.cpu(), planned.format, threads=torch.get_num_threads(), **options)
             changes = inputs @ (rounded.to(weights.device) - weights).to(inputs.dtype).T
-            products = torch.linalg.vecdot(changes.float(), gradient[:, segment.positions].float())
+            products = torch.linalg.vecdot(changes.float(), gradient[:, index_of(segment.positions)].float())
             self._sums[planned.group] += float(products.square().sum())
 
 

@@ -20,7 +20,10 @@ from .trace import Trace, Use
 # sequences of length one.
 SINGLE_TOKENS = 1024
 
-_BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+_CPU_BATCH_TOKENS = 2048
+# A GPU needs large batches, or Python's loop over the experts would take most of the time. A token takes about this
+# many bytes for each column of the widest layer.
+_GPU_BYTES_PER_COLUMN = 96
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Batches:
             raise ValueError(f"the text fills {len(windows)} windows, too few for {ranks.count} processes")
         tokens = windows.flatten()
         singles = tokens[:: max(len(tokens) // SINGLE_TOKENS, 1)][:SINGLE_TOKENS, None]
-        size = max(_BATCH_TOKENS.get(model.placement.device.type, 2048) // windows.shape[1], 1)
+        size = max(_batch_tokens(model) // windows.shape[1], 1)
         self.is_sequential = is_sequential
         self.all = [
             Batch(model.start(each), model.start(each) if is_sequential else None)
@@ -55,6 +58,18 @@ class Batches:
         for batch in self.all:
             run = batch.original or batch.quantized
             run.resume(batch.output.pop() if batch.output else call_of(run).compute())
+
+
+def _batch_tokens(model: StreamedModel) -> int:
+    if model.placement.device.type != "cuda":
+        return _CPU_BATCH_TOKENS
+    blocks = [block for block in model.blocks.values() if block is not model.head]
+    widest = max((max(each.shape, default=1) for block in blocks for each in block.parameters.values()), default=1)
+    # A token's input is copied for each of its experts.
+    config = model.module.config.get_text_config()
+    routed = (getattr(config, "num_experts_per_tok", None) or 0) * getattr(config, "hidden_size", 0) // 4
+    memory = torch.cuda.get_device_properties(model.placement.device).total_memory
+    return memory // (_GPU_BYTES_PER_COLUMN * max(widest, routed))
 
 
 def call_of(run: Run) -> Call:
@@ -110,8 +125,11 @@ class Collector:
         shapes = {shape.matrices[0]: shape for shape in part or ()}
         inputs: dict[Matrix, Input] | None = {}
         *of_windows, singles = self._batches.all
+        # The single tokens are few. They run the whole block, and show where the windows can stop.
+        probe = self._trace(singles.quantized, self._quantized)
+        self._enough = self._enough or _enough_after(probe)
         for batch in of_windows:
-            trace = self._trace(batch.quantized, self._quantized, learns=part is None and batch is of_windows[0])
+            trace = self._trace(batch.quantized, self._quantized)
             if part is None:
                 self._register(trace.uses, shapes)
                 inputs = inputs if self._fits(shapes) else None
@@ -123,21 +141,17 @@ class Collector:
         if inputs is None or not self._fits(shapes):
             return list(shapes.values()), None
         self._add_up(shapes, inputs)
-        self._add(singles, self._trace(singles.quantized, self._quantized), shapes, inputs, are_single_tokens=True)
+        self._add(singles, probe, shapes, inputs, are_single_tokens=True)
         return list(shapes.values()), [inputs[first] for first in shapes if inputs[first].tokens != 0]
 
     def _fits(self, shapes: dict[Matrix, InputShape]) -> bool:
         return len(shapes) == 1 or sum(shape.bytes for shape in shapes.values()) <= self._options.budget
 
-    def _trace(self, run: Run, weights: dict[str, Tensor], routing: Any = None, learns: bool = False) -> Trace:
+    def _trace(self, run: Run, weights: dict[str, Tensor], routing: Any = None) -> Trace:
         self._block.use(weights)
         trace = Trace(call_of(run), self._is_pending, self._batches.is_sequential, self._enough, routing)
         self._seen |= {use.matrix for use in trace.uses}
         self._has_later_stage |= trace.has_later_stage
-        # Later batches can stop early, unless it depends on the tokens which matrices they use.
-        enough = {use.matrix: use.addition is not None for use in trace.uses}
-        if learns and trace.has_later_stage and len(enough) == len(trace.uses):
-            self._enough = enough if all(len(use.inputs) == trace.tokens for use in trace.uses) else None
         return trace
 
     def _is_pending(self, matrix: Matrix) -> bool:
@@ -193,6 +207,13 @@ class Collector:
             ranks.add_up(inputs[first].hessian)
             ranks.add_up(inputs[first].drift)
             inputs[first].finish_windows(sum(tokens))
+
+
+def _enough_after(probe: Trace) -> dict[Matrix, bool] | None:
+    """Returns None in the last stage, and if it depends on the tokens which matrices are used."""
+    enough = {use.matrix: use.addition is not None for use in probe.uses}
+    is_fixed = len(enough) == len(probe.uses) and all(len(use.inputs) == probe.tokens for use in probe.uses)
+    return enough if is_fixed and probe.has_later_stage else None
 
 
 def _partition(shapes: list[InputShape], budget: int) -> Iterator[list[InputShape]]:

@@ -9,7 +9,9 @@ import triton.language as tl
 
 BLOCK_COLUMNS = 128
 GROUP_COLUMNS = 16
-PROGRAM_ROWS = 32
+# One row for each thread. A group's columns then lie in one thread's registers, where selecting one costs nothing.
+PROGRAM_ROWS = 64
+WARPS = PROGRAM_ROWS // 32
 
 _BLOCK = tl.constexpr(BLOCK_COLUMNS)
 _GROUP = tl.constexpr(GROUP_COLUMNS)
@@ -45,13 +47,13 @@ def _round_group(
     losses = tl.zeros([_ROWS], tl.float32)
     for column in tl.static_range(_GROUP - 1, -1, -1):
         is_current = (columns == column)[:, None]
-        target = tl.sum(tl.where(is_current, targets, 0.0), axis=0)
-        factor = tl.sum(tl.where(is_current, factors, 0.0), axis=0)
-        old = tl.sum(tl.where(is_current, values, 0.0), axis=0)
+        target = tl.sum(tl.where(is_current, targets, -0.0), axis=0)
+        factor = tl.sum(tl.where(is_current, factors, -0.0), axis=0)
+        old = tl.sum(tl.where(is_current, values, -0.0), axis=0)
         value = _nearest(target, factor, largest, least_normal, dropped_bits)
         residual = (target - value) * units
         losses += residual * residual * tl.load(loss_weights + column)
-        targets += tl.load(coefficients + columns * _BLOCK + column)[:, None] * (old - value)[None, :]
+        targets += tl.load(coefficients + column * _BLOCK + columns)[:, None] * (old - value)[None, :]
         values = tl.where(is_current, value[None, :], values)
     return values, losses
 
@@ -61,7 +63,7 @@ def round_block(
     weights: tl.tensor,  # [batch, width, height]
     errors: tl.tensor,  # The same, and updated here.
     feedback: tl.tensor,  # [batch, BLOCK_COLUMNS, height]: from the errors of the other blocks.
-    coefficients: tl.tensor,  # [batch, BLOCK_COLUMNS, BLOCK_COLUMNS]: within this block.
+    coefficients: tl.tensor,  # [batch, BLOCK_COLUMNS, BLOCK_COLUMNS]: within this block, as [from, to].
     loss_weights: tl.tensor,  # [batch, width]
     scale_block_of: tl.tensor,  # [batch, width]
     factors: tl.tensor,  # [batch, scale_blocks, height]: what an element is multiplied by.
@@ -85,7 +87,7 @@ def round_block(
     rows = tl.program_id(0) * _ROWS + tl.arange(0, _ROWS)
     is_row = rows < height
     inside = is_row[None, :]
-    columns, block_columns = tl.arange(0, _GROUP), tl.arange(0, _BLOCK)
+    columns = tl.arange(0, _GROUP)
     block = batch * width + start
     global_scale = tl.load(global_scales + batch * height + rows, is_row, 1.0)
     units = 1.0 / global_scale
@@ -96,11 +98,9 @@ def round_block(
         old = own - tl.load(errors + places, inside, 0.0)
         group_rows = batch * _BLOCK + first + columns
         targets = own + tl.load(feedback + group_rows[:, None] * height + rows[None, :], inside, 0.0)
-        targets += tl.dot(
-            tl.load(coefficients + group_rows[:, None] * _BLOCK + block_columns[None, :]),
-            tl.load(errors + (block + block_columns)[:, None] * height + rows[None, :], inside, 0.0),
-            input_precision="ieee",
-        )
+        for other in tl.range(0, _BLOCK, loop_unroll_factor=8):
+            shares = tl.load(coefficients + (batch * _BLOCK + other) * _BLOCK + first + columns)
+            targets += shares[:, None] * tl.load(errors + (block + other) * height + rows, is_row, 0.0)[None, :]
         within = coefficients + (batch * _BLOCK + first) * _BLOCK + first
         weighting = loss_weights + block + first
         if candidates == 0:

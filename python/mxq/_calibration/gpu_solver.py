@@ -16,9 +16,10 @@ from .. import _native
 from .._formats import formats
 from .._quantize import choose_scales, quantize_with_scales
 from .._tensor import QuantizedTensor
-from .gpu_kernel import BLOCK_COLUMNS, GROUP_COLUMNS, PROGRAM_ROWS, round_block
+from .gpu_kernel import BLOCK_COLUMNS, GROUP_COLUMNS, PROGRAM_ROWS, WARPS, round_block
 from .inputs import fast_gemms
 from .solver import correlations, damped_diagonals
+from .threads import on_threads
 
 _REFINEMENTS = 2
 
@@ -83,7 +84,11 @@ class _Rounder:
 
     def set_scales(self, batch: list[list[QuantizedTensor]]) -> None:
         def stacked(tensors: Any) -> Tensor:
-            return torch.stack([torch.cat([tensors(q) for q in parts]).to(self._device) for parts in batch])
+            return (
+                torch.cat([tensors(q) for parts in batch for q in parts])
+                .to(self._device)
+                .unflatten(0, (len(batch), -1))
+            )
 
         def scales_by_row(q: QuantizedTensor) -> Tensor:
             tile = self._info.block_rows or q.shape[0]
@@ -112,14 +117,14 @@ class _Rounder:
                 torch.bmm(coefficients[:, start:end, end:], self.errors[:, end:], out=feedback)
                 if not is_triangular:
                     feedback.baddbmm_(coefficients[:, start:end, :start], self.errors[:, :start])
-                inner.copy_(coefficients[:, start:end, start:end])
+                inner.copy_(coefficients[:, start:end, start:end].mT)
             round_block[math.ceil(height / PROGRAM_ROWS), batch](
                 *(self.weights, self.errors, feedback, inner, self._factors.loss_weights, self._scale_block_of),
                 *(self._scale_factors, self.codes, self._global_scales, self._scale_values, self._offsets),
                 *(start, width, height, self._scale_factors.shape[1]),
                 *(rounding.largest, rounding.least_normal, rounding.dropped_bits, rounding.lowest, rounding.highest),
                 candidates=len(rounding.offsets) if chooses_scales else 0,
-                num_warps=2,
+                num_warps=WARPS,
             )
 
 
@@ -136,20 +141,19 @@ def quantize_on_gpu(
     options: list[list[dict[str, Any]]],
 ) -> list[list[QuantizedTensor]]:
     """Quantizes targets[batch, rows, K], whose rows are parts of those `heights`, each with its own scale `options`."""
-    cols, threads = targets.shape[2], torch.get_num_threads()
+    cols = targets.shape[2]
     rounding = _Rounding(*_native.describe_rounding(format))
     factors = _Factors(hessians, dampings, rounding.chooses_scales)
     rounder = _Rounder(targets, factors, format)
     host = _on_host(targets)
+    parts = [rows for matrix in host for rows in matrix.split(heights)]
 
     def scales_for(searches: list[dict[str, Any]]) -> list[list[QuantizedTensor]]:
-        return [
-            [
-                choose_scales(rows, format, threads=threads, **own, **search)
-                for rows, own in zip(parts, scales, strict=True)
-            ]
-            for parts, scales, search in zip([each.split(heights) for each in host], options, searches, strict=True)
-        ]
+        settings = [own | search for scales, search in zip(options, searches, strict=True) for own in scales]
+        found = on_threads(
+            lambda at, threads: choose_scales(parts[at], format, threads=threads, **settings[at]), range(len(parts))
+        )
+        return [found[first : first + len(heights)] for first in range(0, len(found), len(heights))]
 
     results = scales_for([{}] * len(host))
     with fast_gemms(), torch.cuda.device(targets.device if targets.is_cuda else -1):
@@ -169,11 +173,11 @@ def quantize_on_gpu(
 
     # A row without errors keeps its weights, which encoding then rounds to nearest.
     values = rounder.weights.sub_(rounder.errors.masked_fill_(falls_back, 0))
-    host.copy_(values.take_along_dim(factors.order.argsort(dim=1)[:, :, None], 1)[:, :cols].mT)
+    host.copy_(values.take_along_dim(factors.order.argsort(dim=1)[:, :, None], 1)[:, :cols].mT.contiguous())
     codes = torch.where(falls_back, nearest_codes, rounder.codes).mT.contiguous().cpu()
-    for parts, matrix, matrix_codes in zip(results, host, codes, strict=True):
-        for q, rows, own_codes in zip(parts, matrix.split(heights), matrix_codes.split(heights), strict=True):
-            if rounding.scale_values:
-                q.scales.copy_(own_codes[:, : q.scales.shape[1]])
-            quantize_with_scales(rows, q, threads=threads)
+    outputs = [q for each in results for q in each]
+    if rounding.scale_values:
+        for q, own in zip(outputs, codes.flatten(0, 1).split(heights * len(results)), strict=True):
+            q.scales.copy_(own[:, : q.scales.shape[1]])
+    on_threads(lambda at, threads: quantize_with_scales(parts[at], outputs[at], threads=threads), range(len(parts)))
     return results

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._streaming.weights import Matrix
+from .._streaming.weights import Matrix, Positions, index_of
 from .trace import Addition, Use
 
 # The single tokens add at most this fraction to the trace of a Hessian.
@@ -22,17 +22,18 @@ SINGLE_TOKENS_SHARE = 0.1
 
 
 @contextlib.contextmanager
-def fast_gemms(dtype: torch.dtype = torch.float32) -> Iterator[None]:
-    """Lets float32 GEMMs round their operands: to TF32 on a GPU, and to bfloat16 on a CPU if that is their `dtype`.
+def fast_gemms(is_allowed: bool = True, on_cpu: bool = False) -> Iterator[None]:
+    """Lets float32 GEMMs round their operands: to TF32 on a GPU, and if asked, to bfloat16 on a CPU.
 
     The rounding is far finer than the noise of a sample of text.
     """
-    backends = [(torch.backends.cuda.matmul, "tf32"), (torch.backends.mkldnn.matmul, "bf16")]
-    with contextlib.ExitStack() as stack:
-        for backend, precision in backends[: 2 if dtype is torch.bfloat16 else 1]:
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = precision
+    backend = torch.backends.mkldnn.matmul if on_cpu else torch.backends.cuda.matmul
+    before = backend.fp32_precision
+    backend.fp32_precision = ("bf16" if on_cpu else "tf32") if is_allowed else before
+    try:
         yield
+    finally:
+        backend.fp32_precision = before
 
 
 class InputShape(NamedTuple):
@@ -63,23 +64,23 @@ class Input:
     def add(self, use: Use, original: Use | None, shares: StreamShares, are_single_tokens: bool) -> None:
         """`original` is the same use in the original model, if there is one."""
         rows, lack = use.inputs.float(), None
-        self.amax = torch.maximum(self.amax, rows.abs().max())
+        self.amax = torch.maximum(self.amax, torch.linalg.vector_norm(use.inputs, torch.inf))
         if not are_single_tokens:  # A batched matmul gets zeros for the tokens that were routed elsewhere.
             self.tokens += int(rows.any(dim=1).sum()) if use.is_batched else len(rows)
         if original is not None and not self.shape.adds_to_stream:
-            lack = original.inputs.float() - rows
+            lack = original.inputs - rows
         elif original is not None and original.addition is not None and use.addition is not None:
             assert use.outputs is not None and original.outputs is not None
-            lack = original.outputs.float() - use.outputs.float() + shares.of(use, original.addition)
+            lack = shares.of(use, original.addition) + (original.outputs - use.outputs)
             # Without this weight the first token, whose stream is huge, would take over.
             weights = original.addition.inverse_rms
             weights = weights if use.gates is None else weights[use.tokens] * use.gates.abs()
-            rows, lack = rows * weights, lack * weights
+            rows, lack = rows * weights, lack.mul_(weights)
         weighted = rows
         if are_single_tokens:
             trace = self.hessian.trace() if self.hessian.ndim == 2 else self.hessian.sum()
             weighted = rows * SINGLE_TOKENS_SHARE * (trace / rows.square().sum()).nan_to_num(0).clamp(max=1 / len(rows))
-        with fast_gemms(use.inputs.dtype):
+        with fast_gemms(use.inputs.dtype is torch.bfloat16, rows.is_cpu):
             if self.hessian.ndim == 2:
                 self.hessian.addmm_(rows.T, weighted)
             else:
@@ -92,9 +93,9 @@ class Input:
         self.hessian /= max(tokens, 1)
         self.drift /= max(tokens, 1)
 
-    def drift_of(self, weights: Tensor, positions: Tensor) -> Tensor:
+    def drift_of(self, weights: Tensor, positions: Positions) -> Tensor:
         """G for the rows `positions` of a matrix, which are `weights`."""
-        return self.drift[positions] if self.shape.adds_to_stream else weights @ self.drift
+        return self.drift[index_of(positions)] if self.shape.adds_to_stream else weights @ self.drift
 
 
 class StreamShares:

@@ -7,10 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from .._formats import formats
-from .._streaming.weights import Matrix, ModelWeights
+from .._streaming.weights import Matrix, ModelWeights, Positions
 
 
 class Planned(NamedTuple):
@@ -32,7 +30,7 @@ class Segment(NamedTuple):
 
     planned: int
     first_row: int
-    positions: Tensor
+    positions: Positions
 
 
 class Plan:

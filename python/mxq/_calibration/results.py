@@ -6,6 +6,7 @@ import functools
 import os
 import shutil
 from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,14 +70,27 @@ class Results:
                 path.unlink()
         self.is_resumed = any(self.folder.glob("*.pt"))
         self._holders: dict[int, set[str]] = defaultdict(set)
+        self._writer = ThreadPoolExecutor(1)
+        self._saving: dict[str, Future[None]] = {}
         self._latest = functools.lru_cache(maxsize=1)(self._pieces_in)
 
     def load(self, name: str) -> Any:
         """Returns None if nothing was saved under `name`."""
+        if name in self._saving:
+            self.wait()
         path = self.folder / f"{self._job}-{name}.pt"
-        return torch.load(path, weights_only=True) if path.exists() else None
+        return torch.load(path, weights_only=True, mmap=True) if path.exists() else None
 
     def save(self, name: str, value: Any) -> None:
+        """Writes `value` while the caller goes on. An error is raised by a later call."""
+        self.wait()
+        self._saving[name] = self._writer.submit(self._write, name, value)
+
+    def wait(self) -> None:
+        while self._saving:
+            self._saving.popitem()[1].result()
+
+    def _write(self, name: str, value: Any) -> None:
         path = self.folder / f"{self._job}-{name}.pt"
         partial = path.with_suffix(".pt~")
         with partial.open("wb") as file:
@@ -99,6 +113,8 @@ class Results:
         parts = list({each.first_row: each.rows for each in sorted(pieces, key=lambda each: each.first_row)}.values())
         if not parts or sum(part.shape[0] for part in parts) != rows:
             return None
+        if len(parts) == 1:
+            return parts[0]
         first, info = parts[0], formats[parts[0].format]
         scales = torch.cat([part.scales for part in parts]) if info.block_rows else first.scales
         global_scale = torch.cat([part.global_scale for part in parts]) if info.has_row_scales else first.global_scale
@@ -107,6 +123,7 @@ class Results:
 
     def close(self, discards: bool = False) -> None:
         """Removes the folder if it `discards` the results, or if there are none."""
+        self._writer.shutdown()
         if self._lock.is_locked:
             is_useless = discards or not any(self.folder.glob("*.pt"))
             self._lock.release()

@@ -111,6 +111,8 @@ class Runner(contextlib.ExitStack):
             if self._settings.kv_cache:
                 _require_plain_cache(model)
             self._quantize_blocks(model, Batches(model, windows, self._ranks, is_sequential=True), scale_of)
+        if self._results:
+            self._results.wait()
         if not self._tokens:
             raise ValueError("the model multiplied the text by none of the chosen weights, along their axis")
         if self._settings.kv_cache and not self.cache_amax:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
 from .._streaming.hooks import CacheHook
 from .._streaming.model import Block, StreamedModel
-from .._streaming.weights import Matrix
+from .._streaming.weights import Matrix, Positions, index_of
 from .collector import Batches, Collector, CollectorOptions, call_of, require_finite
 from .inputs import Input
 from .plan import Plan, Segment
 from .results import BlockResult, Piece
 from .solver import Part, Problem, solve
+from .threads import on_threads
 
 # Processes share a layer in runs of this many rows, which are whole tiles in every format.
 _SHARED_ROWS = 128
@@ -45,25 +47,28 @@ class LoadedBlock:
         collector = Collector(
             self._block, self._batches, self._is_planned, self._options, self._originals, self._quantized
         )
-        for inputs in collector.passes():
-            require_finite(inputs)
-            self._note_ranges(inputs, result)
-            pieces = [piece for share in ranks.gather(self._solve(inputs, scale_of)) for piece in share]
-            self.apply(pieces)
-            result.pieces += pieces
+        sources = {source for name in self._exact for source in self._model.weights.sources_of(name)}
+        indices = [index for index, each in enumerate(self._plan.matrices) if each.weight in sources]
+        with ThreadPoolExecutor(1) as reader:  # The scales come from the files, while the first pass runs.
+            scales = reader.submit(lambda: {index: scale_of(index) for index in indices})
+            for inputs in collector.passes():
+                require_finite(inputs)
+                self._note_ranges(inputs, result)
+                pieces = [piece for share in ranks.gather(self._solve(inputs, scales.result())) for piece in share]
+                self.apply(pieces)
+                result.pieces += pieces
         return result
 
-    def apply(self, pieces: Iterable[Piece]) -> None:
+    def apply(self, pieces: list[Piece]) -> None:
         """Puts quantized rows into the second set of weights."""
-        for matrix, planned, first_row, rows in pieces:
-            segment = next(
-                each
-                for each in reversed(self._segments(matrix))
-                if each.planned == planned and each.first_row <= first_row
-            )
-            target = matrix.within(self._quantized[matrix.parameter])
-            values = rows.dequantize(target.dtype, threads=torch.get_num_threads())
-            target[segment.positions[first_row - segment.first_row :][: len(values)]] = values.to(target.device)
+
+        def put(piece: Piece, threads: int) -> None:
+            target = piece.matrix.within(self._quantized[piece.matrix.parameter])
+            values = torch.empty(piece.rows.shape, dtype=target.dtype, pin_memory=target.is_cuda)
+            piece.rows.dequantize(out=values, threads=threads)
+            target[index_of(self._positions_of(piece))] = values.to(target.device, non_blocking=True)
+
+        on_threads(put, pieces)
 
     def advance(self, measures_cache: bool) -> dict[str, tuple[float, float]]:
         """Moves all runs past the block, and drops its weights. Returns the ranges of its keys and values, if asked."""
@@ -86,17 +91,22 @@ class LoadedBlock:
         widest = {module: torch.stack([each[module] for each in reports]).amax(dim=0) for module in ranges}
         return {module: (float(keys), float(values)) for module, (keys, values) in widest.items()}
 
+    def _positions_of(self, piece: Piece) -> Positions:
+        segments = (each for each in reversed(self._segments(piece.matrix)) if each.planned == piece.planned)
+        segment = next(each for each in segments if each.first_row <= piece.first_row)
+        return segment.positions[piece.first_row - segment.first_row :][: piece.rows.shape[0]]
+
     def _is_planned(self, matrix: Matrix) -> bool:
         return matrix.parameter in self._exact and bool(self._segments(matrix))
 
     def _note_ranges(self, inputs: list[Input], result: BlockResult) -> None:
-        reports = self._options.ranks.gather([float(each.amax) for each in inputs])
+        reports = self._options.ranks.gather(torch.stack([each.amax for each in inputs]).tolist() if inputs else [])
         for one, *maxima in zip(inputs, *reports, strict=True):
             for segment in (segment for matrix in one.shape.matrices for segment in self._segments(matrix)):
                 result.input_amax[segment.planned] = max(result.input_amax.get(segment.planned, 0), *maxima)
                 result.tokens[segment.planned] = one.tokens
 
-    def _solve(self, inputs: list[Input], scale_of: Callable[[int], float]) -> list[Piece]:
+    def _solve(self, inputs: list[Input], scales: dict[int, float]) -> list[Piece]:
         """Solves this process's share: whole inputs if there are many, as of experts, and otherwise rows of each."""
         ranks = self._options.ranks
         shares_rows = len(inputs) < 2 * ranks.count
@@ -110,7 +120,7 @@ class LoadedBlock:
                     if not planned.is_repacked and len(segment.positions) != 0:
                         by_format[planned.format].append((matrix, segment))
             for format, members in by_format.items():
-                parts = [self._part(matrix, segment, scale_of(segment.planned)) for matrix, segment in members]
+                parts = [self._part(matrix, segment, scales[segment.planned]) for matrix, segment in members]
                 problems.append(Problem(one, format, parts))
                 places += members
         solved = [rows for parts in solve(problems) for rows in parts]
@@ -122,4 +132,4 @@ class LoadedBlock:
         return Segment(segment.planned, segment.first_row + first, segment.positions[first:end])
 
     def _part(self, matrix: Matrix, segment: Segment, scale: float) -> Part:
-        return Part(matrix.within(self._exact[matrix.parameter])[segment.positions], segment.positions, scale)
+        return Part(matrix.within(self._exact[matrix.parameter])[index_of(segment.positions)], segment.positions, scale)

@@ -12,6 +12,7 @@ from torch import Tensor
 from .._calibrated import FactoredHessian, quantize_calibrated
 from .._formats import formats
 from .._quantize import fake_quantize
+from .._streaming.weights import Positions
 from .._tensor import QuantizedTensor
 from .inputs import Input, fast_gemms
 
@@ -27,7 +28,7 @@ class Part(NamedTuple):
     """Some rows of one layer."""
 
     weights: Tensor
-    positions: Tensor
+    positions: Positions
     """Of the rows in their Matrix."""
     scale: float
     """The global scale in nvfp4, or the scale in fp8_tensor."""
@@ -101,28 +102,36 @@ def correlations(hessians: Tensor, norms: Tensor) -> Tensor:
 
 def _targets(problems: list[Problem], hessians: Tensor, dampings: Tensor) -> Tensor:
     """W + CORRECTION * G (H + D)^-1 for all parts of each problem, as [batch, rows, K]."""
-    weights, drifts = [], []
-    for problem in problems:
-        for part in problem.parts:
-            rows = part.weights.float()
-            with fast_gemms():
-                drift = problem.input.drift_of(rows, part.positions)
-            weights.append(rows)
-            drifts.append(drift.zero_() if _is_on_grid(rows, problem.format, part.scale) else drift)
+    parts = [(problem.input, part) for problem in problems for part in problem.parts]
+    heights = [len(part.weights) for _, part in parts]
+    weights = torch.cat([part.weights for _, part in parts]).float()
+    samples = [_sample(rows, problems[0].format) for rows in weights.split(heights)]
+    samples = list(torch.cat(samples).cpu().split([len(each) for each in samples]))
+    change = torch.zeros_like(weights)
+    with fast_gemms():
+        for (own, part), rows, drift, sample in zip(
+            parts, weights.split(heights), change.split(heights), samples, strict=True
+        ):
+            if not _is_on_grid(sample, problems[0].format, part.scale):
+                drift.copy_(own.drift_of(rows, part.positions))
     shape = len(problems), -1, hessians.shape[-1]
     norms = damped_diagonals(hessians, dampings).sqrt()
     lower = torch.linalg.cholesky(correlations(hessians, norms))
-    change = torch.cat(drifts).view(shape).div_(norms[:, None, :])
-    del drifts
-    change = torch.linalg.solve_triangular(lower.mT, change, upper=True, left=False)
-    change = torch.linalg.solve_triangular(lower, change, upper=False, left=False)
-    return torch.cat(weights).view(shape).addcdiv_(change, norms[:, None, :], value=CORRECTION)
+    change = change.view(shape).div_(norms[:, None, :])
+    with fast_gemms():
+        change = torch.linalg.solve_triangular(lower.mT, change, upper=True, left=False)
+        change = torch.linalg.solve_triangular(lower, change, upper=False, left=False)
+    return weights.view(shape).addcdiv_(change, norms[:, None, :], value=CORRECTION)
 
 
-def _is_on_grid(weights: Tensor, format: str, scale: float) -> bool:
-    """Whether rounding leaves a sample of the rows as it is, up to bfloat16's precision. Such weights stay exact."""
+def _sample(weights: Tensor, format: str) -> Tensor:
+    """A few rows from the middle, in whole tiles."""
     tile = formats[format].block_rows or 1
-    sample = weights[len(weights) // 2 // tile * tile :][: max(tile, 4)].cpu()
+    return weights[len(weights) // 2 // tile * tile :][: max(tile, 4)]
+
+
+def _is_on_grid(sample: Tensor, format: str, scale: float) -> bool:
+    """Whether rounding leaves the sample as it is, up to bfloat16's precision. Such weights stay exact."""
     searches = ["none"] if formats[format].scale_dtype == "float32" else ["none", "squared_error"]
     options: list[Any] = [scale_options(format, scale) | {"scale_search": each} for each in searches]
     rounded = (fake_quantize(sample, format, **each) for each in options)

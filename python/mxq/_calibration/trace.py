@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .._streaming.hooks import Matmul, find_matmul
 from .._streaming.model import Call
@@ -57,8 +56,11 @@ class Use:
 
 class _Ancestry(NamedTuple):
     is_final: bool = True
-    producers: frozenset[Use | Matrix] = frozenset()
-    """The latest matmuls that the tensor comes from. The residual stream has none."""
+    producers: frozenset[int] = frozenset()
+    """The latest matmuls that the tensor comes from: indices of uses, or else -1. The residual stream has none."""
+
+
+_UNTOUCHED = _Ancestry()
 
 
 class _Enough(Exception):
@@ -95,7 +97,7 @@ class Trace(TorchFunctionMode):
         self._awaited = dict(enough) if enough else None
         self._routing = iter(routing or ())
         self._is_exact = not routing
-        self._ancestry = WeakIdKeyDictionary()
+        self._token = object()
         self._inputs: dict[Any, tuple[Tensor, Tensor]] = {}
         try:
             with self:
@@ -117,26 +119,32 @@ class Trace(TorchFunctionMode):
             self._mix(*args)
         result = function(*args, **kwargs)
         if name in _CHOICES and not all(each.is_floating_point() for each in _tensors([result])):
-            result = self._choose(result, args[0].is_floating_point())
+            result = self._choose(result, args[0])
         self._inherit(name, (*args, *kwargs.values()), result)
         return result
 
     def _ancestry_of(self, tensor: Tensor) -> _Ancestry:
-        return self._ancestry.get(_base(tensor)) or _Ancestry()
+        token, ancestry = getattr(_base(tensor), "_mxq_ancestry", (None, _UNTOUCHED))
+        return ancestry if token is self._token else _UNTOUCHED
+
+    def _mark(self, tensor: Tensor, ancestry: _Ancestry) -> None:
+        """Views share the mark of their base, so a change in place reaches all of them."""
+        vars(_base(tensor))["_mxq_ancestry"] = self._token, ancestry
 
     def _inherit(self, name: str, given: tuple[Any, ...], result: Any) -> None:
-        """Views share the entry of their base, so a change in place reaches all of them."""
         is_in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
-        if not is_in_place and not isinstance(result, (Tensor, tuple, list)):
+        if not is_in_place and (not isinstance(result, (Tensor, tuple, list)) or isinstance(result, torch.Size)):
             return
         sources = list(_tensors(given))
-        parents = [self._ancestry_of(each) for each in sources]
-        joined = _Ancestry(
-            all(each.is_final for each in parents), frozenset().union(*(each.producers for each in parents))
-        )
+        joined = _UNTOUCHED
+        for parent in map(self._ancestry_of, sources):
+            if joined is _UNTOUCHED:
+                joined = parent
+            elif parent is not _UNTOUCHED:
+                joined = _Ancestry(joined.is_final and parent.is_final, joined.producers | parent.producers)
         for each in sources[:1] if is_in_place else _tensors([result]):
             if is_in_place or not sources or _base(each) is not _base(sources[0]):
-                self._ancestry[_base(each)] = joined
+                self._mark(each, joined)
 
     def _multiply(self, matmul: Matmul, inputs: Tensor, compute: Callable[[], Tensor]) -> Tensor:
         is_final = self._ancestry_of(inputs).is_final
@@ -159,8 +167,8 @@ class Trace(TorchFunctionMode):
         if self._is_sequential:
             for index, use in uses.items():
                 use.outputs = matmul.rows_of(result)[index].clone() if use.matrix.rows == self._width else None
-            producers = frozenset([*uses.values(), *matmul.matrices])
-            self._ancestry[_base(result)] = _Ancestry(is_final and not any(pending), producers)
+            producers = frozenset([-1, *range(len(self.uses) - len(uses), len(self.uses))])
+            self._mark(result, _Ancestry(is_final and not any(pending), producers))
         return result
 
     def _can_skip(self, matmul: Matmul, inputs: Tensor, pending: list[bool], has_use: bool) -> bool:
@@ -182,7 +190,7 @@ class Trace(TorchFunctionMode):
         uses = [use for use in self._uses_behind(branch) if use.tokens is not None or len(use.inputs) == self.tokens]
         before = [each.reshape(-1, self._width).to(torch.float32, copy=True) for each in (stream, branch) if uses]
         result = compute()
-        self._ancestry[_base(result)] = _Ancestry(is_final)
+        self._mark(result, _Ancestry(is_final))
         if uses:
             squares = result.reshape(-1, self._width).float().square().mean(dim=1, keepdim=True)
             addition = Addition(before[0], before[1], squares.rsqrt().nan_to_num(nan=torch.nan, posinf=0))
@@ -201,13 +209,15 @@ class Trace(TorchFunctionMode):
                 use.tokens, use.gates, use.mixture = tokens, gates.nan_to_num(0, 0, 0)[:, None], mixture
 
     def _uses_behind(self, tensor: Tensor) -> list[Use]:
-        return [
-            each for each in self._ancestry_of(tensor).producers if isinstance(each, Use) and each.outputs is not None
-        ]
+        uses = (self.uses[index] for index in self._ancestry_of(tensor).producers if index >= 0)
+        return [use for use in uses if use.outputs is not None]
 
-    def _choose(self, result: Any, is_by_scores: bool) -> Any:
-        if not is_by_scores:
+    def _choose(self, result: Any, scores: Tensor) -> Any:
+        if not scores.is_floating_point():
             return result
+        if not self._ancestry_of(scores).is_final:  # Nor will the experts' inputs be final.
+            self.has_later_stage = True
+            raise _Enough
         given = next(self._routing, result)
         is_alike = [each.shape for each in _tensors([given])] == [each.shape for each in _tensors([result])]
         result = given if is_alike else result

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from transformers.conversion_mapping import get_model_conversion_mapping
 
-from .._checkpoint import Checkpoint, CheckpointError
+from .._checkpoint import Checkpoint, CheckpointError, Weight
 from ..transformers._conversions import Layout, convert, group_sources, orient
 from ..transformers._sources import Source, read_values
+
+Positions: TypeAlias = range | Tensor
+"""Row numbers. They are nearly always a range, which selects rows without a copy."""
+
+
+def index_of(positions: Positions) -> slice | Tensor:
+    return slice(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
 class Matrix(NamedTuple):
@@ -39,8 +48,20 @@ class Origin(NamedTuple):
     axis: int
     matrix: int
     first_row: int
-    positions: Tensor
+    positions: Positions
     """The row of the model's Matrix that each of them becomes."""
+
+
+class _Numbering(NamedTuple):
+    """Numbers the rows of a parameter's sources in turn."""
+
+    axis: int
+    """The sources' K axis."""
+    table: Tensor
+    """[experts, N]: the number of the row that each row of the parameter comes from."""
+    sources: list[Source]
+    starts: Tensor
+    """The number of each source's first row."""
 
 
 class ModelWeights:
@@ -67,6 +88,7 @@ class ModelWeights:
                 if absent not in self._group_of and (found := self._tied.get(present, present)) in self._group_of:
                     self._tied[absent] = found
         self._row_numbers: dict[Any, tuple[int, Tensor] | None] = {}
+        self._numbering = functools.lru_cache(maxsize=64)(self._find_numbering)
 
     def __contains__(self, parameter: str) -> bool:
         return parameter in self._group_of or parameter in self._tied
@@ -79,15 +101,19 @@ class ModelWeights:
     def read(self, parameters: Iterable[str]) -> dict[str, Tensor]:
         """The exact values of the parameters, on the device. Quantized weights are decoded to float32."""
 
-        def values_of(source: Source) -> Tensor:
-            values = read_values(source.weight).to(self._device)
-            source.weight._native.release()
+        def values_of(weight: Weight) -> Tensor:
+            values = read_values(weight, is_pinned=self._device.type == "cuda").to(self._device, non_blocking=True)
+            weight._native.release()
             return values
 
         stored = {name: self._tied.get(name, name) for name in parameters}
+        groups = dict.fromkeys(self._group_of[name] for name in stored.values())
+        weights = [source.weight for first in groups for _, source in self._groups[first].sources]
+        with ThreadPoolExecutor(torch.get_num_threads() if self._device.type == "cuda" else 1) as threads:
+            unconverted = dict(zip(weights, threads.map(values_of, weights), strict=True))
         values: dict[str, Tensor] = {}
-        for first in dict.fromkeys(self._group_of[name] for name in stored.values()):
-            values |= self._convert(first, values_of)
+        for first in groups:
+            values |= self._convert(first, lambda source: unconverted.pop(source.weight))
         # Each parameter gets memory of its own, by which the matmuls on it are recognized.
         return {name: values[source].clone(memory_format=torch.contiguous_format) for name, source in stored.items()}
 
@@ -95,12 +121,10 @@ class ModelWeights:
         """Returns nothing if the rows of `matrix` are not rows of the checkpoint."""
         if matrix.parameter not in self._group_of:
             return []
-        sources = [source for _, source in self._groups[self._group_of[matrix.parameter]].sources]
-        if (found := self._find_row_numbers(matrix.parameter, matrix.k_axis, sources)) is None:
+        if (found := self._numbering(matrix.parameter, matrix.k_axis)) is None:
             return []
-        axis, table = found
+        axis, table, sources, starts = found
         numbers, positions = table[matrix.expert, matrix.first_row :][: matrix.rows].sort()
-        starts = _first_row_numbers(sources, axis)
         origins = []
         done = 0
         while done < len(numbers):
@@ -111,7 +135,7 @@ class ModelWeights:
             stacked, row = divmod(number - int(starts[index]), height)
             rest = numbers[done : done + height - row]
             count = int((rest == torch.arange(number, number + len(rest))).cumprod(0).sum())
-            origins.append(Origin(weight.name, axis, stacked, row, positions[done : done + count]))
+            origins.append(Origin(weight.name, axis, stacked, row, _as_range(positions[done : done + count])))
             done += count
         return origins
 
@@ -119,21 +143,22 @@ class ModelWeights:
         results = convert(first, self._groups[first], self._layout, lambda source: source.as_modelled(read(source)))
         return {name: each.mT if name in self._layout.transposed else each for name, each in results.items()}
 
-    def _find_row_numbers(self, parameter: str, k_axis: int, sources: list[Source]) -> tuple[int, Tensor] | None:
-        """Returns the checkpoint's K axis, and for each row of the parameter, [experts, N], the number of its origin.
+    def _find_numbering(self, parameter: str, k_axis: int) -> _Numbering | None:
+        """transformers may stack, join, cut and transpose weights, so its converter is run on numbers, not on values.
 
-        transformers may stack, join, cut and transpose weights. So its converter is run on the numbers of the columns
-        and of the rows, in place of the values. The result is the same for the like parameters of all blocks.
+        The result is the same for the like parameters of all blocks.
         """
         first = self._group_of[parameter]
         group = self._groups[first]
+        sources = [source for _, source in group.sources]
         forms = tuple((pattern, each.weight.shape, each.weight.convention) for pattern, each in group.sources)
         kind = id(group.converter), forms, _without_numbers(parameter), parameter in self._layout.transposed, k_axis
         if kind not in self._row_numbers:
             are_matrices = all(len(each.weight.shape) in (2, 3) for each in sources)
             tries = (self._number_rows(parameter, k_axis, sources, axis) for axis in (k_axis, -3 - k_axis))
             self._row_numbers[kind] = next(filter(None, tries), None) if are_matrices else None
-        return self._row_numbers[kind]
+        found = self._row_numbers[kind]
+        return found and _Numbering(*found, sources, _first_row_numbers(sources, found[0]))
 
     def _number_rows(self, parameter: str, k_axis: int, sources: list[Source], axis: int) -> tuple[int, Tensor] | None:
         starts = dict(zip(map(id, sources), _first_row_numbers(sources, axis).tolist(), strict=True))
@@ -163,9 +188,14 @@ class ModelWeights:
 
 
 def _first_row_numbers(sources: list[Source], axis: int) -> Tensor:
-    """The rows of all sources are numbered in turn."""
     counts = [math.prod(each.weight.shape) // max(each.weight.shape[axis], 1) for each in sources]
     return torch.tensor([0, *itertools.accumulate(counts[:-1])])
+
+
+def _as_range(positions: Tensor) -> Positions:
+    first = int(positions[0])
+    is_range = torch.equal(positions, torch.arange(first, first + len(positions)))
+    return range(first, first + len(positions)) if is_range else positions
 
 
 def _without_numbers(name: str) -> tuple[str, ...]:

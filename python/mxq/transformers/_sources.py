@@ -21,12 +21,12 @@ from ._declared import DeclaredActivations, scale_names
 _FLOATS = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 
 
-def read_values(weight: Weight) -> torch.Tensor:
+def read_values(weight: Weight, is_pinned: bool = False) -> torch.Tensor:
     """A copy of the weight's values: in their own dtype, or in float32 if they have to be decoded."""
     if weight.format in _FLOATS:
-        return (
-            torch.from_numpy(weight._native.plain_bytes()[0].copy()).view(_FLOATS[weight.format]).reshape(weight.shape)
-        )
+        values = torch.empty(weight.shape, dtype=_FLOATS[weight.format], device="cpu", pin_memory=is_pinned)
+        values.view(-1).view(torch.uint8).numpy()[:] = weight._native.plain_bytes()[0]
+        return values
     if weight._native.is_plain and weight.format.startswith(("I", "U", "BOOL")):
         return torch.from_numpy(weight.array().copy())
     return torch.from_numpy(weight.dequantize(threads=torch.get_num_threads()))

@@ -20,7 +20,7 @@ namespace mxq::io::detail {
 
 class Converter {
  public:
-  Converter(const Checkpoint& model, const ConversionPlan& plan, WeightWriter& writer, Progress& progress,
+  Converter(const Checkpoint& model, ConversionPlan& plan, WeightWriter& writer, Progress& progress,
             const Context& context)
       : model_(model), plan_(plan), writer_(writer), progress_(progress), context_(context), ranges_(model, plan) {
     if (plan.calibration) calibrator_.emplace(*plan.calibration, context);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <vector>
 
 #include "step.hpp"
 
@@ -16,40 +17,34 @@ namespace mxq::io::detail {
 
 class MatrixRanges {
  public:
-  MatrixRanges(const Checkpoint& model, const ConversionPlan& plan) : model_(model), plan_(plan) {}
+  MatrixRanges(const Checkpoint& model, ConversionPlan& plan)
+      : model_(model), steps_(plan.steps), known_(plan.ranges) {}
 
-  /// Returns the range of one matrix that `step` quantizes. This reads the matrix, and those that share its scale.
+  /// Returns the range of one matrix that `step` quantizes. The first call reads all that share its scale.
   MatrixRange of(const ConversionStep& step, std::size_t matrix, const Context& context) {
-    if (step.shares_scale_with.empty()) return under(finite_amax(step, matrix, context), step, matrix, context);
-    const std::size_t leader = step.shares_scale_with.front();
-    if (!shared_.contains(leader)) {
-      std::uint32_t largest = 0;
-      for (const std::size_t index : step.shares_scale_with) {
-        const ConversionStep& member = plan_.steps[index];
-        largest =
-            std::max(largest, mxq::detail::magnitude_bits(finite_amax(member, member.from.first_matrix, context)));
-      }
-      const ConversionStep& first = plan_.steps[leader];
-      shared_[leader] = under(mxq::detail::float_of(largest), first, first.from.first_matrix, context);
-    }
-    return shared_[leader];
+    const bool shares = !step.shares_scale_with.empty();
+    const ConversionStep& leader = shares ? steps_[step.shares_scale_with.front()] : step;
+    if (shares) matrix = leader.from.first_matrix;
+    const MatrixPlace place = place_of(leader, matrix);
+    if (const auto found = known_.find(place); found != known_.end()) return found->second;
+    std::uint32_t largest = shares ? 0 : amax_bits(step, matrix, context);
+    for (const std::size_t index : step.shares_scale_with)
+      largest = std::max(largest, amax_bits(steps_[index], steps_[index].from.first_matrix, context));
+    WeightReader reader(*leader.weight, context);
+    const float amax = mxq::detail::float_of(largest);
+    return known_[place] = range_of(amax, *leader.format, leader.scale_method, reader, leader.from, matrix);
   }
 
  private:
-  [[nodiscard]] float finite_amax(const ConversionStep& step, std::size_t matrix, const Context& context) const {
+  [[nodiscard]] std::uint32_t amax_bits(const ConversionStep& step, std::size_t matrix, const Context& context) const {
     const float amax = WeightReader(*step.weight, context).amax(step.from, matrix);
     if (!mxq::detail::is_finite(amax)) refuse_non_finite(model_, *step.weight);
-    return amax;
-  }
-
-  static MatrixRange under(float amax, const ConversionStep& step, std::size_t matrix, const Context& context) {
-    WeightReader reader(*step.weight, context);
-    return range_of(amax, *step.format, step.scale_method, reader, step.from, matrix);
+    return mxq::detail::magnitude_bits(amax);
   }
 
   const Checkpoint& model_;
-  const ConversionPlan& plan_;
-  std::map<std::size_t, MatrixRange> shared_;  ///< By the index of the first step that shares the scale.
+  const std::vector<ConversionStep>& steps_;
+  std::map<MatrixPlace, MatrixRange>& known_;
 };
 
 }  // namespace mxq::io::detail

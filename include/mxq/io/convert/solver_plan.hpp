@@ -6,7 +6,6 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -49,7 +48,7 @@ class SolverPlan {
     if (options_.write.kv_cache == KvCache::fp8) plan.activation_scales.merge(cache_scales(solution.cache_amax));
     std::set<std::string> unsolved;
     plan.solved = [&](const ConversionStep& step, std::size_t matrix) {
-      const std::size_t index = indices_.at({step.weight, matrix, step.from.first_row});
+      const std::size_t index = indices_.at(place_of(step, matrix));
       const std::optional<ConstDynamicView> view = solution.matrix ? solution.matrix(index) : std::nullopt;
       if (view) {
         check_solved(matrices_[index], *view);
@@ -77,7 +76,7 @@ class SolverPlan {
       const WeightSlice& from = step.from;
       const std::string group = group_of(weight, fused, target);
       for (std::size_t matrix = from.first_matrix; matrix < from.first_matrix + from.matrices; ++matrix) {
-        indices_[{&weight, matrix, from.first_row}] = matrices_.size();
+        indices_[place_of(step, matrix)] = matrices_.size();
         steps_.push_back(&step);
         matrices_.push_back({weight.name(), matrix, from.first_row, from.rows, stack_of(weight.shape(), from.axis).cols,
                              from.axis, std::string(format->name), step.format == nullptr, group});
@@ -117,8 +116,8 @@ class SolverPlan {
   ConversionPlan plan_;
   MatrixRanges ranges_;
   std::vector<PlannedMatrix> matrices_;
-  std::vector<const ConversionStep*> steps_;                                            ///< The step of each matrix.
-  std::map<std::tuple<const Weight*, std::size_t, std::size_t>, std::size_t> indices_;  ///< By matrix and first row.
+  std::vector<const ConversionStep*> steps_;  ///< The step of each matrix.
+  std::map<MatrixPlace, std::size_t> indices_;
 };
 
 }  // namespace mxq::io::detail

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -35,6 +36,13 @@ struct ConversionStep {
   }
 };
 
+/// A weight, one of its matrices, and the first of some rows.
+using MatrixPlace = std::tuple<const Weight*, std::size_t, std::size_t>;
+
+inline MatrixPlace place_of(const ConversionStep& step, std::size_t matrix) noexcept {
+  return {step.weight, matrix, step.from.first_row};
+}
+
 struct ConversionPlan {
   std::vector<ConversionStep> steps;
   Conversion result;
@@ -46,6 +54,8 @@ struct ConversionPlan {
   std::function<std::optional<ConstDynamicView>(const ConversionStep& step, std::size_t matrix)> solved = {};
   /// Scales of activations to write, by the name of their tensor.
   std::map<std::string, float> activation_scales = {};
+  /// What MatrixRanges has found so far.
+  std::map<MatrixPlace, MatrixRange> ranges = {};
 };
 
 /// Returns a step that writes the whole weight as `format`, which is a named format or a dtype.
