@@ -78,8 +78,10 @@ def quantize_calibrated(
 ) -> QuantizedTensor:
     """Quantizes w[N, K] so that the layer's output changes as little as possible on inputs with that Hessian.
 
+    No row loses more than it would by rounding to nearest.
+
     name          The layer's name, for error messages.
-    global_scale  nvfp4: for layers that share a global scale, `nvfp4_global_scale(their amax, "squared_error")`.
+    global_scale  nvfp4: for layers that share a global scale, `nvfp4_global_scale(their amax)`.
     scale         Float-scaled formats: one scale for every block.
     refinements   The number of extra passes that round each weight again, given the errors of all other weights.
     """
@@ -97,5 +99,5 @@ def quantize_calibrated(
 
 
 def nvfp4_global_scale(amax: float, scale_search: ScaleSearch = "none") -> float:
-    """nvfp4's global scale for a tensor with that amax. `quantize_calibrated` uses the search "squared_error"."""
+    """nvfp4's global scale for a tensor with that amax. A scale search has one of its own."""
     return _native.nvfp4_global_scale(amax, scale_search)

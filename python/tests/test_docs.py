@@ -10,7 +10,7 @@ from tiny_models import save_with_tokenizer
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/transformers.md", "docs/calibration.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/transformers.md", "docs/gptq.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_with_tokenizer(tiny_models.build("llama"), "HuggingFaceTB/SmolLM2-135M-Instruct")  # A folder goes first.

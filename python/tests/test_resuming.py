@@ -9,6 +9,7 @@ import mxq
 import pytest
 import tiny_models
 import torch
+import transformers
 from model_support import (
     DATA_FLAGS,
     DEVICES,
@@ -110,3 +111,20 @@ def test_two_processes_share_the_work(device):
         each["kl_divergence"] for each in scores("alone", "out", "nearest", "text", "--activations=none")["quantized"]
     )
     assert of_two == pytest.approx(of_one, rel=0.25) and of_two < 0.7 * nearest
+
+
+def test_memory_does_not_grow_with_the_number_of_blocks():
+    def peak(*arguments):
+        """A child's ru_maxrss would include the peak of this process."""
+        script = "from mxq.__main__ import main; assert main() == 0; print(open('/proc/self/status').read())"
+        said = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+        return int(said.stdout.split("VmHWM:")[1].split()[0])
+
+    peaks = []
+    for blocks in (2, 8):  # Each takes 38 MB in float32.
+        sizes = {"hidden_size": 512, "intermediate_size": 512, "num_local_experts": 11, "vocab_size": 320}
+        config = transformers.MixtralConfig(**sizes, num_hidden_layers=blocks, num_attention_heads=8)
+        save(transformers.MixtralForCausalLM(config))
+        quantizing = peak(*COMMAND, "--force", "--layout", "mxq")
+        peaks.append((quantizing, peak("evaluate", "model", "out", "text", "--length", "64", "--device", "cpu")))
+    assert all(many < 1.1 * few for few, many in zip(*peaks, strict=True)), peaks

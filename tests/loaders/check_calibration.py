@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import mxq
 import tiny_models
@@ -23,6 +24,7 @@ from mxq import evaluate
 from tiny_models import Mismatch
 
 WINDOWS = torch.randint(4, 320, (8, 64), generator=torch.Generator().manual_seed(0))
+TOKENIZER = transformers.PreTrainedTokenizerFast
 TEXT_FLAGS = ["--length", "64", "--device", "cpu"]
 
 
@@ -73,7 +75,9 @@ def main() -> int:
     failures = 0
     for model_type in arguments.type or " ".join(tiny_models.FAMILIES.values()).split():
         original = tiny_models.build(model_type)
-        with tempfile.TemporaryDirectory() as work:
+        # For some model types, AutoTokenizer would replace the tiny tokenizer by that type's own class.
+        own_tokenizer = mock.patch.object(transformers.AutoTokenizer, "from_pretrained", TOKENIZER.from_pretrained)
+        with tempfile.TemporaryDirectory() as work, own_tokenizer:
             try:
                 is_of_text = original.main_input_name == "input_ids"
                 result = check(original, Path(work)) if is_of_text else "SKIPPED: it takes no text"

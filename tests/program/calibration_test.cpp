@@ -1,4 +1,4 @@
-// --scale-search and --calibration, on statistics that are written here as docs/calibration.md describes them.
+// --scale-search and --calibration, on statistics that are written here as docs/gptq.md describes them.
 #include <cmath>
 
 #include <mxq/mxq.hpp>

@@ -200,6 +200,20 @@ TEST_F(Commands, TheRuleFloorGivesEveryFormatItsSpecification) {
   }
 }
 
+TEST_F(Commands, FusedLayersOnSeparateGridsAreRoundedAgainOnlyOnRequest) {
+  std::vector<RawTensor> layers = {random_tensor("l.0.q_proj.weight", {8, 64}),
+                                   random_tensor("l.0.k_proj.weight", {8, 64}, 0.77F)};
+  for (RawTensor& layer : layers) layer.pattern = f32(rounded(layer, "nvfp4"));
+  put_model(layers, R"({"model_type": "llama"})");
+  EXPECT_THAT(succeed("quantize in -o own --format nvfp4"), HasSubstr("rounds them again; use --requantize"));
+  EXPECT_LT(Json::parse(succeed("compare in own --json"))["total"]["relative_squared_error"], 1e-12);
+  EXPECT_THAT(quantize_model("--format nvfp4 --layout compressed-tensors"), HasSubstr("rounds them again"));
+  EXPECT_THAT(succeed("quantize in -o shared --format nvfp4 --requantize"), HasSubstr("is compressed-tensors"));
+  succeed("dequantize shared -o values");
+  EXPECT_THAT(succeed("quantize values -o again --format nvfp4"), HasSubstr("is compressed-tensors"));
+  EXPECT_LT(Json::parse(succeed("compare values again --json"))["total"]["relative_squared_error"], 1e-12);
+}
+
 TEST_F(Commands, Nvfp4ValuesStayAsTheyAreWhateverTheirGlobalScaleWas) {
   RawTensor weight = random_tensor("w.weight", {9, 64});
   const std::vector<float> original = floats_in(weight.pattern);

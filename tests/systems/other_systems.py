@@ -41,10 +41,10 @@ def compile_program(compiler: list[str], warnings: list[str], folder: Path) -> N
     """Compiles the program unoptimized and header-only, which instantiates only the kernels that it calls."""
     headers = folder / "headers"  # Not /usr/include itself, whose C library is this system's.
     headers.mkdir()
-    for library in ("CLI", "eigen3/Eigen", "nlohmann"):
+    for library in ("eigen3/Eigen", "nlohmann"):
         (headers / Path(library).name).symlink_to(Path("/usr/include", library))
     # One object would be simpler, but the names of its sections would overflow the 10 MB that MinGW's assembler takes.
-    parser = ROOT / "tools/program/main.cpp"
+    parser = ROOT / "tools/program/options.cpp"
     commands = join_sources({*parser.parent.glob("*.cpp")} - {parser}, folder / "commands.cpp")
     includes = [f"-I{ROOT}/include", "-isystem", str(headers), "-isystem", str(RE2)]
     flags = ["-std=c++20", "-O0", "-DMXQ_DEBUG", *includes, *warnings]

@@ -18,7 +18,7 @@ namespace mxq::io {
 /// cannot decode the weight, or if `values` has another size.
 MXQ_IO_API void read_values(const Weight& weight, std::span<float> values, const Context& context = {});
 
-/// The sums by which a file of statistics recognizes a weight. docs/calibration.md defines them.
+/// The sums by which a file of statistics recognizes a weight. docs/gptq.md defines them.
 struct WeightSums {
   std::uint32_t checksum;
   std::uint64_t digest;

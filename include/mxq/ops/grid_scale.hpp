@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <optional>
 
 #include "../core/view.hpp"
 #include "../format/named_formats.hpp"
@@ -33,10 +34,9 @@ inline bool is_block_on_grid(const float* magnitudes, std::size_t count, float t
 }
 
 template <class T>
-bool is_sample_on_grid(MatrixView<T> values, float global_scale) noexcept {
-  const std::size_t rows = smaller(values.rows(), grid_sample.rows);
+bool is_on_grid(MatrixView<T> values, float global_scale) noexcept {
   const std::size_t cols = smaller(values.cols(), grid_sample.cols);
-  for (std::size_t row = (values.rows() - rows) / 2; row < (values.rows() + rows) / 2; ++row) {
+  for (std::size_t row = 0; row < values.rows(); ++row) {
     for (std::size_t first = 0; first < cols; first += NVFP4::block_cols) {
       float block[NVFP4::block_cols];
       const std::size_t count = smaller(NVFP4::block_cols, cols - first);
@@ -49,26 +49,33 @@ bool is_sample_on_grid(MatrixView<T> values, float global_scale) noexcept {
   return true;
 }
 
-/// Returns a global scale under which `values` are NVFP4 values, or else nvfp4_global_scale(amax, search). `amax` is
-/// that of all weights that share the scale.
+/// Returns a global scale under which `values` are NVFP4 values, and prefers nvfp4_global_scale(amax, search). `amax`
+/// is that of all weights that share the scale.
 ///
 /// The amax is an element times a block scale times the global scale. Powers of two do not change the grid, so two
 /// elements and the eight mantissas of a block scale give all the candidates.
 template <class T>
-float grid_global_scale(MatrixView<T> values, float amax, ScaleSearch search) noexcept {
-  const float usual = mxq::nvfp4_global_scale(amax, search);
-  if (!is_finite(amax) || magnitude_bits(amax) == 0) return usual;
+std::optional<float> find_grid(MatrixView<T> values, float amax, ScaleSearch search) noexcept {
+  if (!is_finite(amax) || magnitude_bits(amax) == 0) return std::nullopt;
   const ExactEnvironment environment;
-  for (const float standard : {usual, mxq::nvfp4_global_scale(amax)}) {
-    if (detail::is_sample_on_grid(values, standard)) return standard;
+  for (const float standard : {mxq::nvfp4_global_scale(amax, search), mxq::nvfp4_global_scale(amax)}) {
+    if (detail::is_on_grid(values, standard)) return standard;
   }
   for (const float top : top_elements) {
     for (int scale = 256; scale > 128; scale -= 16) {
       const float candidate = exact_divide(amax, top * static_cast<float>(scale));
-      if (candidate >= min_global_scale<E4M3> && detail::is_sample_on_grid(values, candidate)) return candidate;
+      if (candidate >= min_global_scale<E4M3> && detail::is_on_grid(values, candidate)) return candidate;
     }
   }
-  return usual;
+  return std::nullopt;
+}
+
+/// Returns what find_grid finds for a sample of `values`, or else nvfp4_global_scale(amax, search).
+template <class T>
+float grid_global_scale(MatrixView<T> values, float amax, ScaleSearch search) {
+  const std::size_t rows = smaller(values.rows(), grid_sample.rows);
+  return detail::find_grid(values.slice_rows((values.rows() - rows) / 2, rows), amax, search)
+      .value_or(mxq::nvfp4_global_scale(amax, search));
 }
 
 }  // namespace mxq::detail::inline MXQ_ABI

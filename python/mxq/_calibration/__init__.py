@@ -1,4 +1,4 @@
-"""Calibrates a model block by block. docs/calibration.md has the method.
+"""Calibrates a model block by block. docs/gptq.md has the method.
 
 runner.py       what the program calls for --data
 sequential.py   the loop over the blocks

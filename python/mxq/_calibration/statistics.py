@@ -1,4 +1,4 @@
-"""The file of statistics, in the format that docs/calibration.md describes."""
+"""The file of statistics, in the format that docs/gptq.md describes."""
 
 from __future__ import annotations
 

@@ -153,7 +153,7 @@ class Trace(TorchFunctionMode):
         uses = {}
         for index, (matrix, rows) in enumerate(zip(matmul.matrices, matmul.rows_of(inputs), strict=True)):
             if pending[index] and is_final:
-                identity = inputs.data_ptr(), inputs.numel(), rows.shape, inputs._version, index
+                identity = inputs.data_ptr(), inputs.stride(), rows.shape, inputs._version, index
                 if identity not in self._inputs:  # The copy is safe from changes, and the original keeps its address.
                     self._inputs[identity] = rows.clone(), inputs
                 uses[index] = Use(matrix, self._inputs[identity][0], matmul.is_batched)
@@ -173,7 +173,7 @@ class Trace(TorchFunctionMode):
 
     def _can_skip(self, matmul: Matmul, inputs: Tensor, pending: list[bool], has_use: bool) -> bool:
         """An execution cannot end among the experts, so it skips those of their GEMMs that no statistics depend on."""
-        is_expert = inputs.ndim == 2 and len(inputs) != self.tokens
+        is_expert = inputs.ndim == 2 and not matmul.is_transposed and len(inputs) != self.tokens
         may_add_to_stream = has_use and matmul.matrices[0].rows == self._width and self._ancestry_of(inputs).producers
         return self._is_sequential and is_expert and all(pending) and not may_add_to_stream and bool(self.choices)
 

@@ -57,7 +57,11 @@ class Simulation(TorchFunctionMode):
             inputs = args[matmul.position]
             parts = zip(matmul.rows_of(inputs), matmul.matrices, strict=True)
             rounded = torch.cat([_rounded(rows, *self._input_of(matrix)) for rows, matrix in parts])
-            args = (*args[: matmul.position], rounded.view(inputs.shape), *args[matmul.position + 1 :])
+            args = (
+                *args[: matmul.position],
+                matmul.oriented(rounded.view(matmul.oriented(inputs).shape)),
+                *args[matmul.position + 1 :],
+            )
         return function(*args, **(kwargs or {}))
 
     def _find_input(self, matrix: Matrix) -> tuple[str | None, float | None]:

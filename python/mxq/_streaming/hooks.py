@@ -25,10 +25,17 @@ class Matmul(NamedTuple):
     position: int
     """Of the activations among the arguments."""
     is_batched: bool
+    is_transposed: bool = False
+    """Whether the matmul is W @ x, with a token in each column of x."""
 
     def rows_of(self, tensor: Tensor) -> list[Tensor]:
         """Splits the matmul's input or output into one [tokens, width] for each matrix."""
+        tensor = self.oriented(tensor)
         return list(tensor) if self.is_batched else [tensor.reshape(-1, tensor.shape[-1])]
+
+    def oriented(self, tensor: Tensor) -> Tensor:
+        """Converts between the matmul's layout and one with a token in each row."""
+        return tensor.mT if self.is_transposed else tensor
 
 
 def find_matmul(block: Block, name: str, args: tuple[Any, ...]) -> Matmul | None:
@@ -36,6 +43,8 @@ def find_matmul(block: Block, name: str, args: tuple[Any, ...]) -> Matmul | None
     position = _MATMULS.get(name)
     if position is None or len(args) < position + 2 or args[position + 1].ndim < 2 or args[position].numel() == 0:
         return None
+    if name != "linear" and args[position].ndim == 2 and (matrix := block.matrix_at(args[position])):
+        return Matmul([matrix], position + 1, False, True) if args[position + 1].numel() != 0 else None
     inputs, weights = args[position], args[position + 1] if name == "linear" else args[position + 1].mT
     is_batched = weights.ndim == inputs.ndim == 3 and len(weights) == len(inputs)
     if weights.ndim != 2 and not is_batched:

@@ -171,10 +171,13 @@ class StreamedModel(contextlib.ExitStack):
             block.module.forward = functools.partial(self._intercept, block)
             for name in block.parameters:
                 self.rest.parameters.pop(name, None)
-        self.missing = sorted(name for name in self._names.values() if name not in self.weights)
-        """The parameters that the checkpoint lacks. They are NaN."""
         self.load(self.rest)
         self._load_buffers()
+        computed = self._compute_unsaved()
+        self.missing = sorted(
+            name for name in self._names.values() if name not in self.weights and name not in computed
+        )
+        """The parameters that the checkpoint lacks. They are NaN."""
 
     def is_watched(self, block: Block) -> bool:
         return not self._watched.isdisjoint(block.parameters)
@@ -225,6 +228,15 @@ class StreamedModel(contextlib.ExitStack):
         buffers = dict(self.module.named_buffers())
         for name, values in self.weights.read(name for name in buffers if name in self.weights).items():
             buffers[name].data = values.to(torch.promote_types(values.dtype, buffers[name].dtype))
+
+    def _compute_unsaved(self) -> set[str]:
+        """Gives their values to the parameters that the model never saves, such as sinusoidal position tables."""
+        unsaved = self.rest.parameters.keys() & set(self.module._keys_to_ignore_on_save or ())
+        computed = {name for name in unsaved if name not in self.weights and name.endswith(".weight")}
+        for name in computed:
+            self.rest.use({name: self.rest.parameters[name].data.clone()})
+            self.module._init_weights(self.module.get_submodule(name.removesuffix(".weight")))
+        return computed
 
     def _block(self, name: str, module: torch.nn.Module) -> Block:
         return Block(name, module, {self._names[id(each)]: each for each in module.parameters()})

@@ -40,7 +40,7 @@ def from_pretrained(
 ) -> Any:
     """Loads a folder, or a model of the Hugging Face Hub, in any convention that mxq reads. It needs safetensors files.
 
-    format        Quantizes an unquantized model while loading it. The weights are those that `mxq quantize` takes.
+    format        Quantizes an unquantized model while loading it. It takes the same tensors as `mxq quantize`.
     format_for    Maps regular expressions to formats, for the weights whose names in the checkpoint contain a match.
                   The first match counts. It can select an embedding or a head, and None leaves a weight unquantized.
     scale_rule, scale_search

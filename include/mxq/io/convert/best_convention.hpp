@@ -37,9 +37,8 @@ inline std::string fault_of_convention(const Checkpoint& model, const fs::path& 
                                        const QuantizeCheckpointOptions& options, const std::set<std::string>& wanted) {
   const auto shortfall = [&] {
     QuantizePlanner planner(model, output, options);
-    std::string lack = shortfall_of(planner.select(choose), wanted);
-    if (lack.empty()) planner.finish();  // This fails if a loader would load the output wrongly.
-    return lack;
+    const std::string lack = shortfall_of(planner.select(choose), wanted);
+    return lack.empty() ? planner.finish().avoidable_loss : lack;  // finish fails if a loader would load it wrongly.
   };
 #if MXQ_EXCEPTIONS
   try {

@@ -26,13 +26,17 @@ struct MatrixRange {
   float global_scale = 1;  ///< For nvfp4.
 };
 
+inline ChunkValues grid_sample_of(WeightReader& reader, const WeightSlice& slice, std::size_t matrix) {
+  const std::size_t rows = std::min(slice.rows, mxq::detail::grid_sample.rows);
+  return reader.values({matrix, slice.first_row + (slice.rows - rows) / 2, rows}, slice.axis);
+}
+
 /// Returns the range for one matrix of `slice`, or for all layers that share a scale with it. `amax` is theirs.
 inline MatrixRange range_of(float amax, const FormatInfo& format, ScaleMethod method, WeightReader& reader,
                             const WeightSlice& slice, std::size_t matrix) {
   if (format.name != NVFP4::name) return {amax};
   if (method.search == ScaleSearch::none) return {amax, mxq::nvfp4_global_scale(amax)};
-  const std::size_t rows = std::min(slice.rows, mxq::detail::grid_sample.rows);
-  const ChunkValues sample = reader.values({matrix, slice.first_row + (slice.rows - rows) / 2, rows}, slice.axis);
+  const ChunkValues sample = grid_sample_of(reader, slice, matrix);
   const ScaleSearch usual = method.is_calibrated ? ScaleSearch::none : method.search;
   return {amax,
           sample.along(slice.axis, [&](auto values) { return mxq::detail::grid_global_scale(values, amax, usual); })};

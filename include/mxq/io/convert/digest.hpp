@@ -1,4 +1,4 @@
-// Tells whether statistics belong to a weight. docs/calibration.md defines both sums.
+// Tells whether statistics belong to a weight. docs/gptq.md defines both sums.
 #pragma once
 
 #include <cstddef>

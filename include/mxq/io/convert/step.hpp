@@ -50,6 +50,8 @@ struct ConversionPlan {
   /// Whether the convention stores only the reciprocal of NVFP4's global scale. Store::fake then decodes with the
   /// reciprocal of that, as a reader of the quantized output would.
   bool stores_only_reciprocal = false;
+  /// Says that the convention rounds weights which are exact in their format, or is "".
+  std::string avoidable_loss = {};
   /// If set, returns the codes and scales for one matrix of a step, or nothing if the converter is to quantize it.
   std::function<std::optional<ConstDynamicView>(const ConversionStep& step, std::size_t matrix)> solved = {};
   /// Scales of activations to write, by the name of their tensor.

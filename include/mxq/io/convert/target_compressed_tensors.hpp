@@ -14,6 +14,7 @@
 #include "../models/fused_layers.hpp"
 #include "experts.hpp"
 #include "loader_faults.hpp"
+#include "separate_grids.hpp"
 #include "target.hpp"
 
 namespace mxq::io::detail {
@@ -142,6 +143,14 @@ class CompressedTensorsTarget final : public LoaderTarget {
   /// Makes the steps quantize under their joint amax. Adds to `requantized` the weights that lose their codes by that.
   void share_scale(ConversionPlan& plan, const FusedSteps& fused, const FormatInfo& format,
                    std::set<std::string>& requantized) const {
+    const bool may_round = request_.options.requantize == Requantize::allow;
+    if (format.has_global_scale && !may_round && plan.avoidable_loss.empty() &&
+        have_separate_grids(plan.steps, fused.steps)) {
+      plan.avoidable_loss =
+          join({"the layers that servers fuse into ", quote(fused.name), " are nvfp4 values under ",
+                "different global scales, and sharing one rounds them again; use Requantize::allow to accept that"});
+      plan.result.warnings.push_back(plan.avoidable_loss);
+    }
     // A scale search derives another global scale from the same amax, so either all members search or none does.
     const auto searches = [&](std::size_t index) { return plan.steps[index].scale_method.search != ScaleSearch::none; };
     const bool all_search =
