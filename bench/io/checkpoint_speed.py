@@ -44,7 +44,8 @@ def main() -> None:
     parser.add_argument("--cache", choices=["warm", "cold"], default="warm")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("cases", nargs="*", default=["mxfp4", "mxfp8_e4m3", "nvfp4"], help="a format, then any flags")
+    cases = ["mxfp4", "mxfp8_e4m3", "nvfp4", "nvfp4 --scale-rule floor"]
+    parser.add_argument("cases", nargs="*", default=cases, help="a format, then any flags")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=arguments.build) as scratch:

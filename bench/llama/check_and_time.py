@@ -92,7 +92,7 @@ def main() -> int:
     rates: dict[tuple[str, int], list[list[float]]] = defaultdict(list)  # By program and setting.
     with tempfile.TemporaryDirectory() as scratch:
         model, twin = Path(scratch) / "mxfp4", Path(scratch) / "mxfp4.gguf"
-        flags = ["--format=mxfp4", "--layout=compressed-tensors"]
+        flags = ["--format=mxfp4", "--layout=compressed-tensors", "--scale-rule=floor"]
         run(arguments.programs / "mxq", "quantize", source, "-o", model, *flags)
         if not check(decoder, model):
             print("FAILED")

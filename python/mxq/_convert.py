@@ -69,7 +69,8 @@ def _convert(command: str, model: str | os.PathLike[str], options: dict[str, Any
         host.succeed()
         if fields is None:
             return None
-        result = Conversion(*(*fields, host.started.expert_tokens() if host.started else {}))
+        fields += (host.started.expert_tokens() if host.started else {},)
+    result = Conversion(*fields)
     for text in result.warnings:
         warnings.warn(f"mxq: {text}", stacklevel=3)
     return result

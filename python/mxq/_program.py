@@ -43,7 +43,7 @@ class Host(contextlib.ExitStack):
     def runner(self, **settings: Any) -> Any:
         from ._calibration.runner import Runner, Settings
 
-        decoded = {name: os.fsdecode(each) if isinstance(each, bytes) else each for name, each in settings.items()}
+        decoded: Any = {name: os.fsdecode(each) if isinstance(each, bytes) else each for name, each in settings.items()}
         self.started = self.enter_context(Runner(Settings(**decoded), self.is_quiet))
         return self.started
 

@@ -106,7 +106,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     folder = Path(locate(arguments.model))
     config = config_of(folder, arguments.trust_remote_code)
     placement = Placement.named(arguments.device, arguments.dtype, config, arguments.trust_remote_code)
-    checkpoints = [Checkpoint(path) for path in (folder, *map(locate, arguments.quantized))]
+    checkpoints = [Checkpoint(folder), *(Checkpoint(locate(name)) for name in arguments.quantized)]
     text = Windows(arguments.text, folder, config, arguments.length, arguments.chat, placement.trust_remote_code)
     windows = text.first(arguments.windows or _WINDOWS)
     warn_of_short_text(len(windows), arguments.windows)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reas
 
 
 def compare(format, heights, cols, device):
-    from mxq._calibration.gpu_solver import quantize_on_gpu
+    from mxq._calibration.gpu_solver import GpuSolver
 
     torch.manual_seed(0)
     weights = torch.randn(2, sum(heights), cols)
@@ -24,8 +24,8 @@ def compare(format, heights, cols, device):
     hessians, dampings = x.mT @ x / 400, torch.tensor([[0.1], [1.0]])
     scales = {"nvfp4": [{"global_scale": 0.002}, {"global_scale": 0.003}], "fp8_tensor": [{"scale": 0.01}] * 2}
     options = scales.get(format, [{}, {}])
-    given = (weights.to(device), heights, hessians.to(device), dampings.to(device))
-    results = quantize_on_gpu(*given, format, [options] * 2)
+    solver = GpuSolver(hessians.to(device), dampings.to(device), format)
+    results = solver.quantize(weights.to(device), heights, [options] * 2)
     for index, parts in enumerate(results):
         factored = mxq.FactoredHessian(hessians[index], format, damping=dampings[index].item())
         for found, rows, own in zip(parts, weights[index].split(heights), options, strict=True):

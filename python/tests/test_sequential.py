@@ -11,7 +11,7 @@ import torch
 import transformers
 from model_support import DEVICES, TOKENS, calibrated, divergences, files_in, values_in
 from mxq import calibrate
-from mxq._calibration import solver
+from mxq._calibration import sequential, solver
 from tiny_models import save_with_tokenizer as save
 from torch_support import assert_close
 
@@ -104,6 +104,27 @@ def test_it_beats_calibrating_each_layer_alone(model_type, format, layout, devic
     alone, sequential = divergences("alone", "out")
     assert 0 < sequential < 0.95 * alone
     assert sorted(os.listdir()) == ["alone", "model", "out", "stats", "text"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_errors_of_queries_go_where_the_keys_are_not(attention, device, monkeypatch):
+    """With keys of rank 4 in heads of 64, most of the queries' error can be put where no score depends on it."""
+    monkeypatch.setattr(transformers.OPTPreTrainedModel, "_supports_sdpa", attention == "sdpa")
+    model = tiny_models.build("opt")
+    layer = model.model.decoder.layers[0].self_attn
+    directions = torch.linalg.qr(torch.randn(2, 64, 4)).Q
+    layer.k_proj.weight.data = (directions @ torch.randn(2, 4, 128) / 8).flatten(0, 1).bfloat16()
+    save(model)
+    name = next(name for name, each in model.named_parameters() if each is layer.q_proj.weight)
+
+    def error_of_scores():
+        calibrated("out", device=device, layout="mxq")
+        return (directions.mT @ (values_in("out")[name] - layer.q_proj.weight).view(2, 64, 128)).square().sum()
+
+    with_rounds = error_of_scores()
+    monkeypatch.setattr(sequential, "head_size", lambda _: 0)
+    assert with_rounds < 0.5 * error_of_scores()
 
 
 def test_experts_get_the_same_tokens_in_both_models_and_are_counted():

@@ -5,7 +5,8 @@ sequential.py   the loop over the blocks
 collector.py    the passes over one block, and the statistics that they give
 trace.py        what one execution of a block shows
 solver.py       the target weights, and GPTQ on the CPU; gpu_solver.py has it for the GPU
-budget.py       --bits
+heads.py        the feedback between the rows of a head of queries or keys
+budget.py       --bits, with sensitivity.py
 statistics.py   the file that `mxq calibrate` writes
 """
 

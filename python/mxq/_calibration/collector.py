@@ -44,11 +44,21 @@ class Batches:
         tokens = windows.flatten()
         singles = tokens[:: max(len(tokens) // SINGLE_TOKENS, 1)][:SINGLE_TOKENS, None]
         size = max(_batch_tokens(model) // windows.shape[1], 1)
-        self.is_sequential = is_sequential
+        self.is_sequential, self._length = is_sequential, windows.shape[1]
         self.all = [
             Batch(model.start(each), model.start(each) if is_sequential else None)
             for each in (*windows[ranks.own :: ranks.count].split(size), singles)
         ]
+
+    def sample_calls(self, tokens: int) -> Iterator[Call]:
+        """The quantized model's calls for about that many tokens of the windows."""
+        for batch in self.all[:-1]:
+            call = call_of(batch.quantized)
+            hidden = call.hidden_states()
+            if tokens <= 0 or hidden is None:
+                return
+            yield call.for_first(max(tokens // self._length, 1)) if hidden.shape[1] == self._length else call
+            tokens -= hidden.numel() // hidden.shape[-1]
 
     def next_block(self) -> Block | None:
         return next_block([batch.quantized for batch in self.all])
@@ -101,6 +111,8 @@ class Collector:
         self._originals, self._quantized = originals, quantized
         self._done: set[Matrix] = set()
         self._seen: set[Matrix] = set()
+        self.attended: set[Matrix] = set()
+        """The matrices that make queries and keys."""
         self._has_later_stage = True
         self._enough: dict[Matrix, bool] | None = None
 
@@ -151,6 +163,7 @@ class Collector:
         self._block.use(weights)
         trace = Trace(call_of(run), self._is_pending, self._batches.is_sequential, self._enough, routing)
         self._seen |= {use.matrix for use in trace.uses}
+        self.attended |= trace.attended
         self._has_later_stage |= trace.has_later_stage
         return trace
 

@@ -17,7 +17,6 @@ from .._formats import formats
 from .._quantize import choose_scales, quantize_with_scales
 from .._tensor import QuantizedTensor
 from .gpu_kernel import BLOCK_COLUMNS, GROUP_COLUMNS, PROGRAM_ROWS, WARPS, round_block
-from .inputs import fast_gemms
 from .solver import correlations, damped_diagonals
 from .threads import on_threads
 
@@ -57,6 +56,7 @@ class _Factors:
         self.cholesky = torch.linalg.cholesky(self.descent).mT
         self.energies = damped / damped.amax(dim=1, keepdim=True)
         self.loss_weights = self.cholesky.diagonal(dim1=1, dim2=2).square() * self.energies
+        self.importance = torch.empty_like(self.loss_weights).scatter_(1, self.order, self.loss_weights).cpu()
         for matrix in (self.cholesky, self.descent):
             matrix *= norms[:, None, :]
             matrix /= matrix.diagonal(dim1=1, dim2=2)[:, :, None].clone()
@@ -82,13 +82,9 @@ class _Rounder:
         self._scale_values = torch.tensor(self.rounding.scale_values or [0.0], device=self._device)
         self._offsets = torch.tensor(self.rounding.offsets, dtype=torch.int32, device=self._device)
 
-    def set_scales(self, batch: list[list[QuantizedTensor]]) -> None:
+    def set_scales(self, parts: list[QuantizedTensor]) -> None:
         def stacked(tensors: Any) -> Tensor:
-            return (
-                torch.cat([tensors(q) for parts in batch for q in parts])
-                .to(self._device)
-                .unflatten(0, (len(batch), -1))
-            )
+            return torch.cat([tensors(q) for q in parts]).to(self._device).unflatten(0, (len(self.weights), -1))
 
         def scales_by_row(q: QuantizedTensor) -> Tensor:
             tile = self._info.block_rows or q.shape[0]
@@ -132,52 +128,50 @@ def _on_host(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor)
 
 
-def quantize_on_gpu(
-    targets: Tensor,
-    heights: list[int],
-    hessians: Tensor,
-    dampings: Tensor,
-    format: str,
-    options: list[list[dict[str, Any]]],
-) -> list[list[QuantizedTensor]]:
-    """Quantizes targets[batch, rows, K], whose rows are parts of those `heights`, each with its own scale `options`."""
-    cols = targets.shape[2]
-    rounding = _Rounding(*_native.describe_rounding(format))
-    factors = _Factors(hessians, dampings, rounding.chooses_scales)
-    rounder = _Rounder(targets, factors, format)
-    host = _on_host(targets)
-    parts = [rows for matrix in host for rows in matrix.split(heights)]
+class GpuSolver:
+    """Factors hessians[batch, K, K], each with its own damping."""
 
-    def scales_for(searches: list[dict[str, Any]]) -> list[list[QuantizedTensor]]:
-        settings = [own | search for scales, search in zip(options, searches, strict=True) for own in scales]
-        found = on_threads(
-            lambda at, threads: choose_scales(parts[at], format, threads=threads, **settings[at]), range(len(parts))
-        )
-        return [found[first : first + len(heights)] for first in range(0, len(found), len(heights))]
+    def __init__(self, hessians: Tensor, dampings: Tensor, format: str) -> None:
+        self._format, self._rounding = format, _Rounding(*_native.describe_rounding(format))
+        self._factors = _Factors(hessians, dampings, self._rounding.chooses_scales)
 
-    results = scales_for([{}] * len(host))
-    with fast_gemms(), torch.cuda.device(targets.device if targets.is_cuda else -1):
-        rounder.set_scales(results)
-        rounder.sweep(None)
-        of_nearest, nearest_codes = factors.losses(rounder.errors), rounder.codes.clone()
-        rounder.errors.zero_()
-        if rounding.scale_values and not rounding.chooses_scales:
-            importance = torch.empty_like(factors.loss_weights).scatter_(1, factors.order, factors.loss_weights).cpu()
-            rounder.set_scales(
-                scales_for([{"scale_search": "squared_error", "importance": each[:cols]} for each in importance])
+    def quantize(self, targets: Tensor, heights: list[int], options: list[list[Any]]) -> list[list[QuantizedTensor]]:
+        """Quantizes targets[batch, rows, K], which are parts of those `heights`, each with its own scale `options`."""
+        rounding, factors, cols = self._rounding, self._factors, targets.shape[2]
+        rounder = _Rounder(targets, factors, self._format)
+        host = _on_host(targets)
+        parts = list(host.flatten(0, 1).split(heights * len(host)))
+
+        def choose(searches: list[dict[str, Any]]) -> list[QuantizedTensor]:
+            settings = [own | search for scales, search in zip(options, searches, strict=True) for own in scales]
+            return on_threads(
+                lambda at, threads: choose_scales(parts[at], self._format, threads=threads, **settings[at]),
+                range(len(parts)),
             )
-        rounder.sweep(factors.cholesky, rounding.chooses_scales, is_triangular=True)
-        for _ in range(_REFINEMENTS):
-            rounder.sweep(factors.descent)
+
+        results = choose([{}] * len(host))
+        with torch.cuda.device(targets.device if targets.is_cuda else -1):
+            rounder.set_scales(results)
+            rounder.sweep(None)
+            of_nearest, nearest_codes = factors.losses(rounder.errors), rounder.codes.clone()
+            rounder.errors.zero_()
+            if rounding.scale_values and not rounding.chooses_scales:
+                rounder.set_scales(
+                    choose(
+                        [{"scale_search": "squared_error", "importance": each[:cols]} for each in factors.importance]
+                    )
+                )
+            rounder.sweep(factors.cholesky, rounding.chooses_scales, is_triangular=True)
+            for _ in range(_REFINEMENTS):
+                rounder.sweep(factors.descent)
         falls_back = (of_nearest < factors.losses(rounder.errors))[:, None, :]
 
-    # A row without errors keeps its weights, which encoding then rounds to nearest.
-    values = rounder.weights.sub_(rounder.errors.masked_fill_(falls_back, 0))
-    host.copy_(values.take_along_dim(factors.order.argsort(dim=1)[:, :, None], 1)[:, :cols].mT.contiguous())
-    codes = torch.where(falls_back, nearest_codes, rounder.codes).mT.contiguous().cpu()
-    outputs = [q for each in results for q in each]
-    if rounding.scale_values:
-        for q, own in zip(outputs, codes.flatten(0, 1).split(heights * len(results)), strict=True):
-            q.scales.copy_(own[:, : q.scales.shape[1]])
-    on_threads(lambda at, threads: quantize_with_scales(parts[at], outputs[at], threads=threads), range(len(parts)))
-    return results
+        # A row without errors keeps its weights, which encoding then rounds to nearest.
+        values = rounder.weights.sub_(rounder.errors.masked_fill_(falls_back, 0))
+        host.copy_(values.take_along_dim(factors.order.argsort(dim=1)[:, :, None], 1)[:, :cols].mT.contiguous())
+        if rounding.scale_values:
+            codes = _on_host(torch.where(falls_back, nearest_codes, rounder.codes).mT.contiguous())
+            for q, own in zip(results, codes.flatten(0, 1).split(heights * len(host)), strict=True):
+                q.scales.numpy()[...] = own[:, : q.scales.shape[1]].numpy()
+        on_threads(lambda at, threads: quantize_with_scales(parts[at], results[at], threads=threads), range(len(parts)))
+        return [results[first : first + len(heights)] for first in range(0, len(results), len(heights))]

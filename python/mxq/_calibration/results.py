@@ -19,6 +19,17 @@ from .._streaming.weights import Matrix
 from .._tensor import QuantizedTensor
 
 
+def join_rows(parts: list[QuantizedTensor], order: slice | torch.Tensor) -> QuantizedTensor:
+    """Returns the rows `order` of all parts in turn. The parts must agree on any scale of the whole matrix."""
+    first, info = parts[0], formats[parts[0].format]
+
+    def joined(name: str, is_by_row: bool) -> Any:
+        return torch.cat([getattr(each, name) for each in parts])[order] if is_by_row else getattr(first, name)
+
+    stored = joined("elements", True), joined("scales", info.block_rows is not None), info.name
+    return QuantizedTensor(*stored, global_scale=joined("global_scale", info.has_row_scales), cols=first.shape[1])
+
+
 class Piece(NamedTuple):
     """The quantized rows from `first_row` on of a planned matrix. The model has them in `matrix`."""
 
@@ -49,7 +60,7 @@ class BlockResult:
             Piece(Matrix(*matrix), planned, first, QuantizedTensor(*stored, global_scale=global_scale, cols=cols))
             for matrix, planned, first, stored, global_scale, cols in fields["pieces"]
         ]
-        return cls(**fields | {"pieces": pieces})
+        return cls(pieces, fields["tokens"], fields["input_amax"])
 
 
 class Results:
@@ -113,13 +124,7 @@ class Results:
         parts = list({each.first_row: each.rows for each in sorted(pieces, key=lambda each: each.first_row)}.values())
         if not parts or sum(part.shape[0] for part in parts) != rows:
             return None
-        if len(parts) == 1:
-            return parts[0]
-        first, info = parts[0], formats[parts[0].format]
-        scales = torch.cat([part.scales for part in parts]) if info.block_rows else first.scales
-        global_scale = torch.cat([part.global_scale for part in parts]) if info.has_row_scales else first.global_scale
-        elements = torch.cat([part.elements for part in parts])
-        return QuantizedTensor(elements, scales, info.name, global_scale=global_scale, cols=first.shape[1])
+        return parts[0] if len(parts) == 1 else join_rows(parts, slice(None))
 
     def close(self, discards: bool = False) -> None:
         """Removes the folder if it `discards` the results, or if there are none."""

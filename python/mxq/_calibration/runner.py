@@ -27,6 +27,7 @@ from .plan import Plan
 from .ranks import Ranks
 from .results import BlockResult, Results
 from .samples import take_sample
+from .sensitivity import sensitivities
 from .sequential import LoadedBlock
 
 _CPU_MEMORY = 4_000_000_000
@@ -94,11 +95,11 @@ class Runner(contextlib.ExitStack):
         plan = Plan(described)
         options = budget.Options(plan, self._settings.format, self._settings.bits)
         windows = self._start(plan)
-        chosen = self._ranks.of_first(self._results and self._results.load("formats"))
+        chosen = self._saved("formats")
         if chosen is None:
             with running_models(), self._model(plan) as model:
                 spool = self._results.folder if self._results else None
-                chosen = options.choose(budget.sensitivities(model, plan, windows, self._ranks, spool, self._is_quiet))
+                chosen = options.choose(sensitivities(model, plan, windows, self._ranks, spool, self._is_quiet))
             if self._results:
                 self._results.save("formats", chosen)
         self._say(*options.describe(chosen))
@@ -144,6 +145,9 @@ class Runner(contextlib.ExitStack):
     def discard_progress(self) -> None:
         if self._results:
             self._results.close(discards=True)
+
+    def _saved(self, name: str) -> Any:
+        return self._ranks.of_first(self._results.load(name) if self._results else None)
 
     def _say(self, *lines: str) -> None:
         if not self._is_quiet:
@@ -202,7 +206,7 @@ class Runner(contextlib.ExitStack):
 
     def _quantize_block(self, name: str, loaded: LoadedBlock, scale_of: Callable[[int], float]) -> bool:
         """Returns False if the block has a result: from a stopped run, or because the model reuses the block."""
-        saved = self._ranks.of_first(self._results and self._results.load(name))
+        saved = self._saved(name)
         result = BlockResult.from_plain(saved) if saved else loaded.quantize(scale_of)
         if saved:
             loaded.apply(result.pieces)

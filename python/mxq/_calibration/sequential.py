@@ -7,22 +7,26 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._formats import formats
 from .._streaming.hooks import CacheHook
 from .._streaming.model import Block, StreamedModel
 from .._streaming.weights import Matrix, Positions, index_of
 from .collector import Batches, Collector, CollectorOptions, call_of, require_finite
+from .heads import head_size, output_hessians
 from .inputs import Input
 from .plan import Plan, Segment
 from .results import BlockResult, Piece
 from .solver import Part, Problem, solve
 from .threads import on_threads
 
-# Processes share a layer in runs of this many rows, which are whole tiles in every format.
+# Processes share a layer in whole heads, and in runs of this many rows, which are whole tiles in every format.
 _SHARED_ROWS = 128
+_HEAD_TOKENS = 4096
 
 
 class LoadedBlock:
@@ -33,6 +37,8 @@ class LoadedBlock:
     ) -> None:
         self._model, self._block, self._batches, self._plan, self._options = model, block, batches, plan, options
         self._segments = plan.segments_in(model.weights)
+        self._head_size = head_size(model.module.config)
+        self._of_heads: dict[Matrix, Tensor] = {}
         exact = model.load(block)
         self._exact = {name: each for name, each in exact.items() if model.is_watched_parameter(name)}
         self._originals = {name: block.parameters[name].data for name in self._exact}
@@ -54,6 +60,9 @@ class LoadedBlock:
             for inputs in collector.passes():
                 require_finite(inputs)
                 self._note_ranges(inputs, result)
+                self._block.use(self._quantized)
+                attended = collector.attended & {matrix for each in inputs for matrix in each.shape.matrices}
+                self._of_heads = output_hessians(self._batches.sample_calls(_HEAD_TOKENS), attended, self._head_size)
                 pieces = [piece for share in ranks.gather(self._solve(inputs, scales.result())) for piece in share]
                 self.apply(pieces)
                 result.pieces += pieces
@@ -100,7 +109,9 @@ class LoadedBlock:
         return matrix.parameter in self._exact and bool(self._segments(matrix))
 
     def _note_ranges(self, inputs: list[Input], result: BlockResult) -> None:
-        reports = self._options.ranks.gather(torch.stack([each.amax for each in inputs]).tolist() if inputs else [])
+        reports: list[Any] = self._options.ranks.gather(
+            torch.stack([each.amax for each in inputs]).tolist() if inputs else []
+        )
         for one, *maxima in zip(inputs, *reports, strict=True):
             for segment in (segment for matrix in one.shape.matrices for segment in self._segments(matrix)):
                 result.input_amax[segment.planned] = max(result.input_amax.get(segment.planned, 0), *maxima)
@@ -127,9 +138,19 @@ class LoadedBlock:
         return [Piece(matrix, *segment[:2], rows) for (matrix, segment), rows in zip(places, solved, strict=True)]
 
     def _own_rows(self, segment: Segment) -> Segment:
-        ranks, runs = self._options.ranks, math.ceil(len(segment.positions) / _SHARED_ROWS)
-        first, end = (runs * rank // ranks.count * _SHARED_ROWS for rank in (ranks.own, ranks.own + 1))
+        unit = math.lcm(_SHARED_ROWS, self._head_size or 1)
+        ranks, runs = self._options.ranks, math.ceil(len(segment.positions) / unit)
+        first, end = (runs * rank // ranks.count * unit for rank in (ranks.own, ranks.own + 1))
         return Segment(segment.planned, segment.first_row + first, segment.positions[first:end])
 
     def _part(self, matrix: Matrix, segment: Segment, scale: float) -> Part:
-        return Part(matrix.within(self._exact[matrix.parameter])[index_of(segment.positions)], segment.positions, scale)
+        rows, size, of_heads = segment.positions, self._head_size, None
+        has_tiles = (formats[self._plan.matrices[segment.planned].format].block_rows or 1) > 1
+        if (
+            matrix in self._of_heads
+            and isinstance(rows, range)
+            and rows.start % size == rows.stop % size == 0
+            and not has_tiles
+        ):
+            of_heads = self._of_heads[matrix][rows.start // size : rows.stop // size]
+        return Part(matrix.within(self._exact[matrix.parameter])[index_of(rows)], rows, scale, of_heads)

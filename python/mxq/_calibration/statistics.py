@@ -62,7 +62,7 @@ class StatisticsWriter:
         if not self._axes:
             raise ValueError("the model multiplied the text by none of the matrices in its files")
         sums = {name: found for name, weight in self._checkpoint.items() if (found := weight._native.sums())}
-        weights = {name: self._entry(name) | {"checksum": sums[name][0]} for name in sorted(self._axes)}
+        weights: dict[str, Any] = {name: self._entry(name) | {"checksum": sums[name][0]} for name in sorted(self._axes)}
         has_groups = any(isinstance(each, list) for entry in weights.values() for each in entry["inputs"])
         description = {
             "version": 2 if has_groups else 1,  # Only groups of rows need a newer reader.

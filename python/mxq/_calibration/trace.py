@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._streaming.hooks import Matmul, find_matmul
+from .._streaming.hooks import ATTENTION_FUNCTIONS, Matmul, find_matmul
 from .._streaming.model import Call
 from .._streaming.weights import Matrix
 
@@ -87,12 +87,15 @@ class Trace(TorchFunctionMode):
         super().__init__()
         self.uses: list[Use] = []
         self.choices: list[Any] = []
+        self.attended: set[Matrix] = set()
+        """The matrices of those uses that make queries and keys."""
         self.has_later_stage = False
         """Whether a pending matrix had an input that is not final."""
         self.output: list[Any] = []
         """The block's result, if it ran to its end, on its own routing and with all its GEMMs."""
         hidden = call.hidden_states()
-        self.tokens, self._width = (0, 0) if hidden is None else (hidden.numel() // hidden.shape[-1], hidden.shape[-1])
+        self._width: int = 0 if hidden is None else hidden.shape[-1]
+        self.tokens: int = 0 if hidden is None else hidden.numel() // self._width
         self._block, self._is_pending, self._is_sequential = call.block, is_pending, is_sequential
         self._awaited = dict(enough) if enough else None
         self._routing = iter(routing or ())
@@ -115,6 +118,8 @@ class Trace(TorchFunctionMode):
             return function(*args, **kwargs)
         if name in _ADDITIONS and (pair := self._stream_and_branch(args)):
             return self._add(*pair, lambda: function(*args, **kwargs))
+        for each in args[: ATTENTION_FUNCTIONS.get(name, 0)]:
+            self.attended |= {self.uses[at].matrix for at in self._ancestry_of(each).producers if at >= 0}
         if name == "index_add_" and len(args) == 4:
             self._mix(*args)
         result = function(*args, **kwargs)

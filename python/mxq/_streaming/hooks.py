@@ -16,6 +16,8 @@ from .weights import Matrix, ModelWeights
 
 # For each matmul function, the position of the activations among its arguments. The weights are the next argument.
 _MATMULS = {"linear": 0, "matmul": 0, "__matmul__": 0, "mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
+# The functions that turn queries and keys into weights for the values, and how many of their first arguments those are.
+ATTENTION_FUNCTIONS = {"scaled_dot_product_attention": 2, "softmax": 1}
 
 
 class Matmul(NamedTuple):

@@ -22,6 +22,7 @@ import accelerate
 import greenlet
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from .._checkpoint import Checkpoint
 from ..transformers._config import class_of, plain_config
@@ -105,6 +106,16 @@ class Call(NamedTuple):
         """The first argument of floats."""
         given = (*self.args, *self.kwargs.values())
         return next((each for each in given if isinstance(each, Tensor) and each.is_floating_point()), None)
+
+    def for_first(self, count: int) -> Call:
+        """This call for the first sequences of its batch, which is the first axis of each tensor of that size."""
+        hidden = self.hidden_states()
+        assert hidden is not None
+
+        def cut(tensor: Tensor) -> Tensor:
+            return tensor[:count] if tensor.ndim > 1 and len(tensor) == len(hidden) else tensor
+
+        return Call(self.block, *tree_map_only(Tensor, cut, (self.args, self.kwargs)))
 
     def compute(self) -> Any:
         """Runs the block. A call can be repeated, even if the block changes its hidden states in place."""
