@@ -26,6 +26,7 @@ from torch.utils._pytree import tree_map_only
 
 from .._checkpoint import Checkpoint
 from ..transformers._config import class_of, plain_config
+from .experts import use_sorted_experts
 from .weights import Matrix, ModelWeights
 
 
@@ -297,4 +298,5 @@ def _build(config: Any, placement: Placement) -> Any:
     text_config = model.config.get_text_config()
     if getattr(text_config, "pad_token_id", None) is None:
         text_config.pad_token_id = -1  # A reward model takes a batch only if it knows which tokens are padding.
+    use_sorted_experts(model)
     return model.eval()
