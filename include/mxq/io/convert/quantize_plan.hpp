@@ -197,8 +197,8 @@ class QuantizePlanner {
     fail(request_.model.name(), {already_quantized(weight, axis), ", but ", fault});
   }
 
-  /// Fails if the convention would leave most of the chosen values unquantized. The weights that mxq leaves by default,
-  /// such as embeddings and encoders, do not count.
+  /// Fails if the convention would leave chosen weights unquantized that are half of the model, or two thirds of all
+  /// that are chosen. The weights that mxq leaves by default, such as embeddings and encoders, do not count as chosen.
   void require_most_stored() const {
     std::size_t all = 0;
     for (const std::string& name : wanted_) all += request_.model.find(name)->size();
@@ -216,11 +216,13 @@ class QuantizePlanner {
         }
       }
     }
-    if (2 * left <= all) return;
+    std::size_t whole = 0;
+    for (const Weight& weight : request_.model.weights()) whole += weight.size();
+    if (left <= whole / 2 && left <= all - all / 3) return;
     const bool is_gpt_oss = request_.architecture.has(ModelTrait::gpt_oss);
     fail(request_.model.name(),
-         {100 * left / all, "% of the chosen weights would stay unquantized, such as ", example, "; use ",
-          is_gpt_oss ? "Convention::gpt_oss" : "Convention::mxq", ", or leave them out in the chooser"});
+         {std::uint64_t{100} * left / all, "% of the chosen weights would stay unquantized, such as ", example,
+          "; use ", is_gpt_oss ? "Convention::gpt_oss" : "Convention::mxq", ", or leave them out in the chooser"});
   }
 
   /// Lists the matrices that the calibration has no Hessian for, and fails if it has none for any matrix.

@@ -14,10 +14,10 @@ namespace mxq::io::detail {
 
 /// Returns the magnitudes of a few rows, which are padded or cut to grid_sample.cols.
 inline std::vector<float> sample_magnitudes(const ConversionStep& step) {
-  constexpr std::size_t cols = mxq::detail::grid_sample.cols;
   const Context context;
   WeightReader reader(*step.weight, context);
   return grid_sample_of(reader, step.from, step.from.first_matrix).along(step.from.axis, [](auto values) {
+    constexpr std::size_t cols = mxq::detail::grid_sample.cols;
     std::vector<float> magnitudes(values.rows() * cols);
     for (std::size_t row = 0; row < values.rows(); ++row) {
       for (std::size_t col = 0; col < std::min(values.cols(), cols); ++col)
