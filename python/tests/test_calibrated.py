@@ -51,7 +51,7 @@ def test_calibrating_lowers_the_output_error(format):
 
 def test_layers_share_a_global_scale():
     x, w = activations(100, 64), gaussian(40, 64)
-    shared, scale = mxq.FactoredHessian(x.T @ x, "nvfp4"), mxq.nvfp4_global_scale(mxq.amax(w), "squared_error")
+    shared, scale = mxq.FactoredHessian(x.T @ x, "nvfp4"), mxq.nvfp4_global_scale(mxq.amax(w))
     parts = [mxq.quantize_calibrated(part, shared, "nvfp4", global_scale=scale) for part in (w[:7], w[7:])]
     assert (
         np.vstack([part.dequantize() for part in parts]) == mxq.quantize_calibrated(w, shared, "nvfp4").dequantize()

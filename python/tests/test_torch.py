@@ -1,6 +1,7 @@
 """PyTorch's tensors on the CPU, the operator, and torchao."""
 
 import io
+import os
 import pickle
 
 import mxq
@@ -172,7 +173,8 @@ def check_shards(rank, store):
                 assert y.placements == x.placements
                 assert torch.equal(y.full_tensor(), mxq.fake_quantize(whole, format, **options)), format
                 assert (torch.autograd.grad(y.sum(), x)[0].full_tensor() == 1).all()
-    torch.distributed.destroy_process_group()
+    torch.distributed.barrier()
+    os._exit(0)  # Shutting Python down while gloo's threads still run can abort the process.
 
 
 def test_a_dtensor_gets_the_values_of_the_whole_tensor(tmp_path):

@@ -40,7 +40,8 @@ def check(original: Any, work: Path) -> str:
     source, text = work / "source", work / "text"
     tiny_models.save_with_tokenizer(original, source)
     text.write_text(" ".join(f"w{token}" for token in WINDOWS.flatten().tolist()))
-    options = {"layout": "mxq", "exclude": "vis|connector|projector|cross_attn"}
+    # No text reaches an image encoder. The norms are named only so that the pattern matches in every model.
+    options = {"layout": "mxq", "exclude": "vis|connector|projector|cross_attn|[nN]orm|ln_"}
     data = {"data": text, "length": 64, "windows": 8, "device": "cpu", "compute_dtype": "float32"}
     with contextlib.redirect_stderr(io.StringIO()):
         mxq.quantize_checkpoint(source, work / "nearest", "mxfp4", **options)
