@@ -27,9 +27,12 @@ def fast_gemms(is_allowed: bool = True, on_cpu: bool = False) -> Iterator[None]:
 
     The rounding is far finer than the noise of a sample of text.
     """
+    if not is_allowed or torch.__version__ < "2.9":  # Earlier versions lack these settings.
+        yield
+        return
     backend = torch.backends.mkldnn.matmul if on_cpu else torch.backends.cuda.matmul
     before = backend.fp32_precision
-    backend.fp32_precision = ("bf16" if on_cpu else "tf32") if is_allowed else before
+    backend.fp32_precision = "bf16" if on_cpu else "tf32"
     try:
         yield
     finally:
