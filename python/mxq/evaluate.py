@@ -15,7 +15,7 @@ from ._checkpoint import Checkpoint
 from ._hub import locate
 from ._streaming.arguments import add_arguments, run, torch, warn_of_short_text
 from ._streaming.declared import Simulation
-from ._streaming.model import Call, Placement, StreamedModel, config_of, next_block
+from ._streaming.model import Call, Placement, StreamedModel, call_of, config_of, next_block
 from ._streaming.progress import Progress
 from ._streaming.windows import Windows
 
@@ -56,8 +56,7 @@ class _Candidate:
                 assert block is not None
                 model.load(block)
                 for each in self._runs:
-                    assert each.call is not None
-                    each.resume(self._compute(each.call))
+                    each.resume(self._compute(call_of(each)))
                 block.drop()
                 progress.advance()
         embedding = model.module.get_input_embeddings()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._streaming.model import Block, Call, Run, StreamedModel, next_block
+from .._streaming.model import Block, Call, Run, StreamedModel, call_of, next_block
 from .._streaming.weights import Matrix
 from .inputs import Input, InputShape, StreamShares
 from .ranks import Ranks
@@ -80,11 +80,6 @@ def _batch_tokens(model: StreamedModel) -> int:
     routed = (getattr(config, "num_experts_per_tok", None) or 0) * getattr(config, "hidden_size", 0) // 4
     memory = torch.cuda.get_device_properties(model.placement.device).total_memory
     return memory // (_GPU_BYTES_PER_COLUMN * max(widest, routed))
-
-
-def call_of(run: Run) -> Call:
-    assert run.call is not None
-    return run.call
 
 
 @dataclass

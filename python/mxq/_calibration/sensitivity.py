@@ -26,6 +26,7 @@ from .._streaming.hooks import find_matmul
 from .._streaming.model import Block, StreamedModel
 from .._streaming.progress import Progress
 from .._streaming.weights import Matrix, index_of
+from .._streaming.windows import evenly_spaced
 from .plan import Plan
 from .ranks import Ranks
 
@@ -83,8 +84,7 @@ def sensitivities(
     model: StreamedModel, plan: Plan, windows: Tensor, ranks: Ranks, spool: Path | None, is_quiet: bool
 ) -> dict[str, float]:
     """Returns a multiple of the KL divergence that each group causes. The blocks' inputs wait in the folder `spool`."""
-    count = min(max(_TOKENS // windows.shape[1], ranks.count), len(windows))
-    own = windows[torch.arange(count) * len(windows) // count][ranks.own :: ranks.count]
+    own = evenly_spaced(windows, max(_TOKENS // windows.shape[1], ranks.count))[ranks.own :: ranks.count]
     batches = own.split(max(_BATCH_TOKENS // windows.shape[1], 1))
     sums: dict[str, float] = defaultdict(float)
     generator = torch.Generator().manual_seed(ranks.own)

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from .._formats import formats
 from .._streaming.hooks import CacheHook
-from .._streaming.model import Block, StreamedModel
+from .._streaming.model import Block, StreamedModel, call_of
 from .._streaming.weights import Matrix, Positions, index_of
-from .collector import Batches, Collector, CollectorOptions, call_of, require_finite
+from .collector import Batches, Collector, CollectorOptions, require_finite
 from .heads import head_size, output_hessians
 from .inputs import Input
 from .plan import Plan, Segment

@@ -268,6 +268,12 @@ class StreamedModel(contextlib.ExitStack):
 _CONTAINERS = torch.nn.ModuleList, torch.nn.ModuleDict
 
 
+def call_of(run: Run) -> Call:
+    """The call that the run is paused at. The run must not have ended."""
+    assert run.call is not None
+    return run.call
+
+
 def next_block(runs: Collection[Run]) -> Block | None:
     """The block that the runs are paused at, or None if they have ended."""
     blocks = {run.call and run.call.block for run in runs}

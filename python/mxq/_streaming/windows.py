@@ -50,9 +50,7 @@ class Windows:
 
     def sample(self, count: int) -> torch.Tensor:
         """Up to `count` windows that are evenly spaced."""
-        windows = self.first(min(SPREAD * count, sys.maxsize))
-        count = min(count, len(windows))
-        return windows[torch.arange(count) * len(windows) // count]
+        return evenly_spaced(self.first(min(SPREAD * count, sys.maxsize)), count)
 
     def _windows(self) -> Any:
         pending: list[int] = []
@@ -110,6 +108,12 @@ class Windows:
 
     def _apply(self, messages: list[dict[str, Any]], **options: Any) -> str:
         return self._tokenizer.apply_chat_template(messages, tokenize=False, **options)
+
+
+def evenly_spaced(windows: torch.Tensor, count: int) -> torch.Tensor:
+    """Up to `count` of the windows."""
+    count = min(count, len(windows))
+    return windows[torch.arange(count) * len(windows) // count]
 
 
 def _lead(before: list[int], tokens: list[int]) -> list[int]:
