@@ -11,7 +11,7 @@ endif()
 enable_language(CUDA)
 mxq_hopper_option(hopper)
 
-set(shards 15) # One for each named format; see src/device.cuh.
+set(shards 16) # One for each named format; see src/device.cuh.
 function(add_device_objects name source)
   add_library(${name} OBJECT ${source})
   target_link_libraries(${name} PRIVATE mxq::mxq)

@@ -4,6 +4,7 @@
 #include <mxq/io/checkpoint.hpp>
 #include <mxq/io/convert.hpp>
 #include <mxq/io/gguf.hpp>
+#include <mxq/io/gguf_writer.hpp>
 #include <mxq/io/plan.hpp>
 #include <mxq/io/safetensors.hpp>
 #include <mxq/io/values.hpp>

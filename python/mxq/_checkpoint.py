@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,11 +94,13 @@ class Checkpoint(Mapping[str, Weight]):
     """
 
     def __init__(self, path: str | os.PathLike[str], convention: str | None = None) -> None:
-        weights, faults, metadata = _native.open_checkpoint(os.fspath(path), convention)
+        weights, faults, metadata, is_gguf, files = _native.open_checkpoint(os.fspath(path), convention)
         self._weights = {weight.name: Weight(weight) for weight in weights}
         self.path: str = os.fsdecode(path)
         self.faults: list[str] = faults
         self.metadata: dict[str, str] = metadata
+        self.is_gguf: bool = is_gguf
+        self.files: list[Path] = files
 
     def __getitem__(self, name: str) -> Weight:
         return self._weights[name]

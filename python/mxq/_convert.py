@@ -27,6 +27,8 @@ class Conversion:
     dropped: list[str]
     warnings: list[str]
     """Each says that a loader will raise an error on the output. They are also issued as Python warnings."""
+    substituted: dict[str, list[str]]
+    """In GGUF, the weights that got another format than the chosen one, by that format and the reason."""
     expert_tokens: dict[str, list[int]]
     """With `data`: how many tokens each expert got, by the module of experts."""
 

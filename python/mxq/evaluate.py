@@ -8,14 +8,16 @@ import json
 import math
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ._checkpoint import Checkpoint
+from ._gguf.original import find_original
+from ._gguf.overlay import overlay
 from ._hub import locate
 from ._streaming.arguments import add_arguments, run, torch, warn_of_short_text
+from ._streaming.computed import ComputedCheckpoint
 from ._streaming.declared import Simulation
-from ._streaming.model import Call, Placement, StreamedModel, call_of, config_of, next_block
+from ._streaming.model import Call, Placement, StreamedModel, call_of, next_block
 from ._streaming.progress import Progress
 from ._streaming.windows import Windows
 
@@ -27,7 +29,9 @@ _ROWS_IN_CACHE = 16
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mxq evaluate", description=__doc__)
-    parser.add_argument("model", metavar="MODEL", help="the original: a folder, or a name on the Hugging Face Hub")
+    parser.add_argument(
+        "model", metavar="MODEL", help="the original: a folder, a GGUF file, or a name on the Hugging Face Hub"
+    )
     parser.add_argument("quantized", metavar="QUANTIZED", nargs="+", help="a folder, file or name, in any convention")
     add_arguments(parser, f"how many to take, from the start of the text (default: {_WINDOWS})")
     parser.add_argument(
@@ -102,20 +106,22 @@ def _print_table(results: list[dict[str, Any]]) -> None:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     names = [arguments.model, *arguments.quantized]
-    folder = Path(locate(arguments.model))
-    config = config_of(folder, arguments.trust_remote_code)
+    checkpoints = [Checkpoint(locate(name)) for name in names]
+    advice = "give the transformers model that it was converted from as MODEL"
+    config, checkpoints[0], tokenizer, _ = find_original(checkpoints[0], "", arguments.trust_remote_code, advice)
     placement = Placement.named(arguments.device, arguments.dtype, config, arguments.trust_remote_code)
-    checkpoints = [Checkpoint(folder), *(Checkpoint(locate(name)) for name in arguments.quantized)]
-    text = Windows(arguments.text, folder, config, arguments.length, arguments.chat, placement.trust_remote_code)
+    text = Windows(arguments.text, tokenizer, config, arguments.length, arguments.chat, placement.trust_remote_code)
     windows = text.first(arguments.windows or _WINDOWS)
     warn_of_short_text(len(windows), arguments.windows)
 
     with contextlib.ExitStack() as models:
         candidates = []
         for name, checkpoint in zip(names, checkpoints, strict=True):
-            quantized = {key for key, weight in checkpoint.items() if weight.is_quantized}
-            model = models.enter_context(StreamedModel(config, checkpoint, placement, quantized))
-            simulation = Simulation(model, checkpoint) if arguments.activations == "declared" else None
+            runnable = overlay(checkpoint, checkpoints[0]) if checkpoint.is_gguf else checkpoint
+            quantized = {key for key, weight in runnable.items() if weight.is_quantized}
+            model = models.enter_context(StreamedModel(config, runnable, placement, quantized))
+            has_config = not isinstance(runnable, ComputedCheckpoint)
+            simulation = Simulation(model, runnable) if arguments.activations == "declared" and has_config else None
             candidates.append(_Candidate(name, model, simulation, windows))
         for index, tokens in enumerate(windows):
             original = candidates[0].logits(index)

@@ -27,14 +27,15 @@ io::OpenOptions open_options(const std::optional<std::string>& convention) {
   throw std::invalid_argument(text);
 }
 
-/// Returns the checkpoint's weights, faults and metadata.
+/// Returns the checkpoint's weights, faults and metadata, whether it is GGUF, and its files.
 nb::tuple open_checkpoint(const std::filesystem::path& path, const std::optional<std::string>& convention) {
   std::optional<io::Checkpoint> model;
   {
     const nb::gil_scoped_release released;
     model.emplace(path, open_options(convention));
   }
-  return nb::make_tuple<nb::rv_policy::copy>(model->weights(), model->faults(), model->metadata());
+  return nb::make_tuple<nb::rv_policy::copy>(model->weights(), model->faults(), model->metadata(), model->is_gguf(),
+                                             model->files());
 }
 
 template <class T>
@@ -99,6 +100,11 @@ std::optional<std::pair<std::uint32_t, std::uint64_t>> sums_of(const io::Weight&
   return sums ? std::optional(std::pair(sums->checksum, sums->digest)) : std::nullopt;
 }
 
+std::vector<std::uint64_t> fingerprints_of(const io::Weight& weight, int axis) {
+  const nb::gil_scoped_release released;
+  return io::fingerprints_of(weight, axis == -1 ? io::Axis::last : io::Axis::second_last);
+}
+
 /// Writes one safetensors file of F32 tensors. `read(name)` returns the bytes of a tensor, so that only one tensor is
 /// in memory at a time.
 void write_float_tensors(const std::filesystem::path& path, const std::map<std::string, io::Shape>& shapes,
@@ -138,6 +144,7 @@ void add_checkpoints(nb::module_& module) {
       .def_prop_ro("tensor_names", &tensor_names)
       .def("release", &release)
       .def("sums", &python::sums_of)
+      .def("fingerprints", &python::fingerprints_of)
       .def("reason_to_leave", &reason_to_leave)
       .def("plain_bytes", &plain_bytes);
   define(module, "open_checkpoint", &open_checkpoint);

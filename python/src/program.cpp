@@ -143,6 +143,7 @@ class PythonHost final : public program::Host {
           "chat"_a = data.is_chat, "bits"_a = data.bits, "format"_a = arguments.formats.front(),
           "device"_a = data.device, "dtype"_a = data.dtype, "memory"_a = data.memory,
           "trust_remote_code"_a = data.trusts_code, "threads"_a = arguments.threads,
+          "original"_a = bytes_of(data.original), "writes_gguf"_a = arguments.writes_gguf(),
           "kv_cache"_a = arguments.kv_cache == io::KvCache::fp8));
     });
     return std::make_unique<PythonRunner>(runner, matrix_, arguments.context);
@@ -179,8 +180,7 @@ std::optional<program::QuantizedModel> convert_quietly(const std::vector<std::st
         done = program::quantize_model(arguments, watch_signals);
       } else {
         done = {program::dequantize_model(program::open_model(arguments), arguments, watch_signals),
-                {io::Convention::none},
-                {}};
+                {io::Convention::none}};
       }
     });
   } catch (const program::UsageError& error) {
@@ -197,14 +197,10 @@ nb::object convert(const nb::list& list, nb::handle python_host) {
   const std::vector<std::string> words = words_of(list);
   std::optional<program::QuantizedModel> done = run_without_gil([&] { return convert_quietly(words, host); });
   if (!done) return nb::none();
-  auto& [result, layout, format_of] = *done;
+  auto& [result, layout] = *done;
   for (std::string& warning : result.warnings) warning = program::with_flags(warning);
-  std::erase_if(format_of, [](const auto& entry) { return mxq::find_format(entry.second) == nullptr; });
-  for (const auto& [reason, names] : result.left) {
-    for (const std::string& name : names) format_of.erase(name);
-  }
-  return nb::make_tuple(io::convention_name(layout.convention), format_of, result.converted, result.repacked,
-                        result.left, result.uncalibrated, result.dropped, result.warnings);
+  return nb::make_tuple(io::convention_name(layout.convention), result.formats, result.converted, result.repacked,
+                        result.left, result.uncalibrated, result.dropped, result.warnings, result.substituted);
 }
 
 }  // namespace

@@ -255,8 +255,9 @@ void check_format(Checker& check) {
 template <class F, class... Others>
 constexpr bool is_any_of = (std::is_same_v<F, Others> || ...);
 template <class F>
-constexpr bool is_left_out = is_any_of<F, mxq::MXFP8_E5M2, mxq::MXFP6_E3M2, mxq::MXINT8, mxq::NVFP4_UE5M3,
-                                       mxq::PerRow<mxq::E4M3>, mxq::PerTensor<mxq::E4M3>, mxq::FP8_1x128>;
+constexpr bool is_left_out =
+    is_any_of<F, mxq::MXFP8_E5M2, mxq::MXFP6_E3M2, mxq::MXINT8, mxq::NVFP4_UE5M3, mxq::NVFP4_E4M3,
+              mxq::PerRow<mxq::E4M3>, mxq::PerTensor<mxq::E4M3>, mxq::FP8_1x128>;
 #else
 template <class F>
 constexpr bool is_left_out = false;

@@ -51,7 +51,7 @@ TEST(Formats, AreFoundByName) {
   for_each_format([&]<class F>(F) { names.push_back(F::name); });
   EXPECT_THAT(names, testing::ElementsAre("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8",
                                           "nvfp4", "fp8_row", "fp8_tensor", "fp8_tile", "int8_tile_1x32", "mxint4",
-                                          "nvfp4_row", "nvfp4_ue5m3", "fp8_tile_1x128"));
+                                          "nvfp4_row", "nvfp4_ue5m3", "fp8_tile_1x128", "nvfp4_e4m3"));
   const auto bits = []<class F>(F) { return F::bits_per_value; };
   EXPECT_EQ(visit_format("mxfp6_e3m2", bits), 6.25);
   EXPECT_REFUSED(visit_format("mxfp5", bits), "unknown format \"mxfp5\", expected one of: mxfp8_e4m3");

@@ -99,6 +99,7 @@ TEST(SearchedScale, HasTheLeastWeightedErrorOfItsCandidates) {
   expect_best_candidates<MXINT4>(1, 1);
   expect_best_candidates<NVFP4>(2, 7);
   expect_best_candidates<NVFP4_UE5M3>(2, 7);
+  expect_best_candidates<NVFP4_E4M3>(2, 7);
 }
 
 int searched_mxfp4_scale(std::vector<float> block) {

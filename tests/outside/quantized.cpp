@@ -58,23 +58,22 @@ Bytes pack_bits(const Bytes& codes, std::size_t bits) {
 }  // namespace
 
 const FormatOps& format_ops(const std::string& name) {
-  static const std::map<std::string, FormatOps> formats = {
-      {"e4m3", ops_of<mxq::MXFP8_E4M3>},
-      {"e5m2", ops_of<mxq::MXFP8_E5M2>},
-      {"e2m3", ops_of<mxq::MXFP6_E2M3>},
-      {"e3m2", ops_of<mxq::MXFP6_E3M2>},
-      {"e2m1", ops_of<mxq::MXFP4>},
-      {"int8", ops_of<mxq::MXINT8>},
-      {"int4", ops_of<mxq::MXINT4>},
-      {"nvfp4", ops_of<mxq::NVFP4>},
-      {"nvfp4.row", ops_of<mxq::NVFP4_ROW>},
-      {"e2m1.ue5m3", ops_of<mxq::NVFP4_UE5M3>},
-      {"e2m1.e4m3", ops_of<mxq::BlockScaled<mxq::E2M1, 16, mxq::E4M3>>},
-      {"e4m3.row", ops_of<mxq::PerRow<mxq::E4M3>>},
-      {"e5m2.row", ops_of<mxq::PerRow<mxq::E5M2>>},
-      {"e4m3.tensor", ops_of<mxq::PerTensor<mxq::E4M3>>},
-      {"e5m2.tensor", ops_of<mxq::PerTensor<mxq::E5M2>>},
-      {"e4m3.tile", ops_of<mxq::PerTile<mxq::E4M3, 128, 128>>}};
+  static const std::map<std::string, FormatOps> formats = {{"e4m3", ops_of<mxq::MXFP8_E4M3>},
+                                                           {"e5m2", ops_of<mxq::MXFP8_E5M2>},
+                                                           {"e2m3", ops_of<mxq::MXFP6_E2M3>},
+                                                           {"e3m2", ops_of<mxq::MXFP6_E3M2>},
+                                                           {"e2m1", ops_of<mxq::MXFP4>},
+                                                           {"int8", ops_of<mxq::MXINT8>},
+                                                           {"int4", ops_of<mxq::MXINT4>},
+                                                           {"nvfp4", ops_of<mxq::NVFP4>},
+                                                           {"nvfp4.row", ops_of<mxq::NVFP4_ROW>},
+                                                           {"e2m1.ue5m3", ops_of<mxq::NVFP4_UE5M3>},
+                                                           {"e2m1.e4m3", ops_of<mxq::NVFP4_E4M3>},
+                                                           {"e4m3.row", ops_of<mxq::PerRow<mxq::E4M3>>},
+                                                           {"e5m2.row", ops_of<mxq::PerRow<mxq::E5M2>>},
+                                                           {"e4m3.tensor", ops_of<mxq::PerTensor<mxq::E4M3>>},
+                                                           {"e5m2.tensor", ops_of<mxq::PerTensor<mxq::E5M2>>},
+                                                           {"e4m3.tile", ops_of<mxq::PerTile<mxq::E4M3, 128, 128>>}};
   return formats.at(name);
 }
 

@@ -68,7 +68,7 @@ TEST_F(Safety, WrongUsageIsExitCodeTwo) {
       {"quantize in -o out --format nvfp4 --data text --bits five", "is not a positive number"},
       {"quantize in -o out --format mxint8 --layout compressed-tensors", "does not store mxint8"},
       {"quantize in -o out --format mxfp4 --layout compressed-tensors --axis -2", "last axis"},
-      {"dequantize in -o out.gguf", "not GGUF"},
+      {"vectors --format mxfp4 -o out.gguf", "not GGUF"},
   };
   for (const auto& [arguments, cause] : cases) expect_failure(2, arguments, cause);
   EXPECT_THAT(succeed("quantize --help"), AllOf(HasSubstr("--requantize"), HasSubstr("Examples:")));

@@ -21,6 +21,9 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Lowers the case of a name, since the command line accepts names in any letter case.
+std::string lower_case(std::string text);
+
 /// --data and the options that go with it. Zero or "" stands for the default.
 struct DataOptions {
   std::optional<std::string> file;
@@ -32,12 +35,14 @@ struct DataOptions {
   std::string dtype;
   std::uint64_t memory = 0;
   bool trusts_code = false;
+  std::string original;  ///< The transformers model that a GGUF file was converted from.
 };
 
 struct Arguments {
   explicit Arguments(Host& own_host) : host(own_host) {}
 
   [[nodiscard]] bool is_calibrated() const noexcept { return calibration || data.file; }
+  [[nodiscard]] bool writes_gguf() const { return lower_case(output).ends_with(".gguf"); }
 
   Host& host;
   std::string model;
@@ -77,9 +82,6 @@ struct Arguments {
   std::uint64_t seed = 0;
   std::size_t random_blocks = 32;
 };
-
-/// Lowers the case of a name, since the command line accepts names in any letter case.
-std::string lower_case(std::string text);
 
 void run_inspect(const Arguments& arguments);
 void run_report(const Arguments& arguments);

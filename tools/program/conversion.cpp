@@ -1,6 +1,7 @@
 #include "conversion.hpp"
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "calibration.hpp"
@@ -113,13 +114,12 @@ class QuantizeJob {
   }
 
  private:
-  io::Choice choose(const io::Weight& weight) {
-    io::Choice choice = selection_.choose(weight, mxq::format_named(arguments_.formats.front()));
+  [[nodiscard]] io::Choice choose(const io::Weight& weight) const {
+    io::Choice choice = selection_.choose(weight, arguments_.formats.front());
     if (const auto found = wider_.find(weight.name()); found != wider_.end()) {
       choice.format = found->second;
-      choice.scale_search = method_for(mxq::format_named(choice.format), arguments_).scale_search;
+      choice.scale_search = method_for(choice.format, arguments_).scale_search;
     }
-    format_of_[weight.name()] = choice.format.empty() ? weight.format() : choice.format;
     return choice;
   }
 
@@ -128,7 +128,7 @@ class QuantizeJob {
       progress_ = progress;
       return convert();
     });
-    return {std::move(result), layout_, format_of_};
+    return {std::move(result), layout_};
   }
 
   const Arguments& arguments_;
@@ -140,13 +140,12 @@ class QuantizeJob {
   io::ProgressCallback progress_;
   io::ConventionChoice layout_{io::Convention::mxq};
   std::map<std::string, std::string> wider_;  ///< The formats that --bits has chosen.
-  std::map<std::string, std::string> format_of_;
 };
 
 }  // namespace
 
 std::optional<QuantizedModel> quantize_model(const Arguments& arguments, const Supervisor& supervise) {
-  check_layout(arguments);
+  if (!arguments.writes_gguf()) check_layout(arguments);
   QuantizeJob job(arguments);
   if (arguments.data.file) return job.run_on_data(supervise);
   return job.run(supervise);

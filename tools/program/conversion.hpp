@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 
@@ -20,7 +19,6 @@ using Supervisor = std::function<io::Conversion(const Writing& write)>;
 struct QuantizedModel {
   io::Conversion result;
   io::ConventionChoice layout;
-  std::map<std::string, std::string> format_of;  ///< By weight.
 };
 
 /// Returns nothing in a process of torchrun that does not write the output.

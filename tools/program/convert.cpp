@@ -42,6 +42,7 @@ void print_outcome(const io::Conversion& result, const Arguments& arguments, con
 
 std::string who_loads(const Arguments& arguments, const io::ConventionChoice& layout, const io::Conversion& result) {
   if (arguments.fake) return "It loads wherever the unquantized model does.\n";
+  if (layout.convention == io::Convention::gguf) return "The layout is GGUF, for llama.cpp.\n";
   if (layout.convention == io::Convention::mxq) {
     const std::string reason =
         layout.reason.empty() ? ""
@@ -69,11 +70,12 @@ void print_counts(const std::vector<std::string>& names, const std::map<std::str
 void run_quantize(const Arguments& arguments) {
   const std::optional<QuantizedModel> quantized = quantize_model(arguments, with_bar("Quantizing"));
   if (!quantized) return;
-  const auto& [result, layout, format_of] = *quantized;
+  const auto& [result, layout] = *quantized;
   print_omissions("Left as they are:", result.left);
+  print_omissions("In another format:", result.substituted);
   print_uncalibrated(result.uncalibrated);
-  print_counts(result.converted, format_of, "Quantized ", " to ", arguments.fake ? " and back.\n" : ".\n");
-  print_counts(result.repacked, format_of, arguments.fake ? "Dequantized " : "Repacked ", " already in ", ".\n");
+  print_counts(result.converted, result.formats, "Quantized ", " to ", arguments.fake ? " and back.\n" : ".\n");
+  print_counts(result.repacked, result.formats, arguments.fake ? "Dequantized " : "Repacked ", " already in ", ".\n");
   print_outcome(result, arguments, who_loads(arguments, layout, result));
 }
 

@@ -51,6 +51,10 @@ config and the tokenizer are carried over. The output appears only when it is
 complete. An output that transformers or vLLM would load wrongly is refused,
 unless --loader names the other of the two.
 
+An OUT that ends in .gguf is for llama.cpp, and needs a GGUF file as MODEL. Its
+format is mxfp4 or nvfp4. Embeddings and the output head become q8_0, which
+--format-for and --bits can also give to other tensors.
+
 Examples:
   mxq quantize MODEL -o out --format nvfp4
       for vLLM and transformers
@@ -61,6 +65,8 @@ Examples:
       W4A4, for Blackwell
   mxq quantize MODEL -o out --format mxfp4 --data text.txt --bits 5
       with 6 bits in the most sensitive layers
+  mxq quantize bf16.gguf -o out.gguf --format nvfp4 --data text.txt
+      for llama.cpp; with --calibration imatrix.gguf it needs no PyTorch
   mxq quantize MODEL -o out --format mxfp4 --layout gpt-oss
       for a fine-tuned gpt-oss
   mxq quantize MODEL -o out --format mxint8 --fake
@@ -71,7 +77,7 @@ Examples:
 inline constexpr const char* dequantize_help = R"(
 Quantized weights and FP8 casts get the names and shapes of an unquantized
 model. Scales of activations are dropped, and all other tensors are copied as
-they are.
+they are. A GGUF file can become a GGUF file again, with all its metadata.
 
 Example:
   mxq dequantize gpt-oss-20b -o plain --dtype bf16)";

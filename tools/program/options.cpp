@@ -128,7 +128,7 @@ class CommandBuilder {
            choices_of<ScaleRule>(), "");
     flag("--scale-search", to.searches, "For MX and NVFP4 formats: try several scales for each block");
     text("--calibration", "FILE", to.calibration,
-         "Quantize with GPTQ, using the statistics that `mxq calibrate` wrote");
+         "Calibrate with the statistics of `mxq calibrate`, or with an imatrix of llama.cpp");
     choice("--axis", to.axis, "The axis that blocks run along (default: the K axis, which the GEMM reduces over)",
            Choices<io::Axis>{{"-1", io::Axis::last}, {"-2", io::Axis::second_last}}, "");
     texts("--include", "REGEX", to.include, "Take only tensors whose name contains a match; may repeat");
@@ -143,7 +143,7 @@ class CommandBuilder {
   }
 
   void output() {
-    destination("A folder, or one file if it ends in .safetensors");
+    destination("A folder, or one file if it ends in .safetensors or .gguf");
     size("--shard-size", to.max_shard_bytes, "The most data in one file of a folder (default: 5GB)");
     threads();
   }
@@ -195,6 +195,7 @@ void add_data_options(CommandBuilder& add) {
              Choices<std::string>{{"float32", "float32"}, {"bfloat16", "bfloat16"}}, "");
   add.size("--memory", to.memory, "The most for the Hessians of one pass (default: 4GB, or a quarter of a GPU)");
   add.flag("--trust-remote-code", to.trusts_code, "Run the Python code that comes with the model");
+  add.text("--original", "MODEL", to.original, "For a GGUF MODEL: the transformers model that it was converted from");
 }
 
 Command quantize_command(Arguments& to) {
@@ -274,10 +275,30 @@ void check_data_options(const Arguments& arguments) {
       {!data.device.empty(), "--device"},
       {!data.dtype.empty(), "--compute-dtype"},
       {data.memory != 0, "--memory"},
+      {!data.original.empty(), "--original"},
       {arguments.activations == io::Activations::static_scales, "--activations static"},
       {arguments.kv_cache == io::KvCache::fp8, "--kv-cache fp8"}};
   for (const auto& [is_given, name] : dependents) {
     if (is_given && !data.file) throw UsageError(std::string(name) + " needs --data, a text to run the model on");
+  }
+}
+
+void check_gguf_options(const std::string& command, const Arguments& arguments) {
+  if (command == "vectors") throw UsageError("--output: test vectors are safetensors or hex files, not GGUF");
+  const std::pair<bool, const char*> unfit[] = {
+      {arguments.layout.has_value(), "--layout does not go with a GGUF output"},
+      {!arguments.loader.empty(), "--loader does not go with a GGUF output, which is for llama.cpp"},
+      {arguments.fake, "--fake does not go with a GGUF output; `mxq dequantize` converts one back"},
+      {arguments.max_shard_bytes != 0, "--shard-size does not go with a GGUF output; llama-gguf-split splits one"},
+      {arguments.axis == io::Axis::second_last, "--axis -2 does not go with a GGUF output"},
+      {arguments.activations == io::Activations::static_scales, "--activations static does not go with a GGUF output"},
+      {arguments.kv_cache == io::KvCache::fp8, "--kv-cache fp8 does not go with a GGUF output"}};
+  for (const auto& [is_given, message] : unfit) {
+    if (is_given) throw UsageError(message);
+  }
+  for (const std::string& format : formats_named_in(arguments)) {
+    if (format != MXFP4::name && format != NVFP4::name && format != NVFP4_E4M3::name)
+      throw UsageError("GGUF has no " + format + "; use mxfp4 or nvfp4, or q8_0 with --format-for");
   }
 }
 
@@ -300,7 +321,7 @@ void check_arguments(const std::string& command, const Arguments& arguments) {
   if (arguments.calibration == "") throw UsageError("--calibration is empty");
   const bool writes = command == "quantize" || command == "dequantize" || command == "vectors";
   if (writes && arguments.output.empty()) throw UsageError("--output is empty");
-  if (lower_case(arguments.output).ends_with(".gguf")) throw UsageError("--output: mxq writes safetensors, not GGUF");
+  if (arguments.writes_gguf()) check_gguf_options(command, arguments);
   if (command == "quantize" && arguments.dtype && !arguments.fake)
     throw UsageError("--dtype applies only with --fake; the model runs in --compute-dtype");
   check_scale_options(arguments);

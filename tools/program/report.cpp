@@ -29,7 +29,7 @@ Json json_of(const std::vector<io::Measurement>& results, const Formats& formats
     entry.update({{"bits_per_weight", bits_per_weight(results[i].bytes, stats.count)},
                   {"clipped_share", stats.clipped_share()},
                   {"values_per_second", speed_of(results[i])}});
-    const io::Choice method = method_for(formats[i], arguments);
+    const io::Choice method = method_for(formats[i].name, arguments);
     entry.update(
         {{"scale_rule", mxq::name_of(method.scale_rule)}, {"scale_search", mxq::name_of(method.scale_search)}});
     if (arguments.calibration) entry["output_relative_squared_error"] = error_of(results[i].output);
@@ -163,7 +163,7 @@ void run_report(const Arguments& arguments) {
     if (!arguments.formats.empty() && std::ranges::count(arguments.formats, format.name) == 0) continue;
     formats.push_back(format);
     choosers.emplace_back([&](const io::Weight& weight) {
-      return !weight.is_plain() ? io::Choice{.reason = "already quantized"} : selection.choose(weight, format);
+      return !weight.is_plain() ? io::Choice{.reason = "already quantized"} : selection.choose(weight, format.name);
     });
   }
   const io::Report report = with_progress_bar("Measuring", [&](const io::ProgressCallback& progress) {

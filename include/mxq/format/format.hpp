@@ -98,10 +98,11 @@ using MXFP4 = MX<E2M1>;
 using MXINT8 = MX<Fixed8>;
 using MXINT4 = MX<Fixed4>;
 
-/// NVIDIA's FP4, and two published variants of it.
+/// NVIDIA's FP4, and three published variants of it. NVFP4_E4M3 is what ggml's blocks hold by themselves.
 using NVFP4 = BlockScaled<E2M1, 16, E4M3, GlobalScale::per_tensor>;
 using NVFP4_ROW = BlockScaled<E2M1, 16, E4M3, GlobalScale::per_row>;
 using NVFP4_UE5M3 = BlockScaled<E2M1, 16, UE5M3>;
+using NVFP4_E4M3 = BlockScaled<E2M1, 16, E4M3>;
 
 /// DeepSeek's format for activations.
 using FP8_1x128 = PerTile<E4M3, 1, 128>;

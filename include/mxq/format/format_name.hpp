@@ -61,8 +61,9 @@ constexpr FormatName make_block_name() noexcept {
     return BlockLength == 32 ? name : name.add("_b").add(BlockLength);
   } else {
     constexpr bool is_e4m3 = std::is_same_v<Scale, E4M3>;
-    if (std::is_same_v<E, E2M1> && BlockLength == 16 && is_e4m3 == (G != GlobalScale::none)) {
-      return name.add(is_e4m3 ? (G == GlobalScale::per_row ? "nvfp4_row" : "nvfp4") : "nvfp4_ue5m3");
+    if (std::is_same_v<E, E2M1> && BlockLength == 16) {
+      if (G == GlobalScale::none) return name.add(is_e4m3 ? "nvfp4_e4m3" : "nvfp4_ue5m3");
+      if (is_e4m3) return name.add(G == GlobalScale::per_row ? "nvfp4_row" : "nvfp4");
     }
     name.add_element<E, E2M1, FixedPoint<0, E::bits>>().add("_b").add(BlockLength).add(is_e4m3 ? "_e4m3" : "_ue5m3");
     return G == GlobalScale::none ? name : name.add(G == GlobalScale::per_row ? "_row" : "_tensor");

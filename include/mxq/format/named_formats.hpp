@@ -16,7 +16,7 @@ namespace detail {
 /// The only list of the named formats.
 using NamedFormats =
     TypeList<MXFP8_E4M3, MXFP8_E5M2, MXFP6_E2M3, MXFP6_E3M2, MXFP4, MXINT8, NVFP4, PerRow<E4M3>, PerTensor<E4M3>,
-             PerTile<E4M3, 128, 128>, PerTile<Int8, 1, 32>, MXINT4, NVFP4_ROW, NVFP4_UE5M3, FP8_1x128>;
+             PerTile<E4M3, 128, 128>, PerTile<Int8, 1, 32>, MXINT4, NVFP4_ROW, NVFP4_UE5M3, FP8_1x128, NVFP4_E4M3>;
 
 inline namespace MXQ_ABI {
 

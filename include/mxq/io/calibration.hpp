@@ -33,7 +33,7 @@ inline GptqQuantizer make_gptq_quantizer(const InputHessian& input, const Format
 
 }  // namespace detail
 
-/// Maps a file that `mxq calibrate` wrote. Throws Error if it is anything else.
+/// Maps a file that `mxq calibrate` or llama-imatrix wrote. Throws Error if it is anything else.
 [[nodiscard]] inline Calibration open_calibration(const std::filesystem::path& path) {
   return detail::read_calibration(path, &detail::make_gptq_quantizer);
 }

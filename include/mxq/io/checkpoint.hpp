@@ -72,10 +72,13 @@ class Checkpoint {
   [[nodiscard]] std::string name() const { return name_; }
   /// Whether the checkpoint was opened with Convention::none.
   [[nodiscard]] bool is_raw() const noexcept { return is_raw_; }
+  /// Whether the files are GGUF, and not safetensors.
+  [[nodiscard]] bool is_gguf() const noexcept { return is_gguf_; }
 
  private:
   std::string name_;
   bool is_raw_;
+  bool is_gguf_ = false;
   std::filesystem::path folder_;
   std::vector<std::filesystem::path> files_;
   Metadata metadata_;

@@ -1,9 +1,9 @@
 // Whole checkpoints: what `mxq quantize`, `mxq dequantize`, `mxq report` and `mxq compare` do.
 //
 // Weights pass through memory in chunks, so the size of a model does not matter. An output is one file if its name ends
-// in .safetensors, and otherwise a folder. It appears only when it is complete. A problem with a file throws Error, and
-// a wrong argument throws std::invalid_argument. A file that calls these functions compiles the converter and the
-// kernels of all formats, unless it is linked with mxq::io_compiled.
+// in .safetensors or .gguf, and otherwise a folder. A GGUF output needs a GGUF model. It appears only when it is
+// complete. A problem with a file throws Error, and a wrong argument throws std::invalid_argument. A file that calls
+// these functions compiles the converter and the kernels of all formats, unless it is linked with mxq::io_compiled.
 #pragma once
 
 #include <filesystem>
@@ -26,9 +26,9 @@ MXQ_IO_API Conversion quantize_checkpoint(const Checkpoint& model, const std::fi
                                           const Context& context = {});
 
 /// Returns a convention for quantize_checkpoint that transformers and vLLM load, if one can store every weight as
-/// `choose` says and is not refused for a loader. Otherwise returns Convention::mxq. It plans the conversion for each
-/// candidate, so it calls `choose` several times for a weight. It ignores `options.write.convention`, and writes
-/// nothing.
+/// `choose` says and is not refused for a loader. Otherwise returns Convention::mxq, or Convention::gguf for a GGUF
+/// output. It plans the conversion for each candidate, so it calls `choose` several times for a weight. It ignores
+/// `options.write.convention`, and writes nothing.
 [[nodiscard]] MXQ_IO_API ConventionChoice best_convention(const Checkpoint& model, const std::filesystem::path& output,
                                                           const Chooser& choose,
                                                           const QuantizeCheckpointOptions& options = {});

@@ -17,8 +17,9 @@ namespace detail {
 /// code[j] | code[j + n / 2] << 4.
 template <class F>
 struct GgmlBlock {
-  static_assert(std::is_same_v<F, MXFP4> || std::is_same_v<F, NVFP4>, "mxq: ggml has blocks for MXFP4 and NVFP4 only");
-  static constexpr std::size_t scales = std::is_same_v<F, NVFP4> ? 4 : 1;
+  static_assert(std::is_same_v<F, MXFP4> || std::is_same_v<F, NVFP4> || std::is_same_v<F, NVFP4_E4M3>,
+                "mxq: ggml has blocks for MXFP4 and NVFP4 only");
+  static constexpr std::size_t scales = std::is_same_v<F, MXFP4> ? 1 : 4;
   static constexpr std::size_t group_bytes = F::block_cols / 2;
   static constexpr std::size_t values = scales * F::block_cols;
   static constexpr std::size_t bytes = scales * (1 + group_bytes);

@@ -4,31 +4,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
+#include "containers/gguf_key.hpp"
 #include "containers/tensor.hpp"
 #include "error.hpp"
 #include "linkage.hpp"
 
 namespace mxq::io {
-
-/// An array in GGUF metadata, still encoded.
-struct GgufArray {
-  std::uint32_t item_type;
-  std::size_t count;
-  std::span<const std::uint8_t> bytes;
-};
-
-/// Strings and arrays point into the file.
-using GgufValue = std::variant<std::uint64_t, std::int64_t, double, bool, std::string_view, GgufArray>;
-using GgufMetadata = std::map<std::string_view, GgufValue>;
 
 struct GgufTensor {
   /// ggml's name for the type, such as "f16", "mxfp4" or "q8_0".
@@ -37,12 +25,13 @@ struct GgufTensor {
   Shape shape;
   /// The values themselves for a plain type; for a block type, U8 whose last axis is a row's bytes.
   Tensor data;
+  /// How many tensors come before this one in the file.
+  std::size_t position = 0;
 
   [[nodiscard]] const std::string& name() const noexcept { return data.name(); }
 };
 
 namespace detail {
-inline constexpr std::string_view gguf_magic = "GGUF";
 struct GgufEntry;
 }  // namespace detail
 
@@ -67,6 +56,14 @@ class GgufFile {
   [[nodiscard]] const GgufMetadata& metadata() const& noexcept { return metadata_; }
   void metadata() const&& = delete;  // Even a copy would point into the file.
 
+  /// Copies the metadata in the file's order and encoding, for a GgufWriter.
+  [[nodiscard]] std::vector<GgufKey> keys() const {
+    std::vector<GgufKey> copies;
+    copies.reserve(encoded_.size());
+    for (const auto& [name, value] : encoded_) copies.push_back({name, GgufKey::Encoded{value}});
+    return copies;
+  }
+
   /// Returns null if there is no such tensor.
   [[nodiscard]] const GgufTensor* find(std::string_view name) const& noexcept {
     return detail::find_by_name(tensors_, name);
@@ -87,6 +84,7 @@ class GgufFile {
   std::shared_ptr<const detail::MappedFile> mapping_;
   std::vector<GgufTensor> tensors_;
   GgufMetadata metadata_;
+  std::vector<std::pair<std::string_view, std::string_view>> encoded_;  ///< The name and the value of each key.
 };
 
 }  // namespace mxq::io

@@ -7,8 +7,6 @@
 
 #include "../base/config.hpp"
 
-#include "../base/config.hpp"
-
 #ifdef MXQ_IO_COMPILED
 #define MXQ_IO_API
 #else

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "../core/context.hpp"
 #include "linkage.hpp"
@@ -26,6 +27,10 @@ struct WeightSums {
 
 /// Reads the whole weight. Returns nothing if it is empty, or if mxq cannot decode it.
 [[nodiscard]] MXQ_IO_API std::optional<WeightSums> sums_of(const Weight& weight);
+
+/// The fingerprints by which a file of statistics recognizes the rows of a weight in a GGUF model. The rows run along
+/// `axis`. The result is empty if sums_of returns nothing.
+[[nodiscard]] MXQ_IO_API std::vector<std::uint64_t> fingerprints_of(const Weight& weight, Axis axis);
 
 }  // namespace mxq::io
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import re
 import sys
@@ -17,8 +18,9 @@ import transformers
 
 from .. import _native
 from .._checkpoint import Checkpoint
+from .._gguf.original import Original, find_original
 from .._streaming.arguments import running_models
-from .._streaming.model import Placement, StreamedModel, config_of
+from .._streaming.model import Placement, StreamedModel
 from .._streaming.progress import Progress
 from .._streaming.windows import Windows
 from . import budget
@@ -52,6 +54,8 @@ class Settings:
     trust_remote_code: bool
     threads: int
     kv_cache: bool
+    original: str
+    writes_gguf: bool
 
 
 def _require_plain_cache(model: StreamedModel) -> None:
@@ -74,16 +78,12 @@ class Runner(contextlib.ExitStack):
         self._plan = Plan([])
         self._results: Results | None = None
         self._windows: torch.Tensor | None = None
-        path = Path(settings.model)
-        self._folder = path if path.is_dir() else path.parent
-        self._config = config_of(self._folder, settings.trust_remote_code)
-        self._checkpoint = Checkpoint(path, settings.convention)
+        self._checkpoint = Checkpoint(settings.model, settings.convention)
 
     def __enter__(self) -> Runner:
         settings = self._settings
         with contextlib.ExitStack() as stack:
             self._ranks = stack.enter_context(Ranks.joined(settings.device))
-            self._placement = Placement.named(settings.device, settings.dtype, self._config, settings.trust_remote_code)
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(settings.threads or torch.get_num_threads())
             self.enter_context(stack.pop_all())
@@ -91,9 +91,24 @@ class Runner(contextlib.ExitStack):
         self._is_quiet |= not self.writes
         return self
 
+    @functools.cached_property
+    def _original(self) -> Original:
+        flags = self._settings
+        advice = "name the transformers model that it was converted from with --original"
+        found = find_original(self._checkpoint, flags.original, flags.trust_remote_code, advice)
+        if self._checkpoint.is_gguf and not flags.original:
+            is_saved = bool(found.checkpoint.files)
+            self._say(f"Running {found.tokenizer}" + ("." if is_saved else ", whole in memory; --original takes less."))
+        return found
+
+    @functools.cached_property
+    def _placement(self) -> Placement:
+        flags = self._settings
+        return Placement.named(flags.device, flags.dtype, self._original.config, flags.trust_remote_code)
+
     def widen(self, described: Sequence[Any]) -> dict[str, str]:
-        plan = Plan(described)
-        options = budget.Options(plan, self._settings.format, self._settings.bits)
+        plan = Plan(described, self._original.matches)
+        options = budget.Options(plan, self._settings.format, self._settings.bits, self._settings.writes_gguf)
         windows = self._start(plan)
         chosen = self._saved("formats")
         if chosen is None:
@@ -106,7 +121,7 @@ class Runner(contextlib.ExitStack):
         return {each.weight: chosen[each.group] for each in plan.matrices if each.group in chosen}
 
     def solve(self, described: Sequence[Any], scale_of: Callable[[int], float]) -> None:
-        self._plan = Plan(described)
+        self._plan = Plan(described, self._original.matches)
         windows = self._start(self._plan)
         with running_models(), self._model(self._plan) as model:
             if self._settings.kv_cache:
@@ -127,14 +142,16 @@ class Runner(contextlib.ExitStack):
     def matrix(self, index: int) -> Any:
         assert self._results is not None
         q = self._results.matrix(index, self._plan.matrices[index].rows)
-        return None if q is None else q._to_native()
+        return None if q is None else self._plan.in_output_order(index, q)._to_native()
 
     def expert_tokens(self) -> dict[str, list[int]]:
         counts: dict[str, dict[int, int]] = defaultdict(dict)
         for index, planned in enumerate(self._plan.matrices):
             if numbered := re.fullmatch(r"(.*experts)\.(\d+)\..*", planned.weight):
                 module, expert = numbered[1], int(numbered[2])
-            elif len(self._checkpoint[planned.weight].shape) == 3:
+            elif len(self._checkpoint[planned.weight].shape) == 3 and (
+                "_exps." in planned.weight or not self._checkpoint.is_gguf
+            ):
                 module, expert = planned.weight.removesuffix(".weight").rpartition(".")[0], planned.matrix
             else:
                 continue
@@ -154,7 +171,7 @@ class Runner(contextlib.ExitStack):
             print(*(line.encode("unicode_escape").decode() for line in lines), sep="\n", flush=True)
 
     def _model(self, plan: Plan) -> StreamedModel:
-        model = StreamedModel(self._config, self._checkpoint, self._placement, plan.weights)
+        model = StreamedModel(self._original.config, self._original.checkpoint, self._placement, plan.weights)
         model.require_weights(of_heads=False)
         return model
 
@@ -162,9 +179,8 @@ class Runner(contextlib.ExitStack):
         """Reads the text and opens the results, the first time. Returns the windows."""
         if self._windows is None:
             flags = self._settings
-            text = Windows(
-                Path(flags.data), self._folder, self._config, flags.length, flags.chat, flags.trust_remote_code
-            )
+            config, _, tokenizer, _ = self._original
+            text = Windows(Path(flags.data), tokenizer, config, flags.length, flags.chat, flags.trust_remote_code)
             self._windows = take_sample(text, flags.windows, max(each.cols for each in plan.matrices), self._is_quiet)
             if self.writes:
                 self._results = Results(Path(flags.output), self._job(plan, self._windows))
@@ -175,13 +191,12 @@ class Runner(contextlib.ExitStack):
 
     def _job(self, plan: Plan, windows: torch.Tensor) -> str:
         """A hash of everything that the results depend on."""
-        ours = sorted(
-            each for each in self._folder.iterdir() if each.suffix in (".safetensors", ".py") and each.exists()
-        )
+        config, checkpoint, folder, _ = self._original
+        ours = sorted({*self._checkpoint.files, *checkpoint.files, *filter(Path.exists, folder.glob("*.py"))})
         files = [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in ours]
-        flags = dataclasses.replace(self._settings, model="", output="", data="", threads=0)
+        flags = dataclasses.replace(self._settings, model="", output="", data="", original="", threads=0)
         versions = _native.version, torch.__version__, transformers.__version__
-        facts = files, self._config.to_json_string(), flags, self._placement, self._ranks.count, versions, plan.matrices
+        facts = files, config.to_json_string(), flags, self._placement, self._ranks.count, versions, plan.matrices
         return hashlib.sha256(repr(facts).encode() + windows.numpy().tobytes()).hexdigest()[:16]
 
     def _quantize_blocks(self, model: StreamedModel, batches: Batches, scale_of: Callable[[int], float]) -> None:

@@ -54,7 +54,7 @@ class LoadedBlock:
             self._block, self._batches, self._is_planned, self._options, self._originals, self._quantized
         )
         sources = {source for name in self._exact for source in self._model.weights.sources_of(name)}
-        indices = [index for index, each in enumerate(self._plan.matrices) if each.weight in sources]
+        indices = self._plan.made_of(sources)
         with ThreadPoolExecutor(1) as reader:  # The scales come from the files, while the first pass runs.
             scales = reader.submit(lambda: {index: scale_of(index) for index in indices})
             for inputs in collector.passes():

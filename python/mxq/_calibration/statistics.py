@@ -80,7 +80,8 @@ class StatisticsWriter:
         for matrix in range(math.prod(weight.shape[:-2])):
             groups = _covering(self._inputs[name, matrix], weight.shape[-3 - axis])
             inputs.append(groups[0][1] if len({each for _, each in groups}) == 1 else groups)
-        return {"shape": weight.shape, "axis": axis, "inputs": inputs}
+        fingerprints = "".join(f"{each:016x}" for each in weight._native.fingerprints(axis))
+        return {"shape": weight.shape, "axis": axis, "inputs": inputs, "fingerprints": fingerprints}
 
     def _read_back(self, name: str) -> bytes:
         self._spool.seek(self._offsets[name])

@@ -15,7 +15,8 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 
 from .._checkpoint import Checkpoint, CheckpointError, Weight
 from ..transformers._conversions import Layout, convert, group_sources, orient
-from ..transformers._sources import Source, read_values
+from ..transformers._sources import Source
+from .computed import read_weight
 
 Positions: TypeAlias = range | Tensor
 """Row numbers. They are nearly always a range, which selects rows without a copy."""
@@ -102,9 +103,7 @@ class ModelWeights:
         """The exact values of the parameters, on the device. Quantized weights are decoded to float32."""
 
         def values_of(weight: Weight) -> Tensor:
-            values = read_values(weight, is_pinned=self._device.type == "cuda").to(self._device, non_blocking=True)
-            weight._native.release()
-            return values
+            return read_weight(weight, is_pinned=self._device.type == "cuda").to(self._device, non_blocking=True)
 
         stored = {name: self._tied.get(name, name) for name in parameters}
         groups = dict.fromkeys(self._group_of[name] for name in stored.values())
@@ -135,7 +134,7 @@ class ModelWeights:
             stacked, row = divmod(number - int(starts[index]), height)
             rest = numbers[done : done + height - row]
             count = int((rest == torch.arange(number, number + len(rest))).cumprod(0).sum())
-            origins.append(Origin(weight.name, axis, stacked, row, _as_range(positions[done : done + count])))
+            origins.append(Origin(weight.name, axis, stacked, row, as_range(positions[done : done + count])))
             done += count
         return origins
 
@@ -192,7 +191,7 @@ def _first_row_numbers(sources: list[Source], axis: int) -> Tensor:
     return torch.tensor([0, *itertools.accumulate(counts[:-1])])
 
 
-def _as_range(positions: Tensor) -> Positions:
+def as_range(positions: Tensor) -> Positions:
     first = int(positions[0])
     is_range = torch.equal(positions, torch.arange(first, first + len(positions)))
     return range(first, first + len(positions)) if is_range else positions

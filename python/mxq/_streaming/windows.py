@@ -26,15 +26,19 @@ _MARK = "MXQ"
 
 
 class Windows:
-    """`length` may be 0 for the default. With `is_chat`, each window of plain text becomes a user's turn."""
+    """`length` may be 0 for the default. With `is_chat`, each window of plain text becomes a user's turn.
 
-    def __init__(self, path: Path, folder: Path, config: Any, length: int, is_chat: bool, trust_code: bool) -> None:
+    `model` is the folder or the GGUF file that has the tokenizer.
+    """
+
+    def __init__(self, path: Path, model: Path, config: Any, length: int, is_chat: bool, trust_code: bool) -> None:
         most = getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
         self.length = length or min(DEFAULT_LENGTH, most)
         if self.length > most:
             raise ValueError(f"--length is {length}, but the model takes at most {most} tokens")
         self._path, self._is_chat = path, is_chat
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code)
+        folder, file = (model, {}) if model.is_dir() else (model.parent, {"gguf_file": model.name})
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_code, **file)
         if self._tokenizer.chat_template is None and (folder / "chat_template.json").is_file():  # A processor's.
             self._tokenizer.chat_template = json.loads((folder / "chat_template.json").read_bytes()).get(
                 "chat_template"

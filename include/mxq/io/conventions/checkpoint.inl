@@ -18,21 +18,20 @@
 namespace mxq::io {
 namespace detail {
 
-inline bool is_gguf(const fs::path& file) {
-  return has_ending(file, ".gguf") || as_text(MappedFile(file).bytes()).starts_with(gguf_magic);
-}
-
 inline std::vector<StoredWeight> read_gguf_weights(const ModelFiles& model) {
   std::vector<StoredWeight> weights;
+  std::set<std::string> own_scales;
   for (const std::filesystem::path& shard : model.shards) {
     const GgufFile file(shard);
-    const auto split = file.metadata().find("split.count");
-    const auto* const parts = split == file.metadata().end() ? nullptr : std::get_if<std::uint64_t>(&split->second);
+    const auto* const parts = find_value<std::uint64_t>(file.metadata(), "split.count");
     if (parts != nullptr && *parts > model.shards.size()) {
       fail(shard, {"is one of ", *parts, " parts, and the others are missing or renamed"});
     }
+    for (const std::string_view name : find_items<std::string_view>(file.metadata(), model_scales_key))
+      own_scales.emplace(name);
     for (const GgufTensor& tensor : file.tensors()) weights.push_back(gguf_weight(tensor));
   }
+  for (StoredWeight& weight : weights) weight.is_model_scale = own_scales.contains(weight.name);
   return weights;
 }
 
@@ -82,8 +81,8 @@ MXQ_IO_API Checkpoint::Checkpoint(const std::filesystem::path& path, const OpenO
 
   detail::Declaration declared;
   std::vector<detail::StoredWeight> stored;
-  const bool is_gguf = detail::is_gguf(model.shards.front());
-  if (is_gguf) {
+  is_gguf_ = detail::is_gguf(model.shards.front());
+  if (is_gguf_) {
     declared.convention = Convention::gguf;
     stored = detail::read_gguf_weights(model);
   } else if (const std::vector<Tensor> tensors = detail::read_shards(model, name_, metadata_); is_raw_) {
@@ -93,7 +92,7 @@ MXQ_IO_API Checkpoint::Checkpoint(const std::filesystem::path& path, const OpenO
     const detail::ModelContents contents{tensors, metadata_, declared, name_};
     stored = detail::Recognizer(contents).recognize();
   }
-  if (is_gguf || !is_raw_) detail::WeightValidator(stored, declared, name_).validate();
+  if (is_gguf_ || !is_raw_) detail::WeightValidator(stored, declared, name_).validate();
   if (declared.fault.severity == detail::Severity::unknown_scheme) settings_fault_ = declared.fault.cause;
 
   for (detail::StoredWeight& weight : stored) weights_.emplace_back(std::move(weight));

@@ -178,6 +178,7 @@ class WeightValidator {
       const Tensor& tensor = neighbour->tensors[0];
       const std::string_view own = std::string_view(tensor.name()).substr(path_of(weight.name).size());
       if (own == "bias" || own == "e_score_correction_bias" || tensor.name() == weight.name + "_bias") continue;
+      if (neighbour->is_model_scale) continue;
       if (states_shape(tensor, weight.shape)) {
         neighbour->depends_on_settings = true;
       } else if (absorb_factor(weight, tensor)) {
@@ -204,6 +205,8 @@ class WeightValidator {
     if (is_fp8(tensor.dtype())) {
       const std::string_view leaf = leaf_of(weight.name);
       if (!has_name_of_scales(leaf) || (leaf == "scale" && weight.shape.size() < 2)) return validate_fp8_cast(weight);
+    } else if (declared_.convention == Convention::gguf) {
+      return;  // Codes have types of their own, so these are integers, such as a table of experts by token.
     } else if (weight.shape.size() >= 2 && tensor.dtype() != DType::boolean) {
       for (const StoredWeight* const neighbour : neighbours_of(weight)) {
         if (has_name_of_scales(neighbour->name)) return refuse_for(weight, neighbour->tensors[0]);

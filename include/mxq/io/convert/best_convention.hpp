@@ -54,6 +54,7 @@ inline std::string fault_of_convention(const Checkpoint& model, const fs::path& 
 
 inline ConventionChoice choose_convention(const Checkpoint& model, const fs::path& output, const Chooser& choose,
                                           QuantizeCheckpointOptions options) {
+  if (has_ending(output, gguf_ending)) return {Convention::gguf};
   // Store::fake must choose the same convention as the quantized output, and a calibration changes no weight's format,
   // so both options are dropped.
   const QuantizeCheckpointOptions own{.requantize = options.requantize};

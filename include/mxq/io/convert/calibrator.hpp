@@ -9,6 +9,7 @@
 
 #include "../../cpu/kernels/gptq_interface.hpp"
 #include "calibration_file.hpp"
+#include "weight_reader.hpp"
 
 namespace mxq::io::detail {
 
@@ -60,7 +61,7 @@ class Calibrator {
     const std::span<const float> diagonal = input.tensor.values<float>();
     for (const float energy : diagonal) {
       if (mxq::detail::bits_of(energy) < mxq::detail::infinity_bits) continue;
-      fail(statistics_.name(), {"tensor ", quote(input.tensor.name()), " has a negative, infinite or NaN value"});
+      fail(statistics_.name, {"tensor ", quote(input.tensor.name()), " has a negative, infinite or NaN value"});
     }
     const mxq::detail::ExactEnvironment environment;
     std::vector<float> sorted(diagonal.begin(), diagonal.end());

@@ -9,11 +9,9 @@
 
 namespace mxq::io::detail {
 
-/// Returns what `choose` wants for `weight`. If the weight cannot be quantized, a reason replaces the format. Throws
+/// Returns the chooser's answer for `weight`. If the weight cannot be quantized, a reason replaces the format. Throws
 /// std::invalid_argument if the choice is invalid.
-inline Choice ask_chooser(const Chooser& choose, const Weight& weight, bool is_calibrated) {
-  if (!choose) misuse({"the chooser is empty, expected a function"});
-  Choice choice = choose(weight);
+inline Choice checked_choice(Choice choice, const Weight& weight, bool is_calibrated) {
   if (choice.format.empty()) return {.reason = choice.reason.empty() ? "not chosen" : choice.reason};
   const FormatInfo& format = mxq::format_named(choice.format);
   if (choice.scale_rule != ScaleRule::floor && !format.takes_scale_rule) {
@@ -31,6 +29,15 @@ inline Choice ask_chooser(const Chooser& choose, const Weight& weight, bool is_c
   }
   const std::string fault = quantize_fault(weight);
   return fault.empty() ? choice : Choice{.reason = fault};
+}
+
+inline void require_chooser(const Chooser& choose) {
+  if (!choose) misuse({"the chooser is empty, expected a function"});
+}
+
+inline Choice ask_chooser(const Chooser& choose, const Weight& weight, bool is_calibrated) {
+  require_chooser(choose);
+  return checked_choice(choose(weight), weight, is_calibrated);
 }
 
 [[noreturn]] inline void fail_for_lack_of_weights(const std::string& model, const Omissions& omissions) {

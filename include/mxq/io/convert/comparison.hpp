@@ -122,8 +122,12 @@ inline Comparison compare_models(const Checkpoint& original, const Checkpoint& o
   for (const auto& [name, part] : second) {
     if (!first.contains(name)) result.left["only in the second"].push_back(name);
   }
-  if (result.weights.empty())
-    fail(other.name(), {"has no weight of the same name and shape as one in ", original.name()});
+  if (result.weights.empty()) {
+    const bool is_mixed = original.is_gguf() != other.is_gguf();
+    fail(other.name(),
+         {"has no weight of the same name and shape as one in ", original.name(),
+          is_mixed ? "; llama.cpp renames weights, so compare a GGUF file with the one that it was made from" : ""});
+  }
 
   Progress progress(callback, values);
   for (ComparedWeight& compared : result.weights) {

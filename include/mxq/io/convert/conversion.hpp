@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +14,7 @@
 
 namespace mxq::io {
 namespace detail {
-class CalibrationFile;
+struct CalibrationFile;
 }
 
 /// The result of open_calibration in <mxq/io/calibration.hpp>, or null for no calibration. The statistics of another
@@ -83,7 +84,10 @@ struct Conversion {
   /// Matrices without statistics. They got a scale search if their format has one. A matrix of a stack is called
   /// NAME.INDEX.
   std::vector<std::string> uncalibrated = {};
-  std::vector<std::string> files_copied = {};  ///< Copied unchanged from the model's folder.
+  std::vector<std::string> files_copied = {};       ///< Copied unchanged from the model's folder.
+  std::map<std::string, std::string> formats = {};  ///< Of the weights that were quantized or repacked, by name.
+  /// The converted weights that got another format than the chosen one, because GGUF or llama.cpp needs that.
+  Omissions substituted = {};
 };
 
 /// The error, size and time of quantizing some weights. Add measurements up to get a total.

@@ -1,16 +1,18 @@
 // The definitions for <mxq/io/convert.hpp>.
 #include "best_convention.hpp"
-#include "calibration_file.hpp"
 #include "comparison.hpp"
 #include "converter.hpp"
 #include "dequantize_plan.hpp"
+#include "imatrix.hpp"
 #include "measure.hpp"
 #include "quantize_plan.hpp"
+#include "statistics.hpp"
 
 namespace mxq::io {
 
 MXQ_IO_API Calibration detail::read_calibration(const std::filesystem::path& path, MakeGptqQuantizer make) {
-  return std::make_shared<const CalibrationFile>(path, make);
+  return std::make_shared<const CalibrationFile>(is_gguf(path) ? read_imatrix(path)
+                                                               : StatisticsReader(path, make).read());
 }
 
 MXQ_IO_API Conversion quantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
@@ -27,7 +29,7 @@ MXQ_IO_API ConventionChoice best_convention(const Checkpoint& model, const std::
 
 MXQ_IO_API Conversion dequantize_checkpoint(const Checkpoint& model, const std::filesystem::path& output,
                                             const DequantizeCheckpointOptions& options, const Context& context) {
-  return detail::run_conversion(model, output, detail::plan_dequantizing(model, options.dtype), options.write,
+  return detail::run_conversion(model, output, detail::plan_dequantizing(model, output, options), options.write,
                                 options.progress, context);
 }
 

@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "../writing/gguf_model_writer.hpp"
 #include "../writing/weight_writer.hpp"
 #include "callbacks.hpp"
 #include "chunk_quantizer.hpp"
@@ -20,7 +22,7 @@ namespace mxq::io::detail {
 
 class Converter {
  public:
-  Converter(const Checkpoint& model, ConversionPlan& plan, WeightWriter& writer, Progress& progress,
+  Converter(const Checkpoint& model, ConversionPlan& plan, WeightSink& writer, Progress& progress,
             const Context& context)
       : model_(model), plan_(plan), writer_(writer), progress_(progress), context_(context), ranges_(model, plan) {
     if (plan.calibration) calibrator_.emplace(*plan.calibration, context);
@@ -30,10 +32,8 @@ class Converter {
   /// value into a NaN or an infinity.
   bool write(const ConversionStep& step) {
     const Weight& weight = *step.weight;
-    const bool is_as_stored =
-        step.spec.format == weight.format() && step.spec.name == weight.name() && step.spec.axis == step.from.axis;
-    if (weight.is_plain() && step.format == nullptr && is_as_stored) {
-      copy(weight.tensor());
+    if (step.changes_nothing() && (weight.is_plain() || plan_.is_gguf)) {
+      copy(weight);
       return true;
     }
     std::optional<ChunkQuantizer> quantizer;
@@ -71,6 +71,10 @@ class Converter {
     const Axis axis = step.from.axis;
     const Chunk place = {chunk.matrix - step.from.first_matrix + step.to_matrix,
                          chunk.first - step.from.first_row + step.to_row, chunk.count};
+    if (step.spec.format == q8_0_name) {
+      write_q8_0(step, chunk, reader.values(chunk, axis));
+      return true;
+    }
     const std::optional<DType> dtype = find_dtype(step.spec.format);
     if (!quantizer && (!step.weight->is_quantized() || axis != step.weight->axis())) {
       const ChunkValues values = reader.values(chunk, axis);
@@ -111,15 +115,40 @@ class Converter {
                          io::dtype_name(written.dtype), " and would become infinite; choose a wider dtype"});
   }
 
-  void copy(const Tensor& tensor) {
-    // A multiple of 3 and of 8 bytes, so that it holds whole elements of every type.
-    constexpr std::size_t piece = std::size_t{6} << 20;
-    for (std::size_t first = 0; first < tensor.bytes().size(); first += piece) {
-      const auto bytes = tensor.bytes().subspan(first, std::min(piece, tensor.bytes().size() - first));
-      writer_.write_bytes(tensor.name(), bytes, first);
-      tensor.release(first, bytes.size());
-      progress_.advance(bytes.size() * 8 / io::dtype_bits(tensor.dtype()));
+  void write_q8_0(const ConversionStep& step, const Chunk& chunk, const ChunkValues& values) {
+    const auto* const floats = reinterpret_cast<const float*>(recast(values, DType::f32, false, decoded_).data);
+    const std::size_t row_bytes = values.cols / q8_0_length * q8_0_bytes;
+    std::uint8_t* const blocks = scratch_.elements.reserve(chunk.count * row_bytes);
+    const bool is_encoded = [&] {
+      const mxq::detail::ExactEnvironment environment;
+      return encode_q8_0(floats, chunk.count * values.cols, blocks);
+    }();
+    if (!is_encoded && values.count_non_finite() != 0) refuse_non_finite(model_, *step.weight);
+    if (!is_encoded) {
+      fail(model_.name(), {"weight ", quote(step.weight->name()),
+                           " has values that are too large for q8_0; leave it out in the chooser"});
     }
+    writer_.write_bytes(step.spec.name, {blocks, chunk.count * row_bytes},
+                        (chunk.matrix * step.from.rows + chunk.first) * row_bytes);
+  }
+
+  void copy(const Weight& weight) {
+    constexpr std::size_t piece = std::size_t{6} << 20;
+    const double values_per_byte =
+        static_cast<double>(weight.size()) / static_cast<double>(std::max<std::size_t>(weight.stored_bytes(), 1));
+    std::size_t left = weight.size();
+    for (const Tensor& tensor : weight.tensors()) {
+      for (std::size_t first = 0; first < tensor.bytes().size(); first += piece) {
+        const auto bytes = tensor.bytes().subspan(first, std::min(piece, tensor.bytes().size() - first));
+        writer_.write_bytes(tensor.name(), bytes, first);
+        tensor.release(first, bytes.size());
+        const auto values =
+            std::min(left, static_cast<std::size_t>(static_cast<double>(bytes.size()) * values_per_byte));
+        progress_.advance(values);
+        left -= values;
+      }
+    }
+    if (left != 0) progress_.advance(left);
   }
 
   /// Writes a chunk, which is either some rows of the output's matrix or some of its columns. Returns whether the
@@ -139,7 +168,7 @@ class Converter {
 
   const Checkpoint& model_;
   const ConversionPlan& plan_;
-  WeightWriter& writer_;
+  WeightSink& writer_;
   Progress& progress_;
   const Context& context_;
   MatrixRanges ranges_;
@@ -177,23 +206,36 @@ inline WriteOptions with_source(WriteOptions options, const Checkpoint& model) {
   return options;
 }
 
-inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
-                                 const WriteOptions& given, const ProgressCallback& callback, const Context& context) {
-  mxq::detail::check_context("converting a checkpoint", context);
+/// Starts the output, and lists in the plan's result which of the model's other files it takes over.
+inline std::unique_ptr<WeightSink> open_output(const Checkpoint& model, const fs::path& output, ConversionPlan& plan,
+                                               const WriteOptions& given) {
   const WriteOptions options = with_source(given, model);
-  std::size_t values = 0;
-  for (const ConversionStep& step : plan.steps) values += step.values();
+  if (plan.is_gguf) {
+    std::vector<WeightSpec> changed;
+    std::vector<const Weight*> kept;
+    for (const ConversionStep& step : plan.steps)
+      step.changes_nothing() ? kept.push_back(step.weight) : changed.push_back(step.spec);
+    return std::make_unique<GgufModelWriter>(output, changed, kept, options);
+  }
   const CarriedFiles carried = carried_files(output, options);
   plan.result.files_copied.assign(carried.companions.begin(), carried.companions.end());
   if (!is_single_file(output, options)) plan.result.files_left = files_left_behind(model, carried);
-
   std::vector<WeightSpec> specs = specs_of(plan.steps);
   for (const auto& [name, scale] : plan.activation_scales) specs.push_back({name, {1}, "F32"});
-  WeightWriter writer(output, specs, options, carried);
+  return std::make_unique<WeightWriter>(output, specs, options, carried);
+}
+
+inline Conversion run_conversion(const Checkpoint& model, const fs::path& output, ConversionPlan plan,
+                                 const WriteOptions& options, const ProgressCallback& callback,
+                                 const Context& context) {
+  mxq::detail::check_context("converting a checkpoint", context);
+  std::size_t values = 0;
+  for (const ConversionStep& step : plan.steps) values += step.values();
+  const std::unique_ptr<WeightSink> writer = open_output(model, output, plan, options);
   for (const auto& [name, scale] : plan.activation_scales)
-    writer.write_bytes(name, {reinterpret_cast<const std::uint8_t*>(&scale), sizeof(scale)}, 0);
+    writer->write_bytes(name, {reinterpret_cast<const std::uint8_t*>(&scale), sizeof(scale)}, 0);
   Progress progress(callback, values);
-  Converter converter(model, plan, writer, progress, context);
+  Converter converter(model, plan, *writer, progress, context);
   std::vector<std::string>& non_finite = plan.result.non_finite;
   for (const ConversionStep* const step : working_order(plan)) {
     const bool is_finite =
@@ -201,7 +243,7 @@ inline Conversion run_conversion(const Checkpoint& model, const fs::path& output
     if (!is_finite && std::ranges::count(non_finite, step->spec.name) == 0) non_finite.push_back(step->spec.name);
   }
   progress.advance(0);  // This is the callback's last chance to cancel.
-  writer.commit();
+  writer->commit();
   return std::move(plan.result);
 }
 

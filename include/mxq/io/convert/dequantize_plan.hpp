@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "../writing/gguf_model_writer.hpp"
 #include "architecture.hpp"
 #include "experts.hpp"
 #include "step.hpp"
@@ -27,10 +28,14 @@ inline void check_value_type(DType dtype) {
   if (!io::is_value_type(dtype)) misuse({"dtype is ", io::dtype_name(dtype), ", expected F16, BF16, F32 or F64"});
 }
 
-inline ConversionPlan plan_dequantizing(const Checkpoint& model, DType dtype) {
+inline ConversionPlan plan_dequantizing(const Checkpoint& model, const fs::path& output,
+                                        const DequantizeCheckpointOptions& options) {
+  const DType dtype = options.dtype;
+  ConversionPlan plan;
+  plan.is_gguf = is_gguf_output(output, options.write);
+  if (plan.is_gguf) check_gguf_output(model, options.write);
   check_value_type(dtype);
   check_convertible(model);
-  ConversionPlan plan;
   for (const Weight& weight : model.weights()) {
     if (stored_of(weight).depends_on_settings) {
       plan.result.dropped.push_back(weight.name());
@@ -40,7 +45,7 @@ inline ConversionPlan plan_dequantizing(const Checkpoint& model, DType dtype) {
     plan.steps.push_back(has_codes ? dequantized(weight, dtype) : unchanged(weight));
     (has_codes ? plan.result.converted : plan.result.left["not quantized"]).push_back(weight.name());
   }
-  arrange_plain_experts(plan.steps, Architecture(model));
+  if (!plan.is_gguf) arrange_plain_experts(plan.steps, Architecture(model));
   return plan;
 }
 

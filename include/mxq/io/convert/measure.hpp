@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "architecture.hpp"
+#include "calibration_match.hpp"
 #include "callbacks.hpp"
 #include "chunk_quantizer.hpp"
 #include "conversion.hpp"
@@ -92,10 +93,8 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
   constexpr Axis axes[] = {Axis::last, Axis::second_last};
   require_understood(model);
   std::optional<Calibrator> calibrator;
-  if (options.calibration) {
-    options.calibration->require_of(model);
-    calibrator.emplace(*options.calibration, context);
-  }
+  const Calibration calibration = calibration_for(model, options.calibration);
+  if (calibration) calibrator.emplace(*calibration, context);
   const Architecture architecture(model);
   Report report;
   std::vector<std::vector<Choice>> choices;  // By measured weight, then by chooser.
@@ -120,7 +119,7 @@ inline Report measure_weights(const Checkpoint& model, const std::vector<Chooser
     const Choice& first = *std::ranges::find_if(answers, [](const Choice& choice) { return !choice.format.empty(); });
     report.weights.push_back({weight, std::vector<Measurement>(choosers.size()), *first.axis});
     for (std::size_t matrix = 0; calibrator && matrix < weight.matrix_count(); ++matrix) {
-      if (!std::ranges::all_of(options.calibration->groups_of(weight, matrix, *first.axis), has_input))
+      if (!std::ranges::all_of(calibration->groups_of(weight, matrix, *first.axis), has_input))
         report.uncalibrated.push_back(matrix_name(weight, matrix));
     }
     choices.push_back(std::move(answers));

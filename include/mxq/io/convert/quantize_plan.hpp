@@ -38,8 +38,10 @@
 #include <utility>
 #include <vector>
 
+#include "calibration_match.hpp"
 #include "callbacks.hpp"
 #include "dequantize_plan.hpp"
+#include "gguf_plan.hpp"
 #include "target.hpp"
 #include "target_compressed_tensors.hpp"
 #include "target_gpt_oss.hpp"
@@ -68,10 +70,9 @@ class QuantizePlanner {
 
   /// Plans each weight on its own, and returns the plan so far.
   const ConversionPlan& select(const Chooser& choose) {
-    const Calibration& calibration = request_.options.calibration;
     check_options();
     check_convertible(request_.model);
-    if (calibration) calibration->require_of(request_.model);
+    calibration_ = calibration_for(request_.model, request_.options.calibration);
     for (const Weight& weight : request_.model.weights()) {
       const Choice choice = ask_chooser(choose, weight, request_.is_calibrated());
       if (stored_of(weight).depends_on_settings) continue;  // keep_or_drop_activation_scales decides.
@@ -93,7 +94,7 @@ class QuantizePlanner {
       fail_for_lack_of_weights(request_.model.name(), plan_.result.left);
     if (!target_->stores_only_experts()) require_most_stored();
     target_->reconcile(plan_);
-    if (request_.options.calibration) attach_calibration();
+    if (calibration_) attach_calibration(plan_, calibration_);
     if (request_.is_fake()) {
       write_values_instead_of_codes();
     } else {
@@ -114,10 +115,8 @@ class QuantizePlanner {
         options.write.activations == Activations::static_scales || options.write.kv_cache == KvCache::fp8;
     if (needs_ranges && !request_.is_solved)
       misuse({"static scales need the ranges of the activations; expected a QuantizePlan and its Solution"});
-    if (request_.is_solved && options.calibration) misuse({"calibration is set, but a QuantizePlan takes a Solution"});
     target_->check_request();
-    if (options.calibration && is_single_file(request_.output, options.write))
-      refuse_input_as_output({from_utf8(options.calibration->name())}, request_.output, true);
+    request_.check_calibration();
   }
 
   /// Why the weight is not to be stored in a quantized format at all, or "".
@@ -141,8 +140,10 @@ class QuantizePlanner {
     const bool keeps_axis =
         has_format && target_->loads_any_axis() && request_.options.requantize == Requantize::refuse;
     const Axis axis = choice.axis.value_or(keeps_axis ? weight.axis() : target_->default_axis(weight));
-    if (has_format && axis == weight.axis() && !target_->cuts_tiles(weight))
+    if (has_format && axis == weight.axis() && !target_->cuts_tiles(weight)) {
+      plan_.result.formats[weight.name()] = choice.format;
       return keep_codes(weight, plan_.result.repacked);
+    }
     requantize(weight, choice, axis);
   }
 
@@ -155,6 +156,7 @@ class QuantizePlanner {
 
   void quantize(const Weight& weight, const Choice& choice, Axis axis) {
     plan_.result.converted.push_back(weight.name());
+    plan_.result.formats[weight.name()] = choice.format;
     for (ConversionStep& step : target_->steps_for(weight, choice.format, axis)) {
       step.format = &mxq::format_named(choice.format);
       step.scale_method = {choice.scale_rule, choice.scale_search, request_.is_calibrated()};
@@ -225,26 +227,6 @@ class QuantizePlanner {
           "; use ", is_gpt_oss ? "Convention::gpt_oss" : "Convention::mxq", ", or leave them out in the chooser"});
   }
 
-  /// Lists the matrices that the calibration has no Hessian for, and fails if it has none for any matrix.
-  void attach_calibration() {
-    plan_.calibration = request_.options.calibration;
-    bool is_used = false;
-    for (const ConversionStep& step : plan_.steps) {
-      if (step.format == nullptr) continue;
-      const WeightSlice& from = step.from;
-      for (std::size_t matrix = from.first_matrix; matrix < from.first_matrix + from.matrices; ++matrix) {
-        const std::vector<RowGroup> groups =
-            usable_groups(*plan_.calibration, *step.weight, matrix, from.axis, *step.format);
-        is_used = is_used || std::ranges::any_of(groups, has_input);
-        if (from.first_row == 0 && !std::ranges::all_of(groups, has_input))
-          plan_.result.uncalibrated.push_back(matrix_name(*step.weight, matrix));
-      }
-    }
-    if (is_used) return;
-    fail(plan_.calibration->name(), {"has nothing for the weights that are to be quantized, along their axis. ",
-                                     "Diagonals serve only MX formats and nvfp4"});
-  }
-
   /// For Store::fake: each step that would write codes writes their values, to where they are in the original weight.
   void write_values_instead_of_codes() {
     for (ConversionStep& step : plan_.steps) {
@@ -271,11 +253,13 @@ class QuantizePlanner {
   const QuantizeRequest request_;
   const std::unique_ptr<const Target> target_;
   ConversionPlan plan_;
+  Calibration calibration_;
   std::set<std::string> wanted_;  ///< The chosen weights, except those that mxq leaves by default.
 };
 
 inline ConversionPlan plan_quantizing(const Checkpoint& model, const fs::path& output, const Chooser& choose,
                                       const QuantizeCheckpointOptions& options) {
+  if (is_gguf_output(output, options.write)) return GgufPlanner({model, output, options}).plan(choose);
   QuantizePlanner planner(model, output, options);
   planner.select(choose);
   return planner.finish();

@@ -22,7 +22,7 @@ enum class Sensitive { leave, take };
 
 /// What a chooser wants done with one weight.
 struct Choice {
-  /// A named format, or "" to leave the weight as it is.
+  /// A named format, or "" to leave the weight as it is. For a GGUF output, it may also be "q8_0".
   std::string format = {};
   /// The axis that blocks run along. The default is the K axis if the model's config reveals it, and otherwise the
   /// last.
@@ -30,7 +30,8 @@ struct Choice {
   ScaleRule scale_rule = ScaleRule::floor;
   /// Why the weight is left. Results list the weight under this reason.
   std::string reason = {};
-  /// This affects only a multimodal model's encoders. The chooser itself must leave the other sensitive weights.
+  /// In safetensors, this affects only a multimodal model's encoders, and the chooser itself must leave the other
+  /// sensitive weights. In GGUF, Sensitive::leave gives embeddings and the output head Q8_0, and leaves the others.
   Sensitive sensitive = Sensitive::leave;
   /// With a calibration, every format that has a scale search uses it, whatever this says.
   ScaleSearch scale_search = ScaleSearch::none;

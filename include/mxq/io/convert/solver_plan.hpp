@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -19,10 +20,20 @@ class SolverPlan {
  public:
   SolverPlan(const Checkpoint& model, fs::path output, const Chooser& choose, QuantizeCheckpointOptions options)
       : model_(model), output_(std::move(output)), options_(std::move(options)), ranges_(model, plan_) {
+    if (is_gguf_output(output_, options_.write)) {
+      plan_ = GgufPlanner({model, output_, options_, true}).plan(choose);
+      list_matrices([](const Weight& weight) { return weight.name(); });
+      return;
+    }
     QuantizePlanner planner(model, output_, options_, true);
     planner.select(choose);
     plan_ = planner.finish();
-    list_matrices(planner.target());
+    std::set<std::string> modules;
+    for (const Weight& weight : model_.weights()) {
+      if (is_module_matrix(weight.name(), weight.shape())) modules.emplace(parent_of(weight.name()));
+    }
+    const FusedNames fused(modules);
+    list_matrices([&](const Weight& weight) { return group_of(weight, fused, planner.target()); });
   }
 
   [[nodiscard]] const std::vector<PlannedMatrix>& matrices() const noexcept { return matrices_; }
@@ -37,8 +48,8 @@ class SolverPlan {
   }
 
   void check_output() const {
-    const WriteOptions options = with_source(options_.write, model_);
-    const WeightWriter discarded(output_, specs_of(plan_.steps), options, carried_files(output_, options));
+    ConversionPlan plan = plan_;
+    open_output(model_, output_, plan, options_.write);
   }
 
   [[nodiscard]] Conversion write(const Solution& solution, const Context& context) const {
@@ -63,18 +74,13 @@ class SolverPlan {
   }
 
  private:
-  void list_matrices(const Target& target) {
-    std::set<std::string> modules;
-    for (const Weight& weight : model_.weights()) {
-      if (is_module_matrix(weight.name(), weight.shape())) modules.emplace(parent_of(weight.name()));
-    }
-    const FusedNames fused(modules);
+  void list_matrices(const std::function<std::string(const Weight&)>& group_name) {
     for (const ConversionStep& step : plan_.steps) {
       const FormatInfo* const format = step.format != nullptr ? step.format : mxq::find_format(step.spec.format);
       if (format == nullptr) continue;
       const Weight& weight = *step.weight;
       const WeightSlice& from = step.from;
-      const std::string group = group_of(weight, fused, target);
+      const std::string group = group_name(weight);
       for (std::size_t matrix = from.first_matrix; matrix < from.first_matrix + from.matrices; ++matrix) {
         indices_[place_of(step, matrix)] = matrices_.size();
         steps_.push_back(&step);

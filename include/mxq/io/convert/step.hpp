@@ -1,6 +1,7 @@
 // What a conversion does with one weight, or with a part of one.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -31,6 +32,12 @@ struct ConversionStep {
   /// The indices of the steps whose joint amax gives this step's matrix-wide scale. If empty, its own amax does.
   std::vector<std::size_t> shares_scale_with = {};
 
+  /// Whether the output has the weight under the same name, in the same format, and along the same axis.
+  [[nodiscard]] bool changes_nothing() const noexcept {
+    return format == nullptr && spec.format == weight->format() && spec.name == weight->name() &&
+           spec.axis == from.axis;
+  }
+
   [[nodiscard]] std::size_t values() const noexcept {
     return from.matrices * from.rows * stack_of(weight->shape(), from.axis).cols;
   }
@@ -47,6 +54,8 @@ struct ConversionPlan {
   std::vector<ConversionStep> steps;
   Conversion result;
   Calibration calibration = {};
+  /// In a GGUF output, a step that changes nothing copies the tensors of its weight, whatever they hold.
+  bool is_gguf = false;
   /// Whether the convention stores only the reciprocal of NVFP4's global scale. Store::fake then decodes with the
   /// reciprocal of that, as a reader of the quantized output would.
   bool stores_only_reciprocal = false;
@@ -78,6 +87,26 @@ inline std::vector<WeightSpec> specs_of(const std::vector<ConversionStep>& steps
     if (step.to_matrix == 0 && step.to_row == 0) specs.push_back(step.spec);
   }
   return specs;
+}
+
+/// Gives `plan` its calibration, and lists the matrices that have no Hessian. Fails if no matrix has one.
+inline void attach_calibration(ConversionPlan& plan, Calibration calibration) {
+  plan.calibration = std::move(calibration);
+  bool is_used = false;
+  for (const ConversionStep& step : plan.steps) {
+    if (step.format == nullptr) continue;
+    const WeightSlice& from = step.from;
+    for (std::size_t matrix = from.first_matrix; matrix < from.first_matrix + from.matrices; ++matrix) {
+      const std::vector<RowGroup> groups =
+          usable_groups(*plan.calibration, *step.weight, matrix, from.axis, *step.format);
+      is_used = is_used || std::ranges::any_of(groups, has_input);
+      if (from.first_row == 0 && !std::ranges::all_of(groups, has_input))
+        plan.result.uncalibrated.push_back(matrix_name(*step.weight, matrix));
+    }
+  }
+  if (is_used) return;
+  fail(plan.calibration->name, {"has nothing for the weights that are to be quantized, along their axis. ",
+                                "Diagonals serve only MX formats and nvfp4"});
 }
 
 }  // namespace mxq::io::detail

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "../writing/gguf_model_writer.hpp"
 #include "../writing/weight_writer.hpp"
 #include "architecture.hpp"
 #include "step.hpp"
@@ -23,6 +24,13 @@ struct QuantizeRequest {
   [[nodiscard]] bool is_fake() const noexcept { return options.store == Store::fake; }
 
   [[nodiscard]] bool is_calibrated() const noexcept { return is_solved || options.calibration != nullptr; }
+
+  void check_calibration() const {
+    if (!options.calibration) return;
+    if (is_solved) misuse({"calibration is set, but a QuantizePlan takes a Solution"});
+    if (is_single_file(output, options.write) || is_gguf_output(output, options.write))
+      refuse_input_as_output({from_utf8(options.calibration->name)}, output, true);
+  }
 
   /// Fails unless the options allow rounding a quantized weight a second time. `cause` says why that is needed.
   void require_requantize(std::initializer_list<MessagePart> cause) const {

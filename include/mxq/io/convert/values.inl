@@ -31,8 +31,12 @@ MXQ_IO_API void read_values(const Weight& weight, std::span<float> values, const
 }
 
 MXQ_IO_API std::optional<WeightSums> sums_of(const Weight& weight) {
-  if (weight.size() == 0 || !weight.fault().empty() || !detail::has_values(weight)) return std::nullopt;
+  if (!detail::is_readable(weight)) return std::nullopt;
   return WeightSums{detail::checksum_of(weight), detail::digest_of(weight)};
+}
+
+MXQ_IO_API std::vector<std::uint64_t> fingerprints_of(const Weight& weight, Axis axis) {
+  return detail::is_readable(weight) ? detail::sample_fingerprints(weight, axis) : std::vector<std::uint64_t>();
 }
 
 }  // namespace mxq::io

@@ -35,6 +35,16 @@ inline fs::path resolve_output(const fs::path& output, bool is_single_file) {
   return path.has_filename() ? path : path.parent_path();
 }
 
+/// Fails if replacing the output `name` would touch one of `inputs`, or a file that one of them links to.
+inline void refuse_input_as_output(const std::vector<fs::path>& inputs, const fs::path& name, bool is_file) {
+  const fs::path output = resolve_output(name, is_file);
+  if (!is_present(output)) return;
+  for (const fs::path& file : inputs) {
+    if (lies_in(real_path(file), output) || lies_in(real_path(file.parent_path()), output))
+      fail(name, {"is the input, or holds it; the input is never the output"});
+  }
+}
+
 /// Returns who can read all of `files`. The folders above a file restrict that too, except the folders that also
 /// contain `output`.
 inline os::Readers readers_of(const std::vector<fs::path>& files, const fs::path& output) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "q8_0.hpp"
 #include "stored_rows.hpp"
 
 namespace mxq::io::detail {
@@ -43,17 +44,9 @@ inline void decode_fp8_row(const StoredWeight& weight, std::size_t row, float* v
   }
 }
 
-/// Decodes ggml's Q8_0, in which a block is a Float16 scale and 32 signed bytes.
 inline void decode_q8_0_row(const StoredWeight& weight, std::size_t row, float* values) {
-  constexpr std::size_t length = 32;
   const Tensor& stored = weight.tensors[0];
-  const std::uint8_t* block = stored.bytes().data() + row * stored.shape().back();
-  for (std::size_t first = 0; first < weight.shape.back(); first += length, block += sizeof(Float16) + length) {
-    const float scale = load_unaligned<Float16>(block);
-    for (std::size_t i = 0; i < length; ++i) {
-      values[first + i] = scale * static_cast<float>(static_cast<std::int8_t>(block[sizeof(Float16) + i]));
-    }
-  }
+  decode_q8_0(stored.bytes().data() + row * stored.shape().back(), weight.shape.back(), values);
 }
 
 /// Decodes unsigned codes in a little-endian bit stream to code * scale + offset. Each group of columns in a row has

@@ -77,6 +77,8 @@ struct StoredWeight {
   bool has_placeholder = false;
   /// Whether other weights use the same tensor of scales.
   bool shares_scales = false;
+  /// Whether the tensor is named like the scale of a quantized weight, but is a parameter of the model.
+  bool is_model_scale = false;
   Fault fault = {};
 };
 

@@ -104,16 +104,6 @@ inline std::vector<fs::path> input_files(const WriteOptions& options, const Carr
   return files;
 }
 
-/// Fails if replacing the output `name` would touch one of `inputs`, or a file that one of them links to.
-inline void refuse_input_as_output(const std::vector<fs::path>& inputs, const fs::path& name, bool is_file) {
-  const fs::path output = resolve_output(name, is_file);
-  if (!is_present(output)) return;
-  for (const fs::path& file : inputs) {
-    if (lies_in(real_path(file), output) || lies_in(real_path(file.parent_path()), output))
-      fail(name, {"is the input, or holds it; the input is never the output"});
-  }
-}
-
 /// Lists the files in the source's folder that the output will lack, except hidden files and weights.
 inline std::vector<std::string> files_left_behind(const Checkpoint& source, const CarriedFiles& carried) {
   std::set<std::string> taken;

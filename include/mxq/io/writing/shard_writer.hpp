@@ -17,6 +17,7 @@
 #include "../containers/safetensors_header.hpp"
 #include "../containers/tensor_group.hpp"
 #include "../os/staged_output.hpp"
+#include "tensor_place.hpp"
 
 namespace mxq::io::detail {
 
@@ -116,48 +117,20 @@ class ShardWriter {
 
   void write(const std::string& tensor, std::size_t offset, Bytes bytes) {
     TensorPlace& place = places_.at(tensor);
-    if (offset > place.size || bytes.size() > place.size - offset) {
-      misuse({"tensor ", quote(tensor), ": writing ", bytes.size(), " bytes at ", offset, ", expected at most ",
-              place.size, " in all"});
-    }
+    place.require_within(tensor, offset, bytes.size());
     if (bytes.empty()) return;
     if (place.file != open_file_) files_[std::exchange(open_file_, place.file)].close_until_needed();
     files_[place.file].write(place.offset + offset, bytes);
-    mark_written(place, offset, offset + bytes.size());
+    place.mark_written(offset, offset + bytes.size());
   }
 
   /// Checks that every byte was written, and waits for the disk.
   void finish() {
-    for (const auto& [name, place] : places_) {
-      const auto start = place.written.find(0);
-      const std::size_t reached = start == place.written.end() ? 0 : start->second;
-      if (reached != place.size) {
-        misuse({"tensor ", quote(name), " is unwritten from byte ", reached, ", expected all ", place.size});
-      }
-    }
+    for (const auto& [name, place] : places_) place.require_complete(name);
     for (OutputFile& file : files_) file.finish();
   }
 
  private:
-  struct TensorPlace {
-    std::size_t file;
-    std::size_t offset;
-    std::size_t size;
-    /// Maps the start of each written range to its end. Ranges that touch are merged.
-    std::map<std::size_t, std::size_t> written = {};
-  };
-
-  static void mark_written(TensorPlace& place, std::size_t begin, std::size_t end) {
-    auto after = place.written.upper_bound(end);
-    while (after != place.written.begin() && std::prev(after)->second >= begin) {
-      const auto touching = std::prev(after);
-      begin = std::min(begin, touching->first);
-      end = std::max(end, touching->second);
-      after = place.written.erase(touching);
-    }
-    place.written[begin] = end;
-  }
-
   /// Creates a shard and writes its header. Wide types come first and the header is padded, so that every tensor is
   /// aligned.
   void start_shard(const StagedOutput& output, const std::string& name, TensorGroup shard) {

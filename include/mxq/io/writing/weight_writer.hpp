@@ -17,6 +17,7 @@
 #include "../weights/stored_rows.hpp"
 #include "carry_over.hpp"
 #include "shard_writer.hpp"
+#include "weight_sink.hpp"
 #include "write_options.hpp"
 
 namespace mxq::io::detail {
@@ -29,7 +30,7 @@ inline std::string storage_fault(const WritingRules& rules, const WeightSpec& we
 
 /// The implementation of CheckpointWriter, which states the contract. The converter uses this class directly, so that
 /// it can also supply the reciprocal of a global scale.
-class WeightWriter {
+class WeightWriter final : public WeightSink {
  public:
   WeightWriter(const fs::path& path, const std::vector<WeightSpec>& weights, const WriteOptions& options,
                const CarriedFiles& carried) {
@@ -59,12 +60,12 @@ class WeightWriter {
     shards_.emplace(*output_, stem, groups, metadata, options.max_shard_bytes);
   }
 
-  void write_bytes(const std::string& name, Bytes bytes, std::size_t offset) {
+  void write_bytes(const std::string& name, Bytes bytes, std::size_t offset) override {
     if (plan_of(name).format != nullptr) misuse({"weight ", quote(name), " is quantized, expected a plain one"});
     shards_->write(name, offset, bytes);
   }
 
-  void write_rows(const std::string& name, const StoredRows& rows, std::size_t matrix, std::size_t first_row) {
+  void write_rows(const std::string& name, const StoredRows& rows, std::size_t matrix, std::size_t first_row) override {
     const ConstDynamicView& part = rows.view;
     if (part.sharing() == Sharing::block) misuse({"the slice ends inside a block, expected whole rows"});
     const DeclaredWeight& plan = plan_of(name);
@@ -93,7 +94,7 @@ class WeightWriter {
     }
   }
 
-  void commit() {
+  void commit() override {
     require_open();
     shards_->finish();
     shards_.reset();

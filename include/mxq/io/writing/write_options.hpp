@@ -9,11 +9,9 @@
 #include "../containers/tensor.hpp"
 #include "../weights/convention.hpp"
 #include "../weights/weight_spec.hpp"
+#include "existing.hpp"
 
 namespace mxq::io {
-
-/// What to do if the output's name is taken by a file, or by a folder that is not empty.
-enum class Existing { refuse, replace };
 
 /// Whether the output is one file or a folder.
 enum class OutputKind {
@@ -22,7 +20,8 @@ enum class OutputKind {
 };
 
 struct WriteOptions {
-  /// How quantized weights are stored: Convention::mxq, compressed_tensors or gpt_oss.
+  /// How quantized weights are stored: Convention::mxq, compressed_tensors or gpt_oss. A conversion to a path that ends
+  /// in .gguf writes Convention::gguf, also under the default.
   Convention convention = Convention::mxq;
   Existing existing = Existing::refuse;
   Metadata metadata = {};
