@@ -117,7 +117,10 @@ def test_memory_does_not_grow_with_the_number_of_blocks():
     def peak(*arguments):
         """A child's ru_maxrss would include the peak of this process."""
         script = "from mxq.__main__ import main; assert main() == 0; print(open('/proc/self/status').read())"
-        said = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+        # glibc otherwise keeps 100 to 200 MB of freed tensors, by chance, which is as much as four of these blocks.
+        settings = os.environ | {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+        command = [sys.executable, "-c", script, *arguments]
+        said = subprocess.run(command, env=settings, capture_output=True, text=True, check=True)
         return int(said.stdout.split("VmHWM:")[1].split()[0])
 
     peaks = []
@@ -127,4 +130,4 @@ def test_memory_does_not_grow_with_the_number_of_blocks():
         save(transformers.MixtralForCausalLM(config))
         quantizing = peak(*COMMAND, "--force", "--layout", "mxq")
         peaks.append((quantizing, peak("evaluate", "model", "out", "text", "--length", "64", "--device", "cpu")))
-    assert all(many < 1.1 * few for few, many in zip(*peaks, strict=True)), peaks
+    assert all(many < 1.05 * few for few, many in zip(*peaks, strict=True)), peaks
