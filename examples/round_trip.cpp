@@ -16,7 +16,7 @@ int main() {
 
   mxq::for_each_format([&]<class F>(F /*format*/) {
     const mxq::ErrorStats error = mxq::error_stats(source, mxq::quantize<F>(source));
-    std::printf("%-11s %.2f bits  %4.1f dB  %.2f%% clipped\n", F::name.data(), F::bits_per_value, error.snr_db(),
+    std::printf("%-14s %.2f bits  %4.1f dB  %.2f%% clipped\n", F::name.data(), F::bits_per_value, error.snr_db(),
                 100 * error.clipped_share());
   });
 }

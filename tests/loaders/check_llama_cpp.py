@@ -7,7 +7,7 @@ closer to its original than llama.cpp's own MXFP4 is.
 """
 
 import argparse
-import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -17,20 +17,23 @@ from typing import Any
 import gguf_models
 import huggingface_hub
 import mxq
+import numpy as np
 import transformers
 from tiny_models import Mismatch
 
 TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DOCS = Path(__file__).parents[2] / "docs"
+LICENSE = Path(__file__).parents[2] / "LICENSE"
 TINY: list[tuple[str, dict[str, Any]]] = [(model_type, {}) for model_type in gguf_models.ARCHITECTURES]
 TINY += [("llama", {"attention_bias": True, "mlp_bias": True})]
 # llama.cpp rounds the activations of an FP4 layer to 8 bits, which gives up to a tenth of this.
-MOST_DIVERGENCE = 0.01
+MOST_DIVERGENCE = 1e-3
 
 
 class LlamaCpp:
     def __init__(self, programs: Path, work: Path) -> None:
-        self._programs, self._logits = programs, work / "logits"
+        self._programs, self._logits, self.text = programs, work / "logits", work / "text"
+        self.text.write_text(3 * LICENSE.read_text())
+        self._reference = np.empty(0)
 
     def run(self, program: str, *arguments: object) -> str:
         command = [str(self._programs / program), *map(str, arguments)]
@@ -41,12 +44,22 @@ class LlamaCpp:
         return done.stdout
 
     def set_reference(self, model: Path) -> None:
-        text = ["--file", DOCS / "getting-started.md", "--chunks", 2]
-        self.run("llama-perplexity", "-m", model, "-c", 128, *text, "--kl-divergence-base", self._logits)
+        self._reference = self._log_probabilities(model)
 
     def divergence(self, model: Path) -> float:
-        flags = ["-c", 128, "--kl-divergence-base", self._logits, "--kl-divergence"]
-        return float(re.findall(r"Mean +KLD: +(\S+)", self.run("llama-perplexity", "-m", model, *flags))[0])
+        """llama-perplexity would compute this too, but on a tiny model it may exit before its log is written."""
+        differences = self._reference - self._log_probabilities(model)
+        return round(float((np.exp(self._reference) * differences).sum(axis=1).mean()), 6)
+
+    def _log_probabilities(self, model: Path) -> np.ndarray:
+        """After a header and the tokens, the file has a scale, an offset and 16-bit codes for each position."""
+        flags = ["--file", self.text, "--chunks", 1, "-c", 256, "--kl-divergence-base", self._logits]
+        self.run("llama-perplexity", "-m", model, *flags)
+        stored = self._logits.read_bytes()
+        length, vocabulary, chunks = struct.unpack_from("<3i", stored, 8)
+        row = np.dtype([("scale", "<f4"), ("offset", "<f4"), ("codes", "<u2", vocabulary + vocabulary % 2)])
+        rows = np.frombuffer(stored, row, offset=20 + 4 * length * chunks)
+        return rows["codes"][:, :vocabulary] * rows["scale"][:, None].astype(float) + rows["offset"][:, None]
 
 
 def check_tiny(llama: LlamaCpp, work: Path, model_type: str, settings: dict[str, Any]) -> str:
@@ -67,7 +80,7 @@ def check_trained(llama: LlamaCpp, work: Path) -> str:
     source, imatrix, theirs, ours = (work / f"{name}.gguf" for name in ("source", "imatrix", "theirs", "ours"))
     gguf_models.write(Path(huggingface_hub.snapshot_download(TRAINED, allow_patterns=["*.json", "model.*"])), source)
     llama.set_reference(source)
-    llama.run("llama-imatrix", "-m", source, "-f", DOCS / "models.md", "--chunks", 2, "--no-ppl", "-o", imatrix)
+    llama.run("llama-imatrix", "-m", source, "-f", llama.text, "-c", 256, "--chunks", 1, "--no-ppl", "-o", imatrix)
     llama.run("llama-quantize", "--pure", "--token-embedding-type", "q8_0", source, theirs, "MXFP4_MOE")
     found = {"llama.cpp's mxfp4": llama.divergence(theirs)}
     for format in ("mxfp4", "nvfp4"):

@@ -26,6 +26,7 @@ _PROBES_IN_A_STACK = 4
 _PROBED_COLUMNS = 128
 _COMPARED_COLUMNS = 1024
 _CHUNK_ROWS = 2048
+_BLOCK = 32
 
 
 class Oriented(NamedTuple):
@@ -64,6 +65,12 @@ def is_matrix(weight: Weight) -> bool:
     if len(weight.shape) not in (2, 3) or 0 in weight.shape:
         return False
     return weight.format in ("F16", "BF16", "F32", "F64") or not (weight._native.reason_to_leave(True) or weight.fault)
+
+
+def is_layer(weight: Weight) -> bool:
+    """Whether a weight of a GGUF model is one that is usually quantized. The converter may compute the others."""
+    is_usual = weight.name.endswith("weight") and not weight._native.reason_to_leave(False)
+    return is_usual and weight.shape[-1] % _BLOCK == 0
 
 
 def matrices_of(weight: Weight, axis: int) -> list[Oriented]:
@@ -211,6 +218,7 @@ class _Matcher:
 
 def require_most(matches: Matches, wanted: list[Oriented], gguf: Checkpoint, original: Checkpoint) -> None:
     """Refuses another model."""
+    wanted = [each for each in wanted if is_layer(gguf[each.weight])]
     found = sum(each in matches for each in wanted)
     if 2 * found < max(len(wanted), 1):
         raise ValueError(

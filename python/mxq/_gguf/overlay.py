@@ -11,11 +11,10 @@ from torch import Tensor
 from .._checkpoint import Checkpoint, CheckpointError, Weight
 from .._streaming.computed import ComputedCheckpoint, ComputedWeight, read_weight
 from .._streaming.weights import index_of
-from .matching import Match, Matches, Oriented, is_matrix, match_rows, matrices_of, require_most
+from .matching import Match, Matches, Oriented, is_layer, is_matrix, match_rows, matrices_of, require_most
 
 # Calibration moves a row of 4-bit weights by up to about a third of its norm. Unrelated rows are 1.4 norms apart.
 _TOLERANCE = 0.6
-_BLOCK = 32
 
 
 def overlay(gguf: Checkpoint, original: Checkpoint) -> Checkpoint:
@@ -55,8 +54,7 @@ def _find_all(gguf: Checkpoint, original: Checkpoint) -> Matches:
     matches |= match_rows(gguf, transposed, original, lambda *_: _TOLERANCE)
     for each in transposed:
         weight = gguf[each.weight]
-        may_be_rounded = weight.shape[-1] % _BLOCK == 0 and not weight._native.reason_to_leave(False)
-        if each not in matches and (weight.convention == "gguf" or may_be_rounded):
+        if each not in matches and (weight.convention == "gguf" or is_layer(weight)):
             raise ValueError(
                 f"{gguf.path}: {weight.name} is no rearranged weight of {original.path}; score it with llama-perplexity"
             )
