@@ -9,7 +9,7 @@ import gguf_models
 import mxq
 import pytest
 import torch
-from model_support import calibrated, divergences, program, scores
+from model_support import DEVICES, calibrated, divergences, program, scores
 from mxq import calibrate, evaluate
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -135,13 +135,14 @@ def test_the_original_is_the_named_one_or_in_the_folder_or_rebuilt():
     assert not list(Path().glob("*out.gguf*"))
 
 
-def test_a_budget_is_met_with_q8_0():
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_budget_is_met_with_q8_0(device):
     prepare("granitemoe")
-    formats = calibrated("wide.gguf", "nvfp4", SOURCE, original=MODEL, bits=5.5).formats
+    formats = calibrated("wide.gguf", "nvfp4", SOURCE, original=MODEL, bits=5.5, device=device).formats
     assert "q8_0" in {format for name, format in formats.items() if name.startswith("blk.")}
     tensors = [each for each in gguf.GGUFReader("wide.gguf").tensors if each.name in formats and "blk" in each.name]
     assert 5 < 8 * sum(each.n_bytes for each in tensors) / sum(each.n_elements for each in tensors) <= 5.5
-    calibrated("narrow.gguf", "nvfp4", SOURCE, original=MODEL)
+    calibrated("narrow.gguf", "nvfp4", SOURCE, original=MODEL, device=device)
     mxq.quantize_checkpoint(SOURCE, "nearest.gguf", "nvfp4")
     wide, narrow, nearest = divergences("wide.gguf", "narrow.gguf", "nearest.gguf")
     assert wide < narrow < nearest

@@ -51,5 +51,5 @@ def test_it_loses_what_the_library_does_in_the_interpreter():
 
 
 if __name__ == "__main__":
-    for name in ("mxfp4", "nvfp4"):
+    for name in ("mxfp4", "nvfp4", "nvfp4_e4m3"):
         compare(name, [16, 13], 140, "cpu")

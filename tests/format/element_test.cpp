@@ -72,7 +72,7 @@ class Elements : public testing::TestWithParam<Codec> {
   const Codec& e = GetParam();
 
   [[nodiscard]] unsigned negated(unsigned code) const {
-    if (e.is_integer) return (256 - code) % 256;
+    if (e.is_integer) return (0U - code) % (1U << e.bits);
     return code == 0 && !e.has_negative_zero ? 0 : code | 1U << (e.bits - 1);
   }
 

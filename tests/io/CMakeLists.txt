@@ -1,7 +1,7 @@
 # One program holds the tests of io/ and those of the mxq program. Parsing the headers and instantiating GoogleTest take
 # most of the time, so all are compiled as one file. The work is done in the compiled libraries, so -O0 is enough.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-set(program_suites Calibrating.*:Commands.*:Comparing.*:Experts.*:Finite.*:Gguf.*:HexFolder.*:LoaderConfig.*:Output.*:Reading.*:Safety.*:Vectors.*)
+set(program_suites Calibrating.*:Commands.*:Comparing.*:Experts.*:Finite.*:GgufOutput.*:HexFolder.*:LoaderConfig.*:Output.*:Reading.*:Safety.*:Vectors.*)
 mxq_add_test(io_test SOURCES ${sources} LIBRARIES mxq::io_compiled ARGUMENTS --gtest_filter=-${program_suites})
 target_compile_options(io_test PRIVATE -O0)
 set_target_properties(io_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

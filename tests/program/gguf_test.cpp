@@ -16,7 +16,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Types = std::map<std::string, std::string>;
 
-class Gguf : public Models {
+class GgufOutput : public Models {
  protected:
   /// Values of up to 0.05, as trained weights have.
   static RawTensor weight(const std::string& name, const io::Shape& shape = {4, 64}, float size = 0.05F) {
@@ -68,7 +68,7 @@ class Gguf : public Models {
   const RawTensor experts = weight("blk.0.ffn_up_exps.weight", {3, 4, 64});
 };
 
-TEST_F(Gguf, KeepsKeysAndOtherTensorsInTheirOrder) {
+TEST_F(GgufOutput, KeepsKeysAndOtherTensorsInTheirOrder) {
   const std::vector<io::GgufKey> own = {{"z", std::int8_t{-3}},
                                         {"general.file_type", std::uint32_t{0}},
                                         {"general.alignment", std::uint32_t{64}},
@@ -102,7 +102,7 @@ TEST_F(Gguf, KeepsKeysAndOtherTensorsInTheirOrder) {
   EXPECT_EQ(keys().back(), io::GgufKey("general.tensor_extra.prec_a4", std::vector{true, true}));
 }
 
-TEST_F(Gguf, WritesAGlobalScaleOnlyWhereLlamaCppAppliesIt) {
+TEST_F(GgufOutput, WritesAGlobalScaleOnlyWhereLlamaCppAppliesIt) {
   const std::vector<RawTensor> others = {weight("blk.0.attn_q.bias", {6}), weight("blk.0.attn_k_b.weight", {2, 4, 64}),
                                          weight("blk.0.ffn_down.weight"),  weight("blk.0.ffn_down.bias", {4}),
                                          weight("blk.1.attn_q.weight"),    weight("token_embd.weight")};
@@ -130,7 +130,7 @@ TEST_F(Gguf, WritesAGlobalScaleOnlyWhereLlamaCppAppliesIt) {
   EXPECT_THAT(keys(), testing::Contains(io::GgufKey("general.file_type", std::uint32_t{39})));
 }
 
-TEST_F(Gguf, AScaleOfTheModelStaysApartFromItsWeight) {
+TEST_F(GgufOutput, AScaleOfTheModelStaysApartFromItsWeight) {
   const RawTensor scale = weight("blk.0.ffn_up_exps.scale", {3});
   put_gguf("in.gguf", {experts, scale});
   for (const std::string format : {"nvfp4", "mxfp4"}) {
@@ -141,7 +141,7 @@ TEST_F(Gguf, AScaleOfTheModelStaysApartFromItsWeight) {
   }
 }
 
-TEST_F(Gguf, ListsTheWeightsThatGetAnotherFormat) {
+TEST_F(GgufOutput, ListsTheWeightsThatGetAnotherFormat) {
   put_gguf("in.gguf", {query, weight("token_embd.weight"), weight("output.weight"), weight("a.weight", {4, 96}),
                        weight("b.weight", {4, 48}), weight("c.weight", {4, 64}, 1e-3F),
                        weight("d.weight", {4, 64}, 5e3F), weight("e.weight"), weight("f.weight")});
@@ -162,7 +162,7 @@ TEST_F(Gguf, ListsTheWeightsThatGetAnotherFormat) {
                             {"f.weight", "f32"}}));
 }
 
-TEST_F(Gguf, Q8RoundsTiesAwayFromZero) {
+TEST_F(GgufOutput, Q8RoundsTiesAwayFromZero) {
   std::vector<float> row = {-254, 1, -1, 2.9F, 3, -5, 0.99F};
   row.resize(64);
   put_gguf("in.gguf", {query, {"token_embd.weight", "F32", {1, 64}, f32(row)}});
@@ -179,7 +179,7 @@ TEST_F(Gguf, Q8RoundsTiesAwayFromZero) {
   }
 }
 
-TEST_F(Gguf, SplitInputsAndManyChunksGiveTheSameFile) {
+TEST_F(GgufOutput, SplitInputsAndManyChunksGiveTheSameFile) {
   const RawTensor large = random_tensor("blk.0.ffn_down_exps.weight", {2, 1100, 1024}, 1e-5F);
   const RawTensor embedding = weight("token_embd.weight", {1100, 1024});
   put_gguf("in.gguf", {query, large, embedding});
@@ -197,7 +197,7 @@ TEST_F(Gguf, SplitInputsAndManyChunksGiveTheSameFile) {
   expect_failure(1, "quantize in-00001-of-00002.gguf -o in-00002-of-00002.gguf --format nvfp4 --force", "is the input");
 }
 
-TEST_F(Gguf, AQuantizedFileIsRepackedRequantizedOrDequantized) {
+TEST_F(GgufOutput, AQuantizedFileIsRepackedRequantizedOrDequantized) {
   put_gguf("in.gguf", {query, experts, weight("token_embd.weight")});
   quantize("--format nvfp4");
   succeed("quantize out.gguf -o again.gguf --format nvfp4");
@@ -213,7 +213,7 @@ TEST_F(Gguf, AQuantizedFileIsRepackedRequantizedOrDequantized) {
   EXPECT_THAT(succeed("compare out.gguf plain.gguf"), HasSubstr("3 tensors, of which 3 equal"));
 }
 
-TEST_F(Gguf, AnImatrixWeighsTheScaleSearch) {
+TEST_F(GgufOutput, AnImatrixWeighsTheScaleSearch) {
   std::vector<float> sums(std::size_t{3} * 64, 1);
   for (std::size_t index = 0; index < sums.size(); ++index) sums[index] += index % 16 == index / 64 ? 1000.0F : 0.0F;
   const auto put_imatrix = [&](const std::string& name, const io::Shape& shape) {
@@ -249,7 +249,7 @@ TEST_F(Gguf, AnImatrixWeighsTheScaleSearch) {
   }
 }
 
-TEST_F(Gguf, RefusesWhatItCannotWrite) {
+TEST_F(GgufOutput, RefusesWhatItCannotWrite) {
   put_model({query});
   expect_failure(1, "quantize in -o out.gguf --format mxfp4", "convert_hf_to_gguf.py");
   expect_failure(1, "dequantize in -o out.gguf", "convert_hf_to_gguf.py");

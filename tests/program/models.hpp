@@ -56,7 +56,7 @@ inline std::vector<float> rounded(std::vector<float> values, const io::Shape& sh
                                   int axis) {
   QuantizeOptions options;
   if (format.name == "mxfp4") options.scale_rule = ScaleRule::even;
-  if (format.name == "nvfp4") options.scale_search = ScaleSearch::squared_error;
+  if (format.name == "nvfp4" || format.name == "nvfp4_e4m3") options.scale_search = ScaleSearch::squared_error;
   return rounded(std::move(values), shape, format, axis, options);
 }
 
