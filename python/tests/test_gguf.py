@@ -11,12 +11,14 @@ import pytest
 import torch
 from model_support import DEVICES, calibrated, divergences, program, scores
 from mxq import calibrate, evaluate
+from mxq._gguf.overlay import overlay
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_with_a_text")
 
 MODEL, SOURCE = Path("model"), Path("source.gguf")
+WEIGHTS = MODEL / "model.safetensors"
 KINDS = ["llama", "mixtral", "granitemoe"]
 
 
@@ -168,3 +170,22 @@ def test_evaluate_takes_a_gguf_original_and_refuses_another_model(capsys):
     gguf_models.save_tiny("llama", MODEL, seed=1)
     assert evaluate.main(["model", "out.gguf", "text", "--length=64", "--device=cpu"]) == 1
     assert "another model" in capsys.readouterr().err
+
+
+def test_rows_are_placed_even_if_calibration_moved_them_far():
+    gguf_models.save_tiny("llama", MODEL)
+    shutil.copytree(MODEL, "moved")
+    moved = {name: each + 0.3 * each.std() * torch.randn_like(each) for name, each in load_file(WEIGHTS).items()}
+    for name in ("self_attn.q_proj", "mlp.down_proj"):
+        moved[f"model.layers.1.{name}.weight"][[5, 77]] += 0.1 * torch.randn(2, 256 if "down" in name else 128)
+    save_file(moved, "moved/model.safetensors")
+    tensors = gguf_models.tensors_of(Path("moved"))
+    tensors["blk.0.ffn_up.weight"][-16:] = tensors["blk.0.ffn_up.weight"][-16:].flip(0)
+    tensors["blk.0.ffn_gate.weight"] = tensors["blk.0.ffn_gate.weight"].T
+    gguf_models.write(MODEL, SOURCE, "F32", tensors)
+    for name, weight in overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL)).items():
+        assert len(weight.shape) == 1 or torch.equal(weight.compute(), moved[name]), name
+
+    gguf_models.write(MODEL, SOURCE, "F32", tensors | {"blk.1.attn_v.weight": -tensors["blk.1.attn_v.weight"]})
+    with pytest.raises(ValueError, match=r"blk\.1\.attn_v\.weight is no rearranged weight"):
+        overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL))

@@ -1,9 +1,9 @@
 """Finds the rows of a GGUF model's matrices in the checkpoint that it was converted from, by their values.
 
 llama.cpp's converter renames weights, and stacks, splits, joins, transposes and permutes them. No table here says how.
-A few rows of each matrix, the probes, are searched among all rows of the original's layer. If they lie at one offset in
-one matrix, so do the other rows. Otherwise each row gets the nearest row of the matrices that the probes hit. A match
-counts only if every row then is within the tolerance.
+A few rows of each matrix, the probes, are searched among all rows of the original's layer. If most lie at one offset in
+one matrix, so do all rows that fit there, and the others change places among themselves. Otherwise each row gets the
+nearest row of the matrices that the probes hit. A match counts only if it is within the tolerance.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .._checkpoint import Checkpoint, Weight
 from .._streaming.computed import read_weight
-from .._streaming.weights import Positions, as_range
+from .._streaming.weights import Positions, as_range, index_of
 
 _PROBES = 128
 _PROBES_IN_A_STACK = 4
@@ -50,8 +50,13 @@ class Match(NamedTuple):
 
 
 Matches: TypeAlias = dict[Oriented, list[Match]]
-Tolerance: TypeAlias = Callable[[Weight, Weight], float]
-"""The largest relative error of a row, for a weight of the GGUF model and one of the original."""
+
+
+class Tolerance(NamedTuple):
+    relative: Callable[[Weight, Weight], float]
+    """The largest relative error, for a weight of the GGUF model and one of the original."""
+    is_for_each_row: bool
+    """If false, it is for the matrix as a whole."""
 
 
 class _Hit(NamedTuple):
@@ -78,7 +83,7 @@ def matrices_of(weight: Weight, axis: int) -> list[Oriented]:
 
 
 def match_rows(gguf: Checkpoint, wanted: Iterable[Oriented], original: Checkpoint, tolerance: Tolerance) -> Matches:
-    """Returns the matches of those `wanted` matrices whose rows are all found. One layer is in memory at a time."""
+    """Returns the matches of those `wanted` matrices that are found. One layer is in memory at a time."""
     matcher = _Matcher(gguf, original, tolerance)
     pending = list(wanted)
     layers: dict[str, list[Weight]] = defaultdict(list)
@@ -101,14 +106,18 @@ def _distances(rows: Tensor, others: Tensor) -> Tensor:
     return torch.addmm(others.square().sum(dim=1), rows, others.T, alpha=-2).nan_to_num_(nan=math.inf)
 
 
-def _are_close(rows: Tensor, others: Tensor, tolerance: float) -> bool:
-    """Rounding may flush a row that is much smaller than the others, so their size counts too."""
+def _squared_errors(rows: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """The squared norms of each row's error, and of each of `others`."""
     errors, sizes = [], []
     for ours, theirs in zip(rows.split(_CHUNK_ROWS), others.split(_CHUNK_ROWS), strict=True):
         errors.append((ours.float() - theirs.float()).square().sum(dim=1))
         sizes.append(theirs.float().square().sum(dim=1))
-    size = torch.cat(sizes)
-    return bool((torch.cat(errors) <= tolerance**2 * (size + 0.1 * size.mean())).all())
+    return torch.cat(errors), torch.cat(sizes)
+
+
+def _relative(errors: Tensor, sizes: Tensor) -> Tensor:
+    """Rounding may flush a row that is much smaller than the others, so their size counts too."""
+    return (errors / (sizes + 0.1 * sizes.mean())).sqrt()
 
 
 def _nearest_rows(rows: Tensor, others: Tensor) -> Tensor:
@@ -158,7 +167,7 @@ class _Matcher:
         return source.within(self._values[source.weight])
 
     def _tolerance_of(self, matrix: Oriented, source: Oriented) -> float:
-        return self._tolerance(self._gguf[matrix.weight], self._original[source.weight])
+        return self._tolerance.relative(self._gguf[matrix.weight], self._original[source.weight])
 
     def _probe(self, matrices: list[Oriented], sources: list[Oriented]) -> Iterator[tuple[Oriented, list[_Hit]]]:
         numbers, parts = [], []
@@ -194,17 +203,27 @@ class _Matcher:
         others = self._source_rows(source)[max(offset, 0) : offset + len(rows)]
         if 2 * votes <= len(hits) or len(others) != len(rows):
             return []
-        is_close = _are_close(rows, others, self._tolerance_of(matrix, source))
-        return [Match(source, range(offset, offset + len(rows)), range(len(rows)))] if is_close else []
+        errors = _relative(*_squared_errors(rows, others))
+        doubtful = (errors > (2 * errors.median()).clamp(max=self._tolerance_of(matrix, source))).nonzero()[:, 0]
+        nearest = torch.arange(len(rows))
+        if len(doubtful) > 1:
+            nearest[doubtful] = doubtful[_nearest_rows(rows[doubtful], others[doubtful])]
+        return self._checked(matrix, [source], nearest + offset)
 
     def _row_by_row(self, matrix: Oriented, hits: list[_Hit]) -> list[Match]:
         rows, sources = self._rows_of(matrix), sorted({each.source for each in hits})
+        others = torch.cat([self._source_rows(each) for each in sources])
+        return [] if len(others) < len(rows) else self._checked(matrix, sources, _nearest_rows(rows, others))
+
+    def _checked(self, matrix: Oriented, sources: list[Oriented], nearest: Tensor) -> list[Match]:
+        """`nearest` has a row for each row of `matrix`, counted over the `sources` in turn."""
         parts = [self._source_rows(each) for each in sources]
-        others = torch.cat(parts)
-        if len(others) < len(rows):
-            return []
-        nearest = _nearest_rows(rows, others)
-        if not _are_close(rows, others[nearest], max(self._tolerance_of(matrix, each) for each in sources)):
+        others = parts[0] if len(parts) == 1 else torch.cat(parts)
+        errors, sizes = _squared_errors(self._rows_of(matrix), others[index_of(as_range(nearest))])
+        error = (
+            _relative(errors, sizes).max() if self._tolerance.is_for_each_row else (errors.sum() / sizes.sum()).sqrt()
+        )
+        if not error <= max(self._tolerance_of(matrix, each) for each in sources):
             return []
         nearest, order = nearest.sort()
         matches, start = [], 0

@@ -13,7 +13,7 @@ from .._checkpoint import Checkpoint, Weight
 from .._hub import locate
 from .._streaming.computed import ComputedCheckpoint, ComputedWeight
 from .._streaming.model import config_of
-from .matching import Matches, is_matrix, match_rows, matrices_of, require_most
+from .matching import Matches, Tolerance, is_matrix, match_rows, matrices_of, require_most
 
 # The relative error of a row after it is rounded to each type. Any other type, such as Q8_0, has more.
 _PRECISIONS = {"F64": 0, "F32": 2.0**-23, "F16": 2.0**-10, "BF16": 2.0**-8}
@@ -90,6 +90,6 @@ def _tolerance(one: Weight, other: Weight) -> float:
 
 def _matched(model: Checkpoint, original: Original) -> Original:
     wanted = [each for weight in filter(is_matrix, model.values()) for each in matrices_of(weight, -1)]
-    matches = match_rows(model, wanted, original.checkpoint, _tolerance)
+    matches = match_rows(model, wanted, original.checkpoint, Tolerance(_tolerance, is_for_each_row=True))
     require_most(matches, wanted, model, original.checkpoint)
     return original._replace(matches=matches)

@@ -11,10 +11,11 @@ from torch import Tensor
 from .._checkpoint import Checkpoint, CheckpointError, Weight
 from .._streaming.computed import ComputedCheckpoint, ComputedWeight, read_weight
 from .._streaming.weights import index_of
-from .matching import Match, Matches, Oriented, is_layer, is_matrix, match_rows, matrices_of, require_most
+from .matching import Match, Matches, Oriented, Tolerance, is_layer, is_matrix, match_rows, matrices_of, require_most
 
-# Calibration moves a row of 4-bit weights by up to about a third of its norm. Unrelated rows are 1.4 norms apart.
-_TOLERANCE = 0.6
+# Calibration moves a matrix of 4-bit weights by up to half its norm, and an unimportant row by several times its norm.
+# Unrelated matrices are 1.4 norms apart.
+_TOLERANCE = Tolerance(lambda *_: 0.75, is_for_each_row=False)
 
 
 def overlay(gguf: Checkpoint, original: Checkpoint) -> Checkpoint:
@@ -48,10 +49,10 @@ def _find_all(gguf: Checkpoint, original: Checkpoint) -> Matches:
         if weight.convention == "gguf" and not is_matrix(weight):
             raise ValueError(f"{gguf.path}: {weight.name} is {weight.format} {weight.shape}, which mxq cannot score")
     wanted = [each for weight in filter(is_matrix, gguf.values()) for each in matrices_of(weight, -1)]
-    matches = match_rows(gguf, wanted, original, lambda *_: _TOLERANCE)
+    matches = match_rows(gguf, wanted, original, _TOLERANCE)
     require_most(matches, wanted, gguf, original)
     transposed = [each._replace(axis=-2) for each in wanted if each not in matches]
-    matches |= match_rows(gguf, transposed, original, lambda *_: _TOLERANCE)
+    matches |= match_rows(gguf, transposed, original, _TOLERANCE)
     for each in transposed:
         weight = gguf[each.weight]
         if each not in matches and (weight.convention == "gguf" or is_layer(weight)):
