@@ -143,7 +143,8 @@ def test_a_budget_is_met_with_q8_0(device):
     formats = calibrated("wide.gguf", "nvfp4", SOURCE, original=MODEL, bits=5.5, device=device).formats
     assert "q8_0" in {format for name, format in formats.items() if name.startswith("blk.")}
     tensors = [each for each in gguf.GGUFReader("wide.gguf").tensors if each.name in formats and "blk" in each.name]
-    assert 5 < 8 * sum(each.n_bytes for each in tensors) / sum(each.n_elements for each in tensors) <= 5.5
+    spare = sum(5.5 * each.n_elements - 8 * each.n_bytes for each in tensors)
+    assert 0 <= spare < min(4 * each.n_elements for each in tensors if formats[each.name] != "q8_0")
     calibrated("narrow.gguf", "nvfp4", SOURCE, original=MODEL, device=device)
     mxq.quantize_checkpoint(SOURCE, "nearest.gguf", "nvfp4")
     wide, narrow, nearest = divergences("wide.gguf", "narrow.gguf", "nearest.gguf")
