@@ -102,6 +102,17 @@ TEST_F(GgufOutput, KeepsKeysAndOtherTensorsInTheirOrder) {
   EXPECT_EQ(keys().back(), io::GgufKey("general.tensor_extra.prec_a4", std::vector{true, true}));
 }
 
+TEST_F(GgufOutput, TensorsThatStayKeepTheirActivations) {
+  const auto packed = [](const char* name) { return RawTensor{name, "mxfp4", {1, 32}, std::string(17, 'x')}; };
+  put_gguf("in.gguf", {query, packed("a.weight"), packed("b.weight"), weight("b.input_scale", {1}), packed("c.weight")},
+           {{"general.tensor_extra.name", std::vector<std::string>{"c.weight", query.name}},
+            {"general.tensor_extra.prec_a4", std::vector{true, true}}});
+  quantize("--format mxfp4");
+  const std::vector<std::string> names = {"c.weight", query.name, "a.weight", "b.weight"};
+  EXPECT_EQ(keys()[0], io::GgufKey("general.tensor_extra.name", names));
+  EXPECT_EQ(keys()[1], io::GgufKey("general.tensor_extra.prec_a4", std::vector{true, false, false, true}));
+}
+
 TEST_F(GgufOutput, WritesAGlobalScaleOnlyWhereLlamaCppAppliesIt) {
   const std::vector<RawTensor> others = {weight("blk.0.attn_q.bias", {6}), weight("blk.0.attn_k_b.weight", {2, 4, 64}),
                                          weight("blk.0.ffn_down.weight"),  weight("blk.0.ffn_down.bias", {4}),

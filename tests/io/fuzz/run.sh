@@ -14,6 +14,6 @@ for fuzzer; do
   cp "$data"/checkpoints/*.gguf "$corpus"
   [[ $fuzzer == fuzz_gguf ]] || cp --backup=numbered "$data"/convention_v*.safetensors "$data"/writers/*/* "$corpus"
   # The seed is fixed, so that a failure can be repeated. The input that failed is saved in the build folder.
-  "$build/bin/$fuzzer" -seed=1 -max_total_time="$seconds" -verbosity=0 -print_final_stats=1 \
+  "$build/bin/$fuzzer" -seed=1 -max_total_time="$seconds" -verbosity=0 -print_funcs=0 -print_final_stats=1 \
     -artifact_prefix="$build/" "$corpus"
 done

@@ -46,20 +46,23 @@ class GgufModelKeys {
   }
 
   /// On Blackwell, llama.cpp rounds the input of an FP4 tensor to FP4 unless these two arrays forbid that. A tensor
-  /// that the source already had in FP4 keeps its entry, or its lack of one if it has a scale for its input.
-  void set_activations(const Checkpoint& source, const std::set<std::string>& quantized, bool are_fp4) {
+  /// that is not `changed` keeps its entry. If it has none, it is weight-only unless it has a scale for its input.
+  void set_activations(const Checkpoint& source, const std::set<std::string>& changed, bool are_fp4) {
     const auto old_names = find_items<std::string_view>(source_, names_key);
     const auto old_flags = find_items<bool>(source_, fp4_input_key);
     std::vector<std::string_view> names;
     std::vector<bool> flags;
+    for (std::size_t index = 0; index < std::min(old_names.size(), old_flags.size()); ++index) {
+      if (changed.contains(std::string(old_names[index]))) continue;
+      names.push_back(old_names[index]);
+      flags.push_back(are_fp4 || old_flags[index]);
+    }
+    const std::set<std::string_view> kept(names.begin(), names.end());
     for (const GgufTensorSpec& tensor : tensors_) {
-      if (!is_fp4(tensor.type)) continue;
-      const auto old = static_cast<std::size_t>(std::ranges::find(old_names, tensor.name) - old_names.begin());
-      const bool was_fp4 = old < std::min(old_names.size(), old_flags.size())
-                               ? old_flags[old]
-                               : source.find(join({path_of(tensor.name), "input_scale"})) != nullptr;
+      if (!is_fp4(tensor.type) || kept.contains(tensor.name)) continue;
+      const bool has_input_scale = source.find(join({path_of(tensor.name), "input_scale"})) != nullptr;
       names.push_back(tensor.name);
-      flags.push_back(are_fp4 || (was_fp4 && !quantized.contains(tensor.name)));
+      flags.push_back(are_fp4 || (has_input_scale && !changed.contains(tensor.name)));
     }
     set_or_erase(names_key, names);
     set_or_erase(fp4_input_key, flags);
