@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .._checkpoint import Checkpoint, Weight
 from .._streaming.computed import read_weight
-from .._streaming.weights import Positions, as_range, index_of
+from .._streaming.weights import Positions, as_range, index_of, matrix_in
 
 _PROBES = 128
 _PROBES_IN_A_STACK = 4
@@ -37,8 +37,7 @@ class Oriented(NamedTuple):
     matrix: int
 
     def within(self, values: Tensor) -> Tensor:
-        whole = values[self.matrix] if values.ndim == 3 else values
-        return whole if self.axis == -1 else whole.T
+        return matrix_in(values, self.matrix, self.axis)
 
 
 class Match(NamedTuple):
@@ -184,11 +183,8 @@ class _Matcher:
             nearest = _distances(probes, others).argmin(dim=1)
             distances = (probes - others[nearest]).norm(dim=1)
             is_nearer = distances < least
-            least[is_nearer], places[is_nearer, 0], places[is_nearer, 1] = (
-                distances[is_nearer],
-                index,
-                nearest[is_nearer],
-            )
+            least[is_nearer] = distances[is_nearer]
+            places[is_nearer, 0], places[is_nearer, 1] = index, nearest[is_nearer]
         results = zip(least.tolist(), probes.norm(dim=1).tolist(), places.tolist(), strict=True)
         for matrix, own in zip(matrices, numbers, strict=True):
             hits = []

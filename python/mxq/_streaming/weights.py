@@ -26,6 +26,12 @@ def index_of(positions: Positions) -> slice | Tensor:
     return slice(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
+def matrix_in(values: Tensor, index: int, k_axis: int) -> Tensor:
+    """A matrix, or matrix `index` of a stack, as a view [N, K]."""
+    whole = values[index] if values.ndim == 3 else values
+    return whole if k_axis == -1 else whole.T
+
+
 class Matrix(NamedTuple):
     """The matrix [N, K] of one matmul, as some rows of a parameter. A Linear layer's has all rows of its weight."""
 
@@ -38,8 +44,7 @@ class Matrix(NamedTuple):
 
     def within(self, parameter: Tensor) -> Tensor:
         """This matrix as a view of `parameter`."""
-        whole = parameter[self.expert] if parameter.ndim == 3 else parameter
-        return (whole if self.k_axis == -1 else whole.T).narrow(0, self.first_row, self.rows)
+        return matrix_in(parameter, self.expert, self.k_axis).narrow(0, self.first_row, self.rows)
 
 
 class Origin(NamedTuple):
