@@ -190,3 +190,15 @@ def test_rows_are_placed_even_if_calibration_moved_them_far():
     gguf_models.write(MODEL, SOURCE, "F32", tensors | {"blk.1.attn_v.weight": -tensors["blk.1.attn_v.weight"]})
     with pytest.raises(ValueError, match=r"blk\.1\.attn_v\.weight is no rearranged weight"):
         overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL))
+
+
+def test_equal_experts_are_refused_rather_than_scored_unquantized():
+    gguf_models.save_tiny("granitemoe", MODEL)
+    tensors = load_file(WEIGHTS)
+    stack = next(each for each in tensors.values() if each.ndim == 3)
+    stack[1] = stack[0]
+    save_file(tensors, "equal")
+    shutil.move("equal", WEIGHTS)
+    gguf_models.write(MODEL, SOURCE)
+    with pytest.raises(ValueError, match="more than once"):
+        overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL))

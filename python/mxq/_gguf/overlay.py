@@ -59,7 +59,20 @@ def _find_all(gguf: Checkpoint, original: Checkpoint) -> Matches:
             raise ValueError(
                 f"{gguf.path}: {weight.name} is no rearranged weight of {original.path}; score it with llama-perplexity"
             )
+    _require_distinct(matches, gguf)
     return matches
+
+
+def _require_distinct(matches: Matches, gguf: Checkpoint) -> None:
+    """Equal matrices of the original, such as copies of one expert, cannot be told apart by their values."""
+    owners: dict[tuple[Oriented, int], Oriented] = {}
+    for matrix, own in matches.items():
+        for match in own if is_layer(gguf[matrix.weight]) else ():
+            if owners.setdefault((match.source, int(match.source_rows[0])), matrix) != matrix:
+                raise ValueError(
+                    f"{gguf.path}: {matrix.weight} cannot be placed, since the original has the values of "
+                    f"{match.source.weight} more than once; score it with llama-perplexity"
+                )
 
 
 def _find_twin(weight: Weight, original: Checkpoint, changed: list[str]) -> str | None:
