@@ -1,6 +1,7 @@
 """Calibrating and scoring GGUF models, whose tensors have other names and orders than those of transformers."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -192,13 +193,38 @@ def test_rows_are_placed_even_if_calibration_moved_them_far():
         overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL))
 
 
-def test_equal_experts_are_refused_rather_than_scored_unquantized():
-    gguf_models.save_tiny("granitemoe", MODEL)
-    tensors = load_file(WEIGHTS)
-    stack = next(each for each in tensors.values() if each.ndim == 3)
-    stack[1] = stack[0]
-    save_file(tensors, "equal")
-    shutil.move("equal", WEIGHTS)
-    gguf_models.write(MODEL, SOURCE)
+def change_weights(change):
+    save_file(change(load_file(WEIGHTS)), "changed")
+    shutil.move("changed", WEIGHTS)
+    gguf_models.write(MODEL, SOURCE, "F32")
+
+
+@pytest.mark.parametrize("difference", [0, 1e-4])
+@pytest.mark.parametrize("model_type", ["mixtral", "granitemoe"])
+def test_upcycled_experts_are_calibrated_and_scored_each_as_itself(model_type, difference):
+    def upcycled(tensors):
+        for name, values in tensors.items():
+            if values.ndim == 3 or ".experts." in name:
+                first = values[0] if values.ndim == 3 else tensors[re.sub(r"experts\.\d+", "experts.0", name)]
+                tensors[name] = first + difference * torch.randn_like(values)
+        return tensors
+
+    gguf_models.save_tiny(model_type, MODEL)
+    change_weights(upcycled)
+    calibrated("out.gguf", model=SOURCE, original=MODEL, exclude=["token_embd", "^output"])
+    calibrated("out", layout="mxq")
+    assert_same_blocks("out.gguf", "out")
+    assert divergences("out.gguf") == pytest.approx(divergences("out"), rel=1e-5)
+
+    if difference == 0:
+        collect_statistics()
+        listed = mxq.quantize_checkpoint(SOURCE, "other.gguf", "mxfp4", calibration="stats").uncalibrated
+        assert listed and all("_exps" in name for name in listed)
+
+
+def test_other_equal_matrices_are_refused_rather_than_scored_unquantized():
+    gguf_models.save_tiny("llama", MODEL)
+    gate, up = (f"model.layers.0.mlp.{each}_proj.weight" for each in ("gate", "up"))
+    change_weights(lambda tensors: tensors | {up: tensors[gate].clone()})
     with pytest.raises(ValueError, match="more than once"):
         overlay(mxq.Checkpoint(SOURCE), mxq.Checkpoint(MODEL))

@@ -33,8 +33,10 @@ def save_tiny(model_type: str, folder: Path, seed: int = 0, **settings: Any) -> 
         if name.endswith("bias"):
             parameter.data.normal_(std=0.3)
     model.save_pretrained(folder)
-    pieces = [f"<{index}>" for index in range(63)] + sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()) + ["th"]
-    bytewise = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(pieces)}, [("t", "h")]))
+    merges = [("t", "h"), ("th", "e")]  # transformers 5.17 misreads a GGUF array of one string.
+    pieces = [f"<{index}>" for index in range(62)] + sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    pieces += map("".join, merges)
+    bytewise = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(pieces)}, merges))
     bytewise.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise).save_pretrained(folder)
 

@@ -27,6 +27,9 @@ _PROBED_COLUMNS = 128
 _COMPARED_COLUMNS = 1024
 _CHUNK_ROWS = 2048
 _BLOCK = 32
+# Upcycling makes experts equal, or nearer to each other than to their quantized values. So a probe prefers the expert
+# with its own number, unless another is nearer by this factor.
+_PREFERENCE = 1.25
 
 
 class Oriented(NamedTuple):
@@ -98,6 +101,14 @@ def match_rows(gguf: Checkpoint, wanted: Iterable[Oriented], original: Checkpoin
 
 def _layer_of(name: str) -> str:
     return next((part for part in name.split(".") if part.isdecimal()), "")
+
+
+def _expert_of(matrix: Oriented, checkpoint: Checkpoint) -> int:
+    """Its place in a stack, or the number that follows the layer's in its name, or else -1."""
+    if len(checkpoint[matrix.weight].shape) == 3:
+        return matrix.matrix
+    numbers = [int(part) for part in matrix.weight.split(".") if part.isdecimal()]
+    return numbers[-1] if len(numbers) > 1 else -1
 
 
 def _distances(rows: Tensor, others: Tensor) -> Tensor:
@@ -176,14 +187,18 @@ class _Matcher:
             numbers.append(torch.linspace(0, len(rows) - 1, min(count, len(rows)), dtype=torch.float64).long())
             parts.append(rows[numbers[-1], :_PROBED_COLUMNS].float())
         probes = torch.cat(parts)
-        least = torch.full([len(probes)], math.inf)
+        experts = torch.tensor([_expert_of(each, self._gguf) for each in matrices])
+        experts = experts.repeat_interleave(torch.tensor([len(each) for each in parts]))
+        least, costs = torch.full([2, len(probes)], math.inf)
         places = torch.zeros(len(probes), 2, dtype=torch.long)
         for index, source in enumerate(sources):
             others = self._source_rows(source)[:, :_PROBED_COLUMNS].float()
             nearest = _distances(probes, others).argmin(dim=1)
             distances = (probes - others[nearest]).norm(dim=1)
-            is_nearer = distances < least
-            least[is_nearer] = distances[is_nearer]
+            is_own = experts == _expert_of(source, self._original)
+            cost = torch.where(is_own, distances, _PREFERENCE * distances + torch.finfo().tiny)
+            is_nearer = cost < costs
+            least[is_nearer], costs[is_nearer] = distances[is_nearer], cost[is_nearer]
             places[is_nearer, 0], places[is_nearer, 1] = index, nearest[is_nearer]
         results = zip(least.tolist(), probes.norm(dim=1).tolist(), places.tolist(), strict=True)
         for matrix, own in zip(matrices, numbers, strict=True):

@@ -64,7 +64,7 @@ def _find_all(gguf: Checkpoint, original: Checkpoint) -> Matches:
 
 
 def _require_distinct(matches: Matches, gguf: Checkpoint) -> None:
-    """Equal matrices of the original, such as copies of one expert, cannot be told apart by their values."""
+    """Equal matrices of one layer cannot be told apart, unless they are experts, which have numbers."""
     owners: dict[tuple[Oriented, int], Oriented] = {}
     for matrix, own in matches.items():
         for match in own if is_layer(gguf[matrix.weight]) else ():
