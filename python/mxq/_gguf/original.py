@@ -63,10 +63,11 @@ def _rebuilt(model: Checkpoint, advice: str) -> Original:
         raise ValueError(f"{model.path}: is split, so transformers cannot run it; {advice}")
     format = max(model.values(), key=lambda each: torch.Size(each.shape).numel()).format
     format = format if format in _DTYPES else "F32"
+    options = {"gguf_file": file.name, "dtype": _DTYPES.get(format, torch.float32), "output_loading_info": True}
+    if hasattr(transformers, "GgufConfig"):  # The versions that have it would keep Q8_0 weights packed.
+        options["quantization_config"] = transformers.GgufConfig(dequantize=True)
     try:
-        loaded, report = transformers.AutoModelForCausalLM.from_pretrained(
-            file.parent, gguf_file=file.name, dtype=_DTYPES.get(format, torch.float32), output_loading_info=True
-        )
+        loaded, report = transformers.AutoModelForCausalLM.from_pretrained(file.parent, **options)
     except (ValueError, KeyError, RuntimeError, NotImplementedError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ValueError(f"{model.path}: transformers cannot run it ({cause}); {advice}") from None
