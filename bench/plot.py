@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the README's chart from the JSON that mxq_bench writes. Needs matplotlib."""
+"""Draws the chart of docs/performance.md from the JSON that mxq_bench writes. Needs matplotlib."""
 
 import argparse
 import json
